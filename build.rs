@@ -1,0 +1,135 @@
+//! Compiles the cxx bridge and the built-in kernels, and embeds the headers for all other kernels.
+
+use std::error::Error;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{env, fs};
+
+use cutlass_rs_build::{Artifact, Compiler, Header, Unit, run, settings};
+use cutlass_rs_spec::{ComputeCapability, DataType, KernelSpec, Target, catalogue};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const COMPUTE_CAP: &str = "CUDA_COMPUTE_CAP";
+const BRIDGES: [&str; 2] = ["src/kernel/abi.rs", "src/kernel/bridge.rs"];
+const ABI_HEADER: &str = "cutlass-rs/src/kernel/abi.rs.h";
+
+fn main() -> ExitCode {
+    match build() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn build() -> Result<()> {
+    for variable in settings::all().chain([COMPUTE_CAP]) {
+        println!("cargo::rerun-if-env-changed={variable}");
+    }
+    for path in BRIDGES.into_iter().chain(["cpp"]) {
+        println!("cargo::rerun-if-changed={path}");
+    }
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let mut bridge = cxx_build::bridges(BRIDGES);
+    let headers = headers(&out)?;
+    fs::write(out.join("headers.rs"), headers_table(&headers))?;
+
+    let mut units = Vec::new();
+    let wanted = wanted_kernels()?;
+    if wanted.iter().any(|(_, specs)| !specs.is_empty()) {
+        let compiler = Compiler::new(headers, Path::new("third_party/cutlass"))?;
+        for (target, specs) in wanted {
+            units.extend(compiler.compile(&specs, target)?.into_iter().map(|unit| (target, unit)));
+        }
+    }
+    fs::write(out.join("built_in.rs"), units_table(&units, &out)?)?;
+
+    bridge.objects(units.iter().map(|(_, unit)| unit.path(Artifact::Object)));
+    Ok(bridge.std("c++17").include("cpp").try_compile("cutlass_rs")?)
+}
+
+fn headers(out: &Path) -> Result<Vec<Header>> {
+    let abi = fs::read_to_string(out.join("cxxbridge/include").join(ABI_HEADER))?;
+    let mut headers = vec![Header { path: ABI_HEADER.to_owned(), text: abi }];
+    for entry in fs::read_dir("cpp/cutlass_rs")? {
+        let file = entry?.path();
+        let path = file.strip_prefix("cpp")?.display().to_string();
+        headers.push(Header { path, text: fs::read_to_string(&file)? });
+    }
+    headers.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(headers)
+}
+
+fn wanted_kernels() -> Result<Vec<(Target, Vec<KernelSpec>)>> {
+    if env::var_os("DOCS_RS").is_some() {
+        return Ok(Vec::new());
+    }
+    let elements: Vec<_> =
+        [(cfg!(feature = "bf16"), DataType::Bf16), (cfg!(feature = "f16"), DataType::F16)]
+            .into_iter()
+            .filter_map(|(enabled, element)| enabled.then_some(element))
+            .collect();
+    let targets = match env::var(COMPUTE_CAP) {
+        Ok(list) if !list.trim().is_empty() => parse_targets(&list)?,
+        _ => local_targets(),
+    };
+    if targets.is_empty() && cfg!(feature = "f16") {
+        println!(
+            "cargo::warning=found no supported GPU, so only the two reference sm100 kernels are \
+             built in. Set {COMPUTE_CAP} (such as 90 or 90,100) to build for another machine"
+        );
+        return Ok(vec![(Target::Sm100a, catalogue::REFERENCE.to_vec())]);
+    }
+    let kernels =
+        |target: Target| elements.iter().flat_map(move |&e| catalogue::built_in(target.arch(), e));
+    Ok(targets.into_iter().map(|target| (target, kernels(target).collect())).collect())
+}
+
+fn local_targets() -> Vec<Target> {
+    let query = ["--query-gpu=compute_cap", "--format=csv,noheader"];
+    let list = run(Command::new("nvidia-smi").args(query)).unwrap_or_default();
+    parse_targets(&list).unwrap_or_default()
+}
+
+/// Reads a list such as `90`, `9.0;10.0` or `sm_90a, sm_100a`, and skips GPUs that have no kernels.
+fn parse_targets(list: &str) -> Result<Vec<Target>> {
+    let mut targets = Vec::new();
+    for word in
+        list.to_ascii_lowercase().split([',', ';', ' ', '\r', '\n']).filter(|word| !word.is_empty())
+    {
+        let digits =
+            word.trim_start_matches("sm").trim_start_matches('_').trim_end_matches(['a', 'f']);
+        let number: u32 = (digits.replace('.', "").parse()).map_err(|_| {
+            format!("{COMPUTE_CAP} has {word:?}, which is no compute capability like 90 or 10.0")
+        })?;
+        let capability = ComputeCapability { major: number / 10, minor: number % 10 };
+        match Target::for_device(capability) {
+            Some(target) if targets.contains(&target) => {}
+            Some(target) => targets.push(target),
+            None => {
+                println!("cargo::warning=there are no kernels for compute capability {capability}")
+            }
+        }
+    }
+    Ok(targets)
+}
+
+fn headers_table(headers: &[Header]) -> String {
+    let pairs: Vec<_> = headers.iter().map(|header| (&header.path, &header.text)).collect();
+    format!("&{pairs:?}")
+}
+
+fn units_table(units: &[(Target, Unit)], out: &Path) -> Result<String> {
+    let mut table = String::from("&[\n");
+    for (index, (target, unit)) in units.iter().enumerate() {
+        // A copy, so that clearing the cache cannot break an incremental build.
+        let cubin = out.join(format!("{index}.cubin"));
+        fs::copy(unit.path(Artifact::Cubin), &cubin)?;
+        let (symbol, kernels) = (unit.symbol(), unit.kernels());
+        writeln!(table, "unit!({target:?}, {symbol}, {cubin:?}, {kernels:?}),")?;
+    }
+    Ok(table + "]")
+}

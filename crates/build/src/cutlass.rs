@@ -1,0 +1,102 @@
+//! Finding CUTLASS's headers, or fetching them.
+
+use std::fs;
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+
+use walkdir::WalkDir;
+
+use crate::digest::digest;
+use crate::error::{At, Error};
+use crate::publish::open_or_fill;
+use crate::{run, settings};
+
+pub(crate) const VERSION: &str = "4.3.5";
+const COMMIT: &str = "4faf1a1568cf1e4ad8ff71846a13e16f2a6a6f6b";
+const REPOSITORY: &str = "https://github.com/NVIDIA/cutlass";
+
+/// The include folder, from `CUTLASS_DIR`, else `bundled`, else the cache.
+pub(crate) fn locate(bundled: &Path, cache: &Path) -> Result<PathBuf, Error> {
+    if let Some(folder) = settings::path(settings::CUTLASS_DIR) {
+        return open(&folder);
+    }
+    // An uninitialized submodule is an empty folder.
+    if bundled.join("include").exists() {
+        return open(bundled);
+    }
+    open_or_fill(&cache.join(format!("cutlass-{VERSION}")), open, fetch)
+}
+
+/// Identifies the headers by their text, wherever they came from.
+pub(crate) fn fingerprint(include: &Path) -> Result<String, Error> {
+    let mut files = Vec::new();
+    for library in ["cute", "cutlass"] {
+        // conda-forge's package adds `util`, which no kernel includes.
+        let walk = WalkDir::new(include.join(library)).sort_by_file_name().into_iter();
+        for entry in walk.filter_entry(|entry| entry.path() != include.join("cutlass/util")) {
+            let path = entry.at(include)?.into_path();
+            // CMake generates that header when it installs the rest.
+            if path.is_file() && !path.ends_with("version_extended.h") {
+                files.push(digest([fs::read(&path).at(&path)?]));
+            }
+        }
+    }
+    Ok(digest(files))
+}
+
+fn open(folder: &Path) -> Result<PathBuf, Error> {
+    let include = path::absolute(folder.join("include")).at(folder)?;
+    let found = match version_in(&include) {
+        Some(version) if version == VERSION => return Ok(include),
+        Some(version) => format!("CUTLASS {version}"),
+        None => "no include/cutlass/version.h".to_owned(),
+    };
+    Err(Error::WrongCutlass { path: folder.to_owned(), found })
+}
+
+fn version_in(include: &Path) -> Option<String> {
+    let header = fs::read_to_string(include.join("cutlass/version.h")).ok()?;
+    let number =
+        |part| header.split_once(&format!("#define CUTLASS_{part}"))?.1.split_whitespace().next();
+    Some(format!("{}.{}.{}", number("MAJOR")?, number("MINOR")?, number("PATCH")?))
+}
+
+fn fetch(folder: &Path) -> Result<(), Error> {
+    settings::require_network("CUTLASS", settings::CUTLASS_DIR)?;
+    log::info!("fetching CUTLASS {VERSION}");
+    let download = folder.join("download");
+    if let Some(conda) = ["micromamba", "mamba", "conda"].iter().find_map(|c| which::which(c).ok())
+    {
+        run(Command::new(conda)
+            .args(["create", "--yes", "--quiet", "--no-deps", "--override-channels"])
+            .args(["--channel", "conda-forge", &format!("cutlass={VERSION}"), "--prefix"])
+            .arg(&download))?;
+    } else {
+        let git =
+            |arguments: &[&str]| run(Command::new("git").arg("-C").arg(&download).args(arguments));
+        fs::create_dir(&download).at(&download)?;
+        git(&["init", "--quiet"])?;
+        git(&["fetch", "--quiet", "--depth=1", REPOSITORY, COMMIT])?;
+        git(&["checkout", "--quiet", COMMIT, "--", "include"])?;
+    }
+    fs::rename(download.join("include"), folder.join("include")).at(&download)?;
+    fs::remove_dir_all(&download).at(&download)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_folder_is_named_with_what_it_holds() {
+        let folder = tempfile::tempdir().unwrap();
+        let refusal = || open(folder.path()).unwrap_err().to_string();
+        assert!(refusal().contains("holds no include/cutlass/version.h"), "{}", refusal());
+
+        fs::create_dir_all(folder.path().join("include/cutlass")).unwrap();
+        let header =
+            "#define CUTLASS_MAJOR 3\r\n#define CUTLASS_MINOR 9\r\n#define CUTLASS_PATCH 2\r\n";
+        fs::write(folder.path().join("include/cutlass/version.h"), header).unwrap();
+        assert!(refusal().contains("holds CUTLASS 3.9.2, and CUTLASS 4.3.5"), "{}", refusal());
+    }
+}

@@ -1,0 +1,79 @@
+//! What can go wrong between a spec and its machine code.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::settings;
+
+/// A kernel could not be compiled, stored or read back.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields are")]
+pub enum Error {
+    /// There is no CUDA compiler.
+    #[error(
+        "nvcc was not found. Install CUDA 12.8 or later and set CUDA_HOME, or set {}=1 to have \
+         pip install NVIDIA's compiler into the cache",
+        settings::INSTALL_NVCC
+    )]
+    NvccMissing,
+
+    /// The CUDA compiler is older than the target needs.
+    #[error(
+        "{} is from CUDA {}.{}, and these kernels need {}.{} or later. Set NVCC or CUDA_HOME to a \
+         newer toolkit",
+        path.display(), found.0, found.1, needed.0, needed.1
+    )]
+    NvccTooOld { path: PathBuf, found: (u32, u32), needed: (u32, u32) },
+
+    /// A folder does not hold the right CUTLASS.
+    #[error(
+        "{} holds {found}, and CUTLASS {} is needed. Point CUTLASS_DIR at the folder above its \
+         include/, or unset it to have the headers fetched",
+        path.display(), crate::cutlass::VERSION
+    )]
+    WrongCutlass { path: PathBuf, found: String },
+
+    /// Something would have to be downloaded, and the network is off limits.
+    #[error("{what} is not on this machine, and offline mode forbids fetching it. Set {variable}")]
+    Offline { what: &'static str, variable: &'static str },
+
+    /// There is nowhere to keep the cache.
+    #[error("this user has no home folder for the cache. Set {}", settings::CACHE)]
+    NoCacheFolder,
+
+    /// A tool could not start, or failed.
+    #[error("{tool} failed:\n{output}")]
+    Tool { tool: String, output: String },
+
+    /// A kernel compiled, but without an optimization that it depends on.
+    #[error("the kernel would run far slower than it should:\n{warning}")]
+    Degraded { warning: String },
+
+    /// A stored kernel is incomplete or has been altered.
+    #[error("{} is damaged: {cause}. Delete its folder and precompile again", path.display())]
+    Damaged { path: PathBuf, cause: String },
+
+    /// A stored kernel is in a format that this version does not know.
+    #[error(
+        "{} has format {found}, and this version of cutlass-rs reads format {supported}. \
+         Upgrade cutlass-rs, or precompile again",
+        path.display()
+    )]
+    UnknownFormat { path: PathBuf, found: u32, supported: u32 },
+
+    /// A file could not be read or written.
+    #[error("{}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+}
+
+/// Adds the path that an I/O error lacks.
+pub(crate) trait At<T> {
+    fn at(self, path: &Path) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> At<T> for Result<T, E> {
+    fn at(self, path: &Path) -> Result<T, Error> {
+        self.map_err(|cause| Error::Io { path: path.to_owned(), cause: cause.into() })
+    }
+}

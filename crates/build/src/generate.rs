@@ -1,0 +1,34 @@
+//! The two C++ files that a list of specs becomes. The specs must have the same prelude.
+
+use cutlass_rs_spec::KernelSpec;
+
+/// The file whose entry points become the cubin.
+pub(crate) fn device_source(specs: &[KernelSpec]) -> String {
+    let entries: String =
+        specs.iter().map(|spec| format!("CUTLASS_RS_ENTRY({spec}, families::{spec})\n")).collect();
+    format!("#include \"cutlass_rs/device_unit.h\"\n{}\n{entries}", definitions(specs))
+}
+
+/// The file that exports the kernels' host halves through a function named by `CUTLASS_RS_UNIT`.
+pub(crate) fn host_source(specs: &[KernelSpec]) -> String {
+    let families: Vec<_> = specs.iter().map(|spec| format!("families::{spec}")).collect();
+    format!(
+        r#"#ifndef __CUDA_ARCH__
+#include "cutlass_rs/host_unit.h"
+{definitions}
+extern "C" __attribute__((visibility("default")))
+const cutlass_rs::Kernel* CUTLASS_RS_UNIT(std::size_t index) {{
+  return cutlass_rs::host_kernel<{families}>(index);
+}}
+#endif
+"#,
+        definitions = definitions(specs),
+        families = families.join(", "),
+    )
+}
+
+fn definitions(specs: &[KernelSpec]) -> String {
+    let prelude = specs.first().map(KernelSpec::cpp_prelude).unwrap_or_default();
+    let families: String = specs.iter().map(KernelSpec::cpp_definition).collect();
+    format!("{prelude}\nnamespace families {{\n{families}}}\n")
+}

@@ -1,0 +1,140 @@
+//! Finding the CUDA compiler, or installing it.
+
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+
+use cutlass_rs_spec::Target;
+
+use crate::error::{At, Error};
+use crate::publish::open_or_fill;
+use crate::{Artifact, run, settings};
+
+const WHEELS: [&str; 7] = [
+    "nvidia-cuda-nvcc==13.0.88",
+    "nvidia-cuda-crt==13.0.88",
+    "nvidia-nvvm==13.0.88",
+    "nvidia-cuda-runtime==13.0.96",
+    "nvidia-cuda-cccl==13.0.85",
+    "nvidia-cuda-cuobjdump==13.2.51",
+    "nvidia-cuda-nvdisasm==13.2.51",
+];
+
+/// ptxas's warnings that it serialized `wgmma` or ignored `setmaxnreg`.
+const DEGRADATIONS: [&str; 3] =
+    ["Potential Performance Loss", "are serialized", "'setmaxnreg' ignored"];
+
+/// A CUDA compiler.
+#[derive(Debug)]
+pub struct Nvcc {
+    path: PathBuf,
+    /// Such as `13.0.88`.
+    version: String,
+    release: (u32, u32),
+}
+
+impl Nvcc {
+    /// Looks in `NVCC`, the toolkit variables, `PATH` and the usual place, then installs if allowed.
+    ///
+    /// # Errors
+    /// If there is none, or it does not run.
+    pub fn locate() -> Result<Self, Error> {
+        if let Some(path) = settings::path(settings::NVCC) {
+            return Self::open(&which::which(&path).unwrap_or(path));
+        }
+        let toolkits = settings::TOOLKIT.into_iter().filter_map(settings::path);
+        let mut candidates = (toolkits.map(|toolkit| toolkit.join("bin/nvcc")))
+            .chain(which::which("nvcc"))
+            .chain([PathBuf::from("/usr/local/cuda/bin/nvcc")]);
+        match candidates.find(|path| path.is_file()) {
+            Some(path) => Self::open(&path),
+            None if settings::is_on(settings::INSTALL_NVCC) => open_or_fill(
+                &settings::cache_folder()?.join("nvcc-13.0.88"),
+                |folder| Self::open(&folder.join("nvidia/cu13/bin/nvcc")),
+                install,
+            ),
+            None => Err(Error::NvccMissing),
+        }
+    }
+
+    fn open(path: &Path) -> Result<Self, Error> {
+        let output = run(Command::new(path).arg("--version"))?;
+        let Some((version, release)) = parse_version(&output) else {
+            return Err(Error::Tool { tool: format!("{} --version", path.display()), output });
+        };
+        Ok(Self { path: path::absolute(path).at(path)?, version, release })
+    }
+
+    /// The full version, such as `13.0.88`.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    /// A command for nvcc itself.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.path);
+        // The cache key does not cover these, and a `-G` in them would drop `setmaxnreg`.
+        command.env_remove("NVCC_PREPEND_FLAGS").env_remove("NVCC_APPEND_FLAGS");
+        // The front end touches gigabytes. Huge pages take a quarter off its time.
+        command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
+        command
+    }
+
+    /// A command for another tool of the same toolkit, such as `nvdisasm`.
+    pub fn tool(&self, name: &str) -> Command {
+        Command::new(self.path.with_file_name(name))
+    }
+
+    /// Assembles the [`Artifact::Ptx`] in `folder` into its [`Artifact::Cubin`], and returns ptxas's report.
+    ///
+    /// # Errors
+    /// If ptxas fails, or warns that it has made a kernel slow.
+    pub fn assemble(&self, folder: &Path, target: Target) -> Result<String, Error> {
+        let mut command = self.command();
+        command.args(["--cubin", "--resource-usage", &format!("--gpu-architecture={target}")]);
+        let report = run(command
+            .args([Artifact::Ptx.file_name(), "-o", Artifact::Cubin.file_name()])
+            .current_dir(folder))?;
+        match report.lines().find(|line| DEGRADATIONS.iter().any(|text| line.contains(text))) {
+            Some(warning) => Err(Error::Degraded { warning: warning.to_owned() }),
+            None => Ok(report),
+        }
+    }
+
+    pub(crate) fn require_support_for(&self, target: Target) -> Result<(), Error> {
+        let needed = if target == Target::Sm103a { (12, 9) } else { (12, 8) };
+        if self.release < needed {
+            return Err(Error::NvccTooOld { path: self.path.clone(), found: self.release, needed });
+        }
+        Ok(())
+    }
+}
+
+/// Reads `Cuda compilation tools, release 13.0, V13.0.88`.
+fn parse_version(output: &str) -> Option<(String, (u32, u32))> {
+    let version = output.split_once(", V")?.1.split_whitespace().next()?;
+    let mut numbers = version.split('.').map(|number| number.parse().ok());
+    Some((version.to_owned(), (numbers.next()??, numbers.next()??)))
+}
+
+fn install(folder: &Path) -> Result<(), Error> {
+    settings::require_network("nvcc", settings::TOOLKIT[0])?;
+    log::info!("installing nvcc with pip");
+    let mut pip = Command::new("python3");
+    pip.args(["-m", "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:", "--target"]);
+    run(pip.arg(folder).args(WHEELS)).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn b300_needs_a_newer_toolkit_than_b200() {
+        let (version, release) =
+            parse_version("Cuda compilation tools, release 12.8, V12.8.93\n").unwrap();
+        let nvcc = Nvcc { path: "nvcc".into(), version, release };
+        assert!(nvcc.require_support_for(Target::Sm100a).is_ok());
+        let refusal = nvcc.require_support_for(Target::Sm103a).unwrap_err().to_string();
+        assert!(refusal.contains("from CUDA 12.8, and these kernels need 12.9"), "{refusal}");
+    }
+}

@@ -1,0 +1,234 @@
+//! Kernels that were compiled together, as a folder in the cache or among precompiled kernels.
+
+use std::collections::BTreeMap;
+use std::env::consts::ARCH;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use cutlass_rs_spec::{KernelSpec, Target};
+use serde::{Deserialize, Serialize};
+
+use crate::digest::digest;
+use crate::error::{At, Error};
+use crate::publish::open_or_fill;
+
+/// Covers the manifest, the `Kernel` interface and the structs that cross it.
+const FORMAT: u32 = 1;
+const MANIFEST: &str = "manifest.json";
+
+/// One of a unit's files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Artifact {
+    /// The device code.
+    Cubin,
+    /// The host code, to load at run time.
+    SharedObject,
+    /// The host code, to link in. Only the cache keeps it.
+    Object,
+    /// The generated C++ of the device code. Only the cache keeps it.
+    Source,
+    /// What the cubin was assembled from. Only the cache keeps it.
+    Ptx,
+    /// ptxas's count of each kernel's registers and spills. Only the cache keeps it.
+    Report,
+}
+
+impl Artifact {
+    pub(crate) const CACHED: &[Self] =
+        &[Self::Cubin, Self::SharedObject, Self::Object, Self::Source, Self::Ptx, Self::Report];
+    const SHIPPED: &[Self] = &[Self::Cubin, Self::SharedObject];
+
+    /// The file's name within a unit's folder.
+    pub fn file_name(self) -> &'static str {
+        match self {
+            Self::Cubin => "kernels.cubin",
+            Self::SharedObject => "kernels.so",
+            Self::Object => "kernels.o",
+            Self::Source => "device.cu",
+            Self::Ptx => "kernels.ptx",
+            Self::Report => "ptxas.txt",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Manifest {
+    format: u32,
+    /// The processor that the host code is for.
+    host: String,
+    target: String,
+    /// The function that returns the host half of the kernel at an index.
+    symbol: String,
+    kernels: Vec<String>,
+    /// Each file's digest covers the fields above too, so an edit to them shows as damage.
+    files: BTreeMap<String, String>,
+}
+
+impl Manifest {
+    fn read(folder: &Path) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let path = folder.join(MANIFEST);
+        let text = fs::read(&path).at(&path)?;
+        let damaged = |cause: serde_json::Error| Error::Damaged {
+            path: path.clone(),
+            cause: cause.to_string(),
+        };
+        match serde_json::from_slice::<Versioned>(&text).map_err(damaged)?.format {
+            FORMAT => serde_json::from_slice(&text).map_err(damaged),
+            found => Err(Error::UnknownFormat { path, found, supported: FORMAT }),
+        }
+    }
+
+    fn write(mut self, folder: &Path, artifacts: &[Artifact]) -> Result<(), Error> {
+        let entry = |artifact: &Artifact| {
+            Ok((artifact.file_name().to_owned(), self.digest_of(folder, *artifact)?))
+        };
+        self.files = artifacts.iter().map(entry).collect::<Result<_, Error>>()?;
+        let path = folder.join(MANIFEST);
+        fs::write(&path, serde_json::to_vec_pretty(&self).at(&path)?).at(&path)
+    }
+
+    fn digest_of(&self, folder: &Path, artifact: Artifact) -> Result<String, Error> {
+        let path = folder.join(artifact.file_name());
+        let contents = fs::read(&path).at(&path)?;
+        let fields = [&self.host, &self.target, &self.symbol].into_iter().chain(&self.kernels);
+        Ok(digest(fields.map(String::as_bytes).chain([contents.as_slice()])))
+    }
+
+    fn holds(&self, spec: &KernelSpec, target: Target) -> bool {
+        self.host == ARCH
+            && self.target == target.to_string()
+            && self.kernels.contains(&spec.to_string())
+    }
+}
+
+/// A folder of compiled kernels whose files have been checked against its manifest.
+#[derive(Clone, Debug)]
+pub struct Unit {
+    folder: PathBuf,
+    manifest: Manifest,
+}
+
+impl Unit {
+    /// Writes the manifest of a folder that the compiler has just filled.
+    pub(crate) fn seal(
+        folder: &Path,
+        symbol: String,
+        specs: &[KernelSpec],
+        target: Target,
+    ) -> Result<(), Error> {
+        let manifest = Manifest {
+            format: FORMAT,
+            host: ARCH.to_owned(),
+            target: target.to_string(),
+            symbol,
+            kernels: specs.iter().map(KernelSpec::to_string).collect(),
+            files: BTreeMap::new(),
+        };
+        manifest.write(folder, Artifact::CACHED)
+    }
+
+    pub(crate) fn open(folder: &Path, artifacts: &[Artifact]) -> Result<Self, Error> {
+        let manifest = Manifest::read(folder)?;
+        for &artifact in artifacts {
+            if manifest.files.get(artifact.file_name())
+                != Some(&manifest.digest_of(folder, artifact)?)
+            {
+                let cause = format!("{} does not match the manifest", artifact.file_name());
+                return Err(Error::Damaged { path: folder.to_owned(), cause });
+            }
+        }
+        Ok(Self { folder: folder.to_owned(), manifest })
+    }
+
+    /// Searches a folder of precompiled kernels.
+    ///
+    /// # Errors
+    /// If `parent` cannot be read, or if the kernel is not found and a unit that may have held it
+    /// is damaged.
+    pub fn find_precompiled(
+        parent: &Path,
+        spec: &KernelSpec,
+        target: Target,
+    ) -> Result<Option<Self>, Error> {
+        let mut absent = Ok(None);
+        for candidate in Self::search(parent, spec, target, Artifact::SHIPPED)? {
+            match candidate {
+                Ok(unit) => return Ok(Some(unit)),
+                Err(damage) => absent = Err(damage),
+            }
+        }
+        absent
+    }
+
+    /// Opens each unit under `parent` that holds the kernel, or is too damaged to tell.
+    pub(crate) fn search(
+        parent: &Path,
+        spec: &KernelSpec,
+        target: Target,
+        artifacts: &[Artifact],
+    ) -> Result<Vec<Result<Self, Error>>, Error> {
+        let mut folders: Vec<PathBuf> = fs::read_dir(parent)
+            .and_then(|list| list.map(|entry| Ok(entry?.path())).collect())
+            .at(parent)?;
+        folders.retain(|folder| folder.join(MANIFEST).exists());
+        folders.sort();
+        let open = |folder: &PathBuf| match Manifest::read(folder) {
+            Ok(manifest) => manifest.holds(spec, target).then(|| Self::open(folder, artifacts)),
+            Err(damage) => Some(Err(damage)),
+        };
+        Ok(folders.iter().filter_map(open).collect())
+    }
+
+    /// Copies what an application needs at run time into a folder under `parent`.
+    ///
+    /// # Errors
+    /// If `parent` cannot be written.
+    pub fn ship(&self, parent: &Path) -> Result<Self, Error> {
+        let copy = |folder: &Path| {
+            for &artifact in Artifact::SHIPPED {
+                fs::copy(self.path(artifact), folder.join(artifact.file_name())).at(folder)?;
+            }
+            self.manifest.clone().write(folder, Artifact::SHIPPED)
+        };
+        open_or_fill(&parent.join(self.key()), |folder| Self::open(folder, Artifact::SHIPPED), copy)
+    }
+
+    /// A name that differs between any two units whose contents differ.
+    pub fn key(&self) -> &std::ffi::OsStr {
+        self.folder.file_name().unwrap_or_default()
+    }
+
+    /// Where one of the unit's files is.
+    pub fn path(&self, artifact: Artifact) -> PathBuf {
+        self.folder.join(artifact.file_name())
+    }
+
+    /// The contents of one of the unit's files.
+    ///
+    /// # Errors
+    /// If it cannot be read.
+    pub fn read(&self, artifact: Artifact) -> Result<Vec<u8>, Error> {
+        let path = self.path(artifact);
+        fs::read(&path).at(&path)
+    }
+
+    /// The C function that returns the host half of the kernel at an index.
+    pub fn symbol(&self) -> &str {
+        &self.manifest.symbol
+    }
+
+    /// The kernels' names, in the order of their indices.
+    pub fn kernels(&self) -> &[String] {
+        &self.manifest.kernels
+    }
+
+    /// The index of `spec` in this unit.
+    pub fn index_of(&self, spec: &KernelSpec) -> Option<usize> {
+        let name = spec.to_string();
+        self.kernels().iter().position(|kernel| *kernel == name)
+    }
+}

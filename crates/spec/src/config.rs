@@ -1,0 +1,139 @@
+//! How a kernel divides its work, as a run-time value.
+
+use crate::Arch;
+
+/// The mainloop: which warps multiply, and with which instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Schedule {
+    /// sm90: a producer and one consumer warpgroup, with a block for each tile.
+    WarpSpecialized,
+    /// sm90, persistent: two consumers alternate tiles, so one stores while the other multiplies.
+    Pingpong,
+    /// sm90, persistent: two consumers share each tile.
+    Cooperative,
+    /// sm100: each block issues its own `tcgen05.mma`.
+    OneSm,
+    /// sm100: a pair of blocks shares each `tcgen05.mma`, and the tile spans the pair.
+    TwoSm,
+}
+
+impl Schedule {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::WarpSpecialized, Self::Pingpong, Self::Cooperative, Self::OneSm, Self::TwoSm];
+
+    /// The architecture that has this mainloop.
+    pub const fn arch(self) -> Arch {
+        match self {
+            Self::WarpSpecialized | Self::Pingpong | Self::Cooperative => Arch::Sm90,
+            Self::OneSm | Self::TwoSm => Arch::Sm100,
+        }
+    }
+
+    /// How many blocks share a tile.
+    pub const fn blocks_per_tile(self) -> u32 {
+        if matches!(self, Self::TwoSm) { 2 } else { 1 }
+    }
+
+    pub(crate) const fn name(self) -> &'static str {
+        match self {
+            Self::WarpSpecialized => "warpspecialized",
+            Self::Pingpong => "pingpong",
+            Self::Cooperative => "cooperative",
+            Self::OneSm => "1sm",
+            Self::TwoSm => "2sm",
+        }
+    }
+}
+
+/// The part of the product that one step of the mainloop covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TileShape {
+    /// Rows of D.
+    pub m: u32,
+    /// Columns of D.
+    pub n: u32,
+    /// Depth of one pipeline stage.
+    pub k: u32,
+}
+
+/// The blocks that run together and share their loads by multicast.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ClusterShape {
+    /// Blocks along M. They share B.
+    pub m: u32,
+    /// Blocks along N. They share A.
+    pub n: u32,
+}
+
+impl ClusterShape {
+    /// The number of blocks in a cluster.
+    pub const fn blocks(self) -> u32 {
+        self.m.saturating_mul(self.n)
+    }
+}
+
+/// A kernel configuration chosen at run time. [`KernelSpec::new`](crate::KernelSpec::new)
+/// validates it.
+///
+/// It prints and parses as a name such as `sm90_cooperative_128x256x64_c2x1_s4_streamk`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Config {
+    /// The mainloop.
+    pub schedule: Schedule,
+    /// The tile.
+    pub tile: TileShape,
+    /// The cluster.
+    pub cluster: ClusterShape,
+    /// The depth of the load pipeline. `None` is the most that fit in shared memory.
+    pub stages: Option<u32>,
+    /// Whether blocks can share a tile's K range, for stream-K and split-K.
+    pub stream_k: bool,
+    /// Whether the kernel computes `Dᵀ = Bᵀ·Aᵀ`, so that the tile's N covers the problem's M.
+    pub swapped: bool,
+}
+
+impl Config {
+    /// An M×N×K tile with the smallest cluster and the most stages that fit.
+    pub const fn new(schedule: Schedule, m: u32, n: u32, k: u32) -> Self {
+        Self {
+            schedule,
+            tile: TileShape { m, n, k },
+            cluster: ClusterShape { m: schedule.blocks_per_tile(), n: 1 },
+            stages: None,
+            stream_k: false,
+            swapped: false,
+        }
+    }
+
+    /// Sets [`cluster`](Self::cluster).
+    pub const fn with_cluster(self, m: u32, n: u32) -> Self {
+        Self { cluster: ClusterShape { m, n }, ..self }
+    }
+
+    /// Sets [`stages`](Self::stages).
+    pub const fn with_stages(self, stages: u32) -> Self {
+        Self { stages: Some(stages), ..self }
+    }
+
+    /// Sets [`stream_k`](Self::stream_k).
+    pub const fn with_stream_k(self) -> Self {
+        Self { stream_k: true, ..self }
+    }
+
+    /// Sets [`swapped`](Self::swapped).
+    pub const fn with_swap(self) -> Self {
+        Self { swapped: true, ..self }
+    }
+
+    /// The rows of D that one block computes.
+    pub const fn block_rows(self) -> u32 {
+        self.tile.m / self.schedule.blocks_per_tile()
+    }
+
+    /// The columns of B that one block stages. A 2-SM pair stages half each.
+    pub(crate) const fn staged_columns(self) -> u32 {
+        self.tile.n / self.schedule.blocks_per_tile()
+    }
+}

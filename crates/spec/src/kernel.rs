@@ -1,0 +1,100 @@
+//! The one description of a kernel.
+
+use crate::{Arch, Config, DataType, Resources, Signature, Violation, resources, rules};
+
+/// A signature and a configuration that have passed the rules.
+///
+/// The kernel's name, its resources and its C++ instantiation are all functions of this value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct KernelSpec {
+    signature: Signature,
+    config: Config,
+}
+
+impl KernelSpec {
+    /// Validates `config` for `signature`.
+    ///
+    /// # Errors
+    /// The first rule that the pair breaks.
+    pub const fn new(signature: Signature, config: Config) -> Result<Self, Violation> {
+        let draft = Self::draft(signature, config);
+        match rules::check(&draft) {
+            Ok(()) => Ok(draft.with_stages_resolved()),
+            Err(violation) => Err(violation),
+        }
+    }
+
+    /// Like [`new`](Self::new), for constants: a broken rule is a compile error.
+    ///
+    /// # Panics
+    /// If a rule is broken.
+    #[track_caller]
+    pub const fn expect(signature: Signature, config: Config) -> Self {
+        match Self::new(signature, config) {
+            Ok(spec) => spec,
+            Err(violation) => violation.panic(),
+        }
+    }
+
+    /// Skips the rules, so that they can be compared with what the compiler accepts.
+    #[doc(hidden)]
+    pub const fn unchecked(signature: Signature, config: Config) -> Self {
+        Self::draft(signature, config).with_stages_resolved()
+    }
+
+    const fn draft(signature: Signature, mut config: Config) -> Self {
+        // wgmma reads tf32 from shared memory only along K, and only A can come from registers
+        // instead. So a lone N-major B has to take A's place.
+        config.swapped |= matches!(config.schedule.arch(), Arch::Sm90)
+            && matches!(signature.a, DataType::Tf32)
+            && signature.a_is_k_major()
+            && !signature.b_is_k_major();
+        Self { signature, config }
+    }
+
+    const fn with_stages_resolved(mut self) -> Self {
+        self.config.stages = Some(self.stages());
+        self
+    }
+
+    /// What the kernel computes.
+    pub const fn signature(&self) -> Signature {
+        self.signature
+    }
+
+    /// The configuration, with its stage count filled in.
+    pub const fn config(&self) -> Config {
+        self.config
+    }
+
+    /// The architecture that runs the kernel.
+    pub const fn arch(&self) -> Arch {
+        self.config.schedule.arch()
+    }
+
+    /// The depth of the load pipeline.
+    pub const fn stages(&self) -> u32 {
+        match self.config.stages {
+            Some(stages) => stages,
+            None => resources::most_stages(self),
+        }
+    }
+
+    /// What one block of the kernel occupies.
+    pub const fn resources(&self) -> Resources {
+        Resources::of(self)
+    }
+
+    /// The product as the C++ template sees it, which is transposed if the operands are swapped.
+    pub(crate) const fn template_signature(&self) -> Signature {
+        if self.config.swapped { self.signature.transposed() } else { self.signature }
+    }
+
+    /// Whether A passes through registers on its way to `wgmma`.
+    pub(crate) const fn loads_a_into_registers(&self) -> bool {
+        let signature = self.template_signature();
+        matches!(self.arch(), Arch::Sm90)
+            && matches!(signature.a, DataType::Tf32)
+            && !(signature.a_is_k_major() && signature.b_is_k_major())
+    }
+}

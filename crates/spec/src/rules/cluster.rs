@@ -1,0 +1,83 @@
+//! The cluster against the hardware and the tile.
+
+use super::Verdict;
+use crate::resources::{min, swizzle_span};
+use crate::{Arch, ClusterShape, DataType, KernelSpec};
+
+/// Multicast masks have 16 bits.
+const MAX_BLOCKS: u32 = 16;
+/// TMA writes to shared memory only at multiples of this many bytes.
+const DESTINATION_ALIGNMENT: u32 = 128;
+
+pub(super) const fn shape(spec: &KernelSpec) -> Verdict {
+    let config = spec.config();
+    let ClusterShape { m, n } = config.cluster;
+    let fitting_m = power_of_two_up_to(m, MAX_BLOCKS);
+    let fitting_n = power_of_two_up_to(n, MAX_BLOCKS / fitting_m);
+    require!(
+        m == fitting_m && n == fitting_n,
+        ClusterSize,
+        "a cluster's sides are powers of two that make at most # blocks, not #x#; use #x#",
+        MAX_BLOCKS,
+        m,
+        n,
+        fitting_m,
+        fitting_n,
+    );
+    require!(
+        m.is_multiple_of(config.schedule.blocks_per_tile()),
+        ClusterPairing,
+        "blocks pair up along the cluster's M, which must be even, and this cluster is #x#; use 2x#",
+        m,
+        n,
+        min(n, MAX_BLOCKS / 2),
+    );
+    // The sm90 mainloop divides the tile's shape by the cluster's.
+    let tile_n = config.tile.n;
+    require!(
+        !matches!(spec.arch(), Arch::Sm90) || tile_n.is_multiple_of(n) || n.is_multiple_of(tile_n),
+        ClusterSize,
+        "on sm90 a cluster's N must divide the tile's, and # does not divide #; use 8",
+        n,
+        tile_n,
+    );
+    Ok(())
+}
+
+/// The blocks that share a tile each load a slice of it for all of them.
+pub(super) const fn multicast(spec: &KernelSpec) -> Verdict {
+    let (config, signature) = (spec.config(), spec.template_signature());
+    let pair = config.schedule.blocks_per_tile();
+    let most_n = most_slices(spec, config.block_rows(), signature.a, signature.a_is_k_major());
+    require!(
+        config.cluster.n <= most_n,
+        Multicast,
+        "A's tile does not split into # slices of whole rows and 128 bytes; use a cluster N of #",
+        config.cluster.n,
+        most_n,
+    );
+    let most_m = most_slices(spec, config.staged_columns(), signature.b, signature.b_is_k_major());
+    require!(
+        config.cluster.m / pair <= most_m,
+        Multicast,
+        "B's tile does not split into # slices of whole rows and 128 bytes; use a cluster M of #",
+        config.cluster.m / pair,
+        most_m * pair,
+    );
+    Ok(())
+}
+
+/// How finely the TMA box of an operand tile, `extent` by K, can be sliced.
+const fn most_slices(spec: &KernelSpec, extent: u32, element: DataType, k_major: bool) -> u32 {
+    let k = spec.config().tile.k;
+    let (box_rows, row_bytes) = match (k_major, spec.loads_a_into_registers()) {
+        (true, _) => (extent, swizzle_span(k * element.bytes())),
+        (false, false) => (k, swizzle_span(extent * element.bytes())),
+        (false, true) => (k, 32),
+    };
+    1 << (box_rows * row_bytes / DESTINATION_ALIGNMENT).trailing_zeros()
+}
+
+const fn power_of_two_up_to(value: u32, limit: u32) -> u32 {
+    if value == 0 { 1 } else { 1 << min(value, limit).ilog2() }
+}

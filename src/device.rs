@@ -1,0 +1,82 @@
+//! What is asked of the driver once, so that a launch need ask nothing.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUdevice_attribute};
+use cudarc::driver::{CudaContext, result};
+use cutlass_rs_spec::{Arch, ComputeCapability, Target};
+
+use crate::{Error, Result};
+
+/// The number of GPUs. Unlike cudarc, it returns zero instead of panicking if there is no driver.
+pub fn gpu_count() -> usize {
+    // SAFETY: the driver's initializers are meant to run when it is loaded, as cudarc is about to.
+    let driver = unsafe { libloading::Library::new("libcuda.so.1") };
+    let count = driver.ok().and_then(|_loaded| CudaContext::device_count().ok());
+    count.map_or(0, |count| count as usize)
+}
+
+/// A GPU, and the context through which it is used.
+#[derive(Debug)]
+pub(crate) struct Device {
+    pub context: Arc<CudaContext>,
+    pub name: String,
+    pub capability: ComputeCapability,
+    pub sm_count: u32,
+    pub driver_version: i32,
+    /// The address of `cuTensorMapEncodeTiled`.
+    pub encode_tiled: usize,
+}
+
+impl Device {
+    pub fn query(context: &Arc<CudaContext>) -> Result<Self> {
+        let (major, minor) = context.compute_capability()?;
+        let sm_count =
+            context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+        let mut driver_version = 0;
+        let mut encode_tiled: *mut c_void = ptr::null_mut();
+        // SAFETY: each call writes only through the pointers that it is given.
+        unsafe {
+            sys::cuDriverGetVersion(&mut driver_version).result()?;
+            let name = c"cuTensorMapEncodeTiled".as_ptr();
+            sys::cuGetProcAddress_v2(name, &mut encode_tiled, 12000, 0, ptr::null_mut())
+                .result()?;
+        }
+        if encode_tiled.is_null() {
+            sys::CUresult::CUDA_ERROR_NOT_FOUND.result()?;
+        }
+        Ok(Self {
+            context: context.clone(),
+            name: context.name()?,
+            capability: ComputeCapability { major: major as u32, minor: minor as u32 },
+            sm_count: sm_count as u32,
+            driver_version,
+            encode_tiled: encode_tiled as usize,
+        })
+    }
+
+    /// The target whose code this device runs. It must run kernels of `arch`, if one is given.
+    pub fn target(&self, arch: Option<Arch>) -> Result<Target> {
+        let (device, capability) = (self.name.clone(), self.capability);
+        match (Target::for_device(capability), arch) {
+            (Some(target), _) if arch.is_none_or(|arch| target.runs(arch)) => Ok(target),
+            (_, Some(arch)) => Err(Error::WrongArchitecture { arch, device, capability }),
+            (_, None) => Err(Error::UnsupportedDevice { device, capability }),
+        }
+    }
+}
+
+/// Runs `work` with `context` current on this thread.
+///
+/// cudarc keeps the failure of an earlier destructor in the context, and fails the next call with
+/// it, even one that should have ordered two streams. That failure is set aside for its owner.
+pub(crate) fn in_context<T>(context: &CudaContext, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let stale = context.check_err();
+    // SAFETY: the handle is valid while `context` lives.
+    let bound = unsafe { result::ctx::set_current(context.cu_ctx()) };
+    let outcome = bound.map_err(Error::from).and_then(|()| work());
+    context.record_err(stale);
+    outcome
+}

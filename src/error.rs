@@ -1,0 +1,173 @@
+//! Every way in which the crate refuses.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use cudarc::driver::DriverError;
+pub use cutlass_rs_build::Error as ToolchainError;
+use cutlass_rs_spec::{Arch, ClusterShape, ComputeCapability, KernelSpec, Target, Violation};
+
+/// The result of anything in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// One of the buffers in `D = alpha·A·B + beta·C`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Operand {
+    /// The left factor.
+    A,
+    /// The right factor.
+    B,
+    /// The addend.
+    C,
+    /// The result.
+    D,
+    /// The caller's scratch memory.
+    Workspace,
+}
+
+impl fmt::Display for Operand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::A => "A",
+            Self::B => "B",
+            Self::C => "C",
+            Self::D => "D",
+            Self::Workspace => "the workspace",
+        })
+    }
+}
+
+/// Why a view, a `build` or a `launch` was refused. A refused launch has enqueued no kernel.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields are")]
+pub enum Error {
+    /// A configuration made at run time breaks a rule.
+    #[error(transparent)]
+    Config(#[from] Violation),
+
+    /// The device is of no architecture that the crate has kernels for.
+    #[error("{device} has compute capability {capability}; kernels exist for 9.0, 10.0 and 10.3")]
+    #[non_exhaustive]
+    UnsupportedDevice { device: String, capability: ComputeCapability },
+
+    /// The configuration is for another architecture than the device's, or the target's.
+    #[error("an {arch} kernel cannot run on {device}, which has compute capability {capability}")]
+    #[non_exhaustive]
+    WrongArchitecture { arch: Arch, device: String, capability: ComputeCapability },
+
+    /// No part of the device has room for one of the kernel's clusters.
+    #[error(
+        "{device} cannot schedule a cluster of {}x{} blocks with {shared_bytes} bytes of shared \
+         memory each; use a smaller cluster",
+        cluster.m, cluster.n
+    )]
+    #[non_exhaustive]
+    ClusterTooLarge { device: String, cluster: ClusterShape, shared_bytes: u32 },
+
+    /// The kernel is neither built in nor precompiled, and cannot be compiled now.
+    #[error(
+        "{kernel} is needed for {target} (compute capability {}), and {}. Build with \
+         CUDA_COMPUTE_CAP={} and the type's Cargo feature if it is in the catalogue, or precompile \
+         it and set CUTLASS_RS_KERNELS to the folder. It was not compiled now: {reason}",
+        target.compute_capability(), built_in_for(built_for), target.compute_capability()
+    )]
+    #[non_exhaustive]
+    KernelUnavailable {
+        kernel: KernelSpec,
+        target: Target,
+        built_for: Vec<Target>,
+        reason: &'static str,
+    },
+
+    /// A kernel could not be compiled, or a stored one could not be read.
+    #[error(transparent)]
+    Toolchain(#[from] ToolchainError),
+
+    /// The system's loader refused a kernel's host code.
+    #[error("{} could not be loaded: {cause}", path.display())]
+    #[non_exhaustive]
+    Load { path: PathBuf, cause: String },
+
+    /// A matrix does not fit in its buffer.
+    #[error("{matrix} needs a buffer of {needs} elements, and this one has {has}")]
+    #[non_exhaustive]
+    BufferTooShort { matrix: String, has: usize, needs: u128 },
+
+    /// A submatrix reaches outside its matrix.
+    #[error("{dimension} {start}..{end} are not within the matrix's {extent}")]
+    #[non_exhaustive]
+    OutOfBounds { dimension: &'static str, start: usize, end: usize, extent: usize },
+
+    /// Two of an output's elements would be at one address.
+    #[error("{matrix} overlaps itself, so it cannot be an output")]
+    #[non_exhaustive]
+    SelfOverlap { matrix: String },
+
+    /// The operands' shapes do not make a product.
+    #[error("{operand} has {has} {dimension}, and needs {needs} to match {other}")]
+    #[non_exhaustive]
+    ShapeMismatch {
+        operand: Operand,
+        dimension: &'static str,
+        has: usize,
+        needs: usize,
+        other: Operand,
+    },
+
+    /// An address or a stride is not one that the kernel can use.
+    #[error("{operand}'s {what} is {has} bytes, and this kernel needs a multiple of {needs} bytes")]
+    #[non_exhaustive]
+    Misaligned { operand: Operand, what: &'static str, has: u64, needs: u64 },
+
+    /// A size is beyond what the kernel can index.
+    #[error("{operand} has {has} {what}, and this kernel takes at most {limit}")]
+    #[non_exhaustive]
+    TooLarge { operand: Operand, what: &'static str, has: u128, limit: u64 },
+
+    /// Memory that the kernel writes is also another operand.
+    #[error(
+        "{written} overlaps {other} in memory; only C may share memory with D, and only exactly"
+    )]
+    #[non_exhaustive]
+    Aliased { written: Operand, other: Operand },
+
+    /// A buffer belongs to another context than the stream.
+    #[error(
+        "{operand} belongs to a context on device {has}, and the stream to another, on device {needs}"
+    )]
+    #[non_exhaustive]
+    WrongContext { operand: Operand, has: usize, needs: usize },
+
+    /// The stream belongs to another context than the `Gemm`.
+    #[error(
+        "the stream belongs to a context on device {has}, and the Gemm was built for another, on device {needs}"
+    )]
+    #[non_exhaustive]
+    WrongStream { has: usize, needs: usize },
+
+    /// The workspace is missing or too small.
+    #[error(
+        "the workspace has {has} bytes, and this call needs {needs}; see Gemm::workspace_bytes"
+    )]
+    #[non_exhaustive]
+    WorkspaceTooSmall { has: usize, needs: usize },
+
+    /// K was to be split by a kernel that cannot do so.
+    #[error("{kernel} cannot split K; wrap its configuration in StreamK")]
+    #[non_exhaustive]
+    CannotSplit { kernel: KernelSpec },
+
+    /// The CUDA driver reported a failure.
+    #[error(transparent)]
+    Driver(#[from] DriverError),
+}
+
+fn built_in_for(targets: &[Target]) -> String {
+    let names: Vec<_> = targets.iter().map(Target::to_string).collect();
+    match names.as_slice() {
+        [] => "it is not built in".to_owned(),
+        names => format!("it is built in only for {}", names.join(" and ")),
+    }
+}

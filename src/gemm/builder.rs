@@ -1,0 +1,154 @@
+//! Choosing a `Gemm`'s types and kernel, and doing everything slow.
+
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cudarc::driver::CudaContext;
+use cutlass_rs_spec::typed::TypedConfig;
+use cutlass_rs_spec::{Config, KernelSpec, Target};
+
+use super::engine::{Engine, Options};
+use super::{Epilogue, Gemm, WithSource};
+use crate::internal::StandIn;
+use crate::{Inputs, Layout, Layouts, Output, Result, precompile};
+
+/// What a [`Builder`] knows of its configuration at compile time: a [`TypedConfig`], or [`Automatic`].
+pub trait Choice: sealed::Choice {}
+
+/// No configuration is fixed at compile time.
+#[derive(Debug)]
+pub enum Automatic {}
+
+mod sealed {
+    pub trait Choice {
+        const CONFIG: Option<cutlass_rs_spec::Config>;
+    }
+}
+
+impl Choice for Automatic {}
+
+impl sealed::Choice for Automatic {
+    const CONFIG: Option<Config> = None;
+}
+
+impl<C: TypedConfig> Choice for C {}
+
+impl<C: TypedConfig> sealed::Choice for C {
+    const CONFIG: Option<Config> = Some(<C as TypedConfig>::CONFIG);
+}
+
+/// Builds the [`Gemm`] type `G`. Start with [`Gemm::builder`].
+#[derive(Debug)]
+#[must_use]
+pub struct Builder<G, C = Automatic> {
+    options: Options,
+    types: PhantomData<fn() -> (G, C)>,
+}
+
+impl<G, C> Clone for Builder<G, C> {
+    fn clone(&self) -> Self {
+        Self { options: self.options.clone(), types: PhantomData }
+    }
+}
+
+impl<G, C> Builder<G, C> {
+    pub(super) fn new() -> Self {
+        Self { options: Options::default(), types: PhantomData }
+    }
+
+    fn retype<H, K>(self) -> Builder<H, K> {
+        Builder { options: self.options, types: PhantomData }
+    }
+
+    /// Fixes the kernel's configuration. If it breaks a rule, the call to `build` does not compile.
+    pub fn config<K: TypedConfig>(self) -> Builder<G, K> {
+        self.retype()
+    }
+
+    /// Fixes a configuration that is known only at run time. If it breaks a rule, `build` fails.
+    pub fn runtime_config(mut self, config: Config) -> Builder<G> {
+        self.options.config = Some(config);
+        self.retype()
+    }
+
+    /// Whether a launch may overlap the end of the previous kernel in its stream. It is on by default,
+    /// and does not change results: the kernel waits before it touches an operand.
+    pub fn dependent_launch(mut self, enabled: bool) -> Self {
+        self.options.ordinary_launch = !enabled;
+        self
+    }
+
+    /// Looks for kernels first in `folder`, which [`precompile`](Self::precompile) filled.
+    ///
+    /// The folder holds native code. Trust it as you would any shared library that the program loads.
+    pub fn precompiled(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.options.sources.precompiled.push(folder.into());
+        self
+    }
+
+    /// Makes `build` fail, instead of running nvcc, if a kernel is neither built in nor precompiled.
+    pub fn forbid_compiling(mut self) -> Self {
+        self.options.sources.forbid_compiling = true;
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn stand_in(mut self, stand_in: Arc<dyn StandIn>) -> Self {
+        self.options.stand_in = Some(stand_in);
+        self
+    }
+}
+
+impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Choice> Builder<Gemm<I, D, L, E>, C> {
+    /// Sets the type of C and D.
+    pub fn output<O: Output>(self) -> Builder<Gemm<I, O, L, E>, C> {
+        self.retype()
+    }
+
+    /// Sets the layouts of A, of B, and of C and D.
+    #[allow(clippy::type_complexity, reason = "an alias would hide what changes")]
+    pub fn layouts<A: Layout, B: Layout, O: Layout>(self) -> Builder<Gemm<I, D, (A, B, O), E>, C> {
+        self.retype()
+    }
+
+    /// Lets calls add `beta·C`.
+    pub fn with_source(self) -> Builder<Gemm<I, D, L, WithSource>, C> {
+        self.retype()
+    }
+
+    /// Finds or compiles the kernel, and loads it. A kernel that is not built in, precompiled or
+    /// cached takes about a minute to compile, which is logged.
+    ///
+    /// # Errors
+    /// If the device cannot run the configuration, or the kernel cannot be had.
+    pub fn build(self, context: &Arc<CudaContext>) -> Result<Gemm<I, D, L, E>> {
+        let engine = Engine::new(Gemm::<I, D, L, E>::SIGNATURE, &self.checked_options(), context)?;
+        Ok(Gemm { engine: Arc::new(engine), types: PhantomData })
+    }
+
+    /// The kernels that [`build`](Self::build) would need on a device of `target`. It needs no GPU.
+    ///
+    /// # Errors
+    /// If a run-time configuration breaks a rule.
+    pub fn kernels(&self, target: Target) -> Result<Vec<KernelSpec>> {
+        Ok(vec![self.checked_options().kernel(Gemm::<I, D, L, E>::SIGNATURE, target)?])
+    }
+
+    /// Compiles those kernels into `folder`, for [`precompiled`](Self::precompiled). It needs no GPU.
+    ///
+    /// # Errors
+    /// As for [`precompile`].
+    pub fn precompile(&self, target: Target, folder: impl AsRef<Path>) -> Result<()> {
+        precompile(&self.kernels(target)?, target, folder)
+    }
+
+    fn checked_options(&self) -> Options {
+        const {
+            if let Some(config) = C::CONFIG {
+                KernelSpec::expect(Gemm::<I, D, L, E>::SIGNATURE, config);
+            }
+        }
+        Options { config: C::CONFIG.or(self.options.config), ..self.options.clone() }
+    }
+}

@@ -1,0 +1,110 @@
+//! One call of a `Gemm`, as the caller describes it.
+
+use std::marker::PhantomData;
+
+use cudarc::driver::CudaStream;
+
+use super::engine::Engine;
+use super::{Traversal, WithSource};
+use crate::matrix::{Geometry, Readable, Writable};
+use crate::{BufferMut, MatMut, MatRef, Result};
+
+/// A call with its types erased, so that launching is compiled once.
+pub(super) struct Call<'a> {
+    pub a: Input<'a>,
+    pub b: Input<'a>,
+    /// `None` is D itself.
+    pub c: Option<Input<'a>>,
+    pub d: (&'a mut dyn Writable, Geometry),
+    pub alpha: f32,
+    pub beta: f32,
+    pub traversal: Traversal,
+    pub workspace: Option<&'a mut dyn Writable>,
+}
+
+pub(super) type Input<'a> = (&'a dyn Readable, Geometry);
+
+/// A product that is ready to [`launch`](Self::launch). [`Gemm::matmul`](crate::Gemm::matmul) makes it.
+#[must_use = "nothing happens until `launch`"]
+pub struct Matmul<'a, D, L, E> {
+    engine: &'a Engine,
+    call: Call<'a>,
+    types: PhantomData<fn(D, L, E)>,
+}
+
+impl<'a, D, L, E> Matmul<'a, D, L, E> {
+    pub(super) fn new<A, LA, B, LB>(
+        engine: &'a Engine,
+        a: MatRef<'a, A, LA>,
+        b: MatRef<'a, B, LB>,
+        d: MatMut<'a, D, L>,
+    ) -> Self {
+        let call = Call {
+            a: (a.buffer, a.geometry),
+            b: (b.buffer, b.geometry),
+            c: None,
+            d: (d.buffer, d.geometry),
+            alpha: 1.0,
+            beta: 0.0,
+            traversal: Traversal::AUTO,
+            workspace: None,
+        };
+        Self { engine, call, types: PhantomData }
+    }
+
+    /// Scales the product.
+    pub fn alpha(mut self, alpha: f32) -> Self {
+        self.call.alpha = alpha;
+        self
+    }
+
+    /// Sets the raster order, swizzle and split.
+    pub fn traversal(mut self, traversal: Traversal) -> Self {
+        self.call.traversal = traversal;
+        self
+    }
+
+    /// Lends the kernel scratch memory, of at least [`workspace_bytes`](crate::Gemm::workspace_bytes).
+    /// Its contents do not matter.
+    pub fn workspace(mut self, workspace: &'a mut impl BufferMut<u8>) -> Self {
+        self.call.workspace = Some(workspace);
+        self
+    }
+
+    /// Checks the call and enqueues it. It does not compile, allocate or synchronize, and can be
+    /// captured in a CUDA graph.
+    ///
+    /// A captured graph holds no borrow, so the buffers must outlive its last replay. cudarc cannot
+    /// enforce that, and it is the one way in which safe code can make a kernel touch freed memory.
+    ///
+    /// # Errors
+    /// If the operands do not suit each other or the kernel. D is then untouched.
+    pub fn launch(self, stream: &CudaStream) -> Result<()> {
+        self.engine.launch(self.call, stream)
+    }
+}
+
+impl<'a, D, L> Matmul<'a, D, L, WithSource> {
+    /// Adds `beta·c`. If `beta` is zero, `c` is not read.
+    pub fn source(mut self, c: MatRef<'a, D, L>, beta: f32) -> Self {
+        (self.call.c, self.call.beta) = (Some((c.buffer, c.geometry)), beta);
+        self
+    }
+
+    /// Adds `beta` times what D held before: C = D, in place.
+    pub fn accumulate(mut self, beta: f32) -> Self {
+        (self.call.c, self.call.beta) = (None, beta);
+        self
+    }
+}
+
+impl<D, L, E> std::fmt::Debug for Matmul<'_, D, L, E> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Call { a, b, d, .. } = &self.call;
+        f.debug_struct("Matmul")
+            .field("a", &a.1)
+            .field("b", &b.1)
+            .field("d", &d.1)
+            .finish_non_exhaustive()
+    }
+}

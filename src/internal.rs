@@ -1,0 +1,59 @@
+//! Support for this repository's tests and tools. None of it is stable.
+
+use std::fmt::Debug;
+
+use cutlass_rs_build::{Compiler, Unit};
+use cutlass_rs_spec::{ComputeCapability, KernelSpec};
+
+use crate::Result;
+use crate::kernel::Code;
+
+/// Replaces the description of the device, and each kernel's device code.
+///
+/// # Safety
+/// Each image must be a whole cubin whose kernel of the spec's name takes the real kernel's
+/// parameters, and touches only the memory that the real one would.
+pub unsafe trait StandIn: Debug + Send + Sync {
+    /// The compute capability to claim.
+    fn compute_capability(&self) -> ComputeCapability;
+    /// The number of SMs to claim.
+    fn sm_count(&self) -> u32;
+    /// The cubin to load.
+    fn image(&self, spec: &KernelSpec) -> Vec<u8>;
+    /// Shared memory that the images need after the kernel's own.
+    fn extra_shared_bytes(&self) -> u32;
+}
+
+/// The compiler that `build` would use.
+///
+/// # Errors
+/// If nvcc or CUTLASS cannot be had.
+pub fn compiler() -> Result<&'static Compiler> {
+    Ok(crate::kernel::compiler()?)
+}
+
+/// What the C++ compiler made of a spec.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Measured {
+    /// Threads in a block.
+    pub threads: u32,
+    /// The mainloop's stages.
+    pub stages: u32,
+    /// `sizeof(SharedStorage)`.
+    pub shared_bytes: u32,
+    /// `sizeof(Params)` on the host.
+    pub params_bytes: u32,
+}
+
+/// Asks a compiled kernel about itself, with no GPU. `None` if `unit` does not hold it.
+///
+/// # Errors
+/// If the unit does not load.
+pub fn measure(unit: &Unit, spec: &KernelSpec) -> Result<Option<Measured>> {
+    Ok(Code::from_unit(unit, spec)?.map(|code| code.traits()).map(|traits| Measured {
+        threads: traits.threads,
+        stages: traits.stages,
+        shared_bytes: traits.shared_bytes,
+        params_bytes: traits.params_bytes,
+    }))
+}

@@ -1,0 +1,71 @@
+//! The plain structs that cross to C++. cxx generates the C++ definitions from these.
+//!
+//! Precompiled kernels depend on their layout. Changing one needs a new manifest format.
+
+pub(crate) use ffi::{Arguments, Decomposition, Launch, Matrix, Traits};
+
+#[cxx::bridge(namespace = "cutlass_rs")]
+mod ffi {
+    /// An operand in device memory. Strides count elements.
+    #[derive(Clone, Copy, Default)]
+    struct Matrix {
+        address: u64,
+        ld: i64,
+        batch_stride: i64,
+    }
+
+    /// How a stream-K kernel divides K.
+    enum Decomposition {
+        DataParallel,
+        Heuristic,
+        StreamK,
+        SplitK,
+    }
+
+    /// One call, as the template sees it: any swap of the operands has been applied.
+    #[derive(Clone, Copy)]
+    struct Arguments {
+        m: i32,
+        n: i32,
+        k: i32,
+        batch: i32,
+        a: Matrix,
+        b: Matrix,
+        c: Matrix,
+        d: Matrix,
+        alpha: f32,
+        beta: f32,
+        raster_along_m: bool,
+        decomposition: Decomposition,
+        swizzle: i32,
+        splits: i32,
+        workspace: u64,
+        sm_count: i32,
+        max_active_clusters: i32,
+        /// The address of the driver's `cuTensorMapEncodeTiled`.
+        encode_tiled: usize,
+        driver_version: i32,
+    }
+
+    /// What a kernel needs enqueued for one call.
+    #[repr(align(128))]
+    struct Launch {
+        /// The kernel's one parameter.
+        params: [u8; 2048],
+        grid: [u32; 3],
+        /// Why a TMA descriptor could not be made, or zero.
+        driver_error: u32,
+        /// A range of the workspace to zero first.
+        clear_address: u64,
+        clear_bytes: usize,
+    }
+
+    /// What the C++ compiler made of a spec.
+    #[derive(Clone, Copy, Debug)]
+    struct Traits {
+        threads: u32,
+        shared_bytes: u32,
+        stages: u32,
+        params_bytes: u32,
+    }
+}

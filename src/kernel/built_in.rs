@@ -1,0 +1,43 @@
+//! The kernels that `build.rs` compiled and linked in.
+
+use std::borrow::Cow;
+
+use cutlass_rs_spec::{KernelSpec, Target};
+
+use super::bridge::Kernel;
+use super::module::{Code, HostTable, Image};
+
+struct BuiltInUnit {
+    target: Target,
+    kernels: &'static [&'static str],
+    table: HostTable,
+    image: &'static Image,
+}
+
+#[allow(unused_macros, reason = "a build may have no kernels")]
+macro_rules! unit {
+    ($target:ident, $symbol:ident, $cubin:literal, $kernels:expr) => {{
+        unsafe extern "C" {
+            fn $symbol(index: usize) -> *const Kernel;
+        }
+        // SAFETY: the file is a cubin, as ptxas wrote it.
+        static IMAGE: Image = unsafe { Image::new(Cow::Borrowed(include_bytes!($cubin))) };
+        BuiltInUnit { target: Target::$target, kernels: &$kernels, table: $symbol, image: &IMAGE }
+    }};
+}
+
+static UNITS: &[BuiltInUnit] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
+
+/// The name and target of each kernel that is built into this program.
+pub fn built_in_kernels() -> impl Iterator<Item = (&'static str, Target)> {
+    UNITS.iter().flat_map(|unit| unit.kernels.iter().map(|&name| (name, unit.target)))
+}
+
+pub(super) fn find(spec: &KernelSpec, target: Target) -> Option<Code> {
+    let name = spec.to_string();
+    UNITS.iter().filter(|unit| unit.target == target).find_map(|unit| {
+        let index = unit.kernels.iter().position(|&kernel| kernel == name)?;
+        // SAFETY: build.rs wrote all three from one unit's manifest.
+        Some(unsafe { Code::at(unit.table, unit.image, index) })
+    })
+}

@@ -1,0 +1,14 @@
+//! From a spec to a kernel that is ready to launch.
+
+pub(crate) mod abi;
+mod bridge;
+mod built_in;
+mod loaded;
+mod module;
+mod sources;
+
+pub use built_in::built_in_kernels;
+pub(crate) use loaded::LoadedKernel;
+pub(crate) use module::Code;
+pub use sources::precompile;
+pub(crate) use sources::{Sources, compiler};

@@ -1,0 +1,106 @@
+//! Where kernels come from: a precompiled folder, the program itself, or the cache and nvcc.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::{env, fs};
+
+use cutlass_rs_build::{Compiler, Header, Unit, settings};
+use cutlass_rs_spec::{KernelSpec, Target};
+
+use super::built_in::{self, built_in_kernels};
+use super::module::Code;
+use crate::{Error, Result, ToolchainError};
+
+const PRECOMPILED: &str = "CUTLASS_RS_KERNELS";
+const NO_COMPILE: &str = "CUTLASS_RS_NO_COMPILE";
+
+/// The crate's C++, embedded so that a program can compile kernels wherever it is installed.
+const HEADERS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/headers.rs"));
+
+/// A builder's choices of where to look. The environment adds to them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sources {
+    pub precompiled: Vec<PathBuf>,
+    pub forbid_compiling: bool,
+}
+
+impl Sources {
+    pub fn find(&self, spec: &KernelSpec, target: Target) -> Result<Code> {
+        let precompiled = self.find_precompiled(spec, target)?;
+        if let (None, Some(code)) = (&precompiled, built_in::find(spec, target)) {
+            return Ok(code);
+        }
+        let unavailable = |reason| {
+            let name = spec.to_string();
+            let built_for =
+                built_in_kernels().filter(|(kernel, _)| *kernel == name).map(|(_, target)| target);
+            Error::KernelUnavailable {
+                kernel: *spec,
+                target,
+                built_for: built_for.collect(),
+                reason,
+            }
+        };
+        let units = match precompiled {
+            Some(unit) => vec![unit],
+            None if self.forbid_compiling || settings::is_on(NO_COMPILE) => {
+                return Err(unavailable("compiling is forbidden"));
+            }
+            None => match compiler() {
+                Err(ToolchainError::NvccMissing) => {
+                    return Err(unavailable(
+                        "nvcc was not found; set CUDA_HOME or CUTLASS_RS_INSTALL_NVCC=1",
+                    ));
+                }
+                compiler => compiler?.gather(&[*spec], target)?,
+            },
+        };
+        let code = units.iter().find_map(|unit| Code::from_unit(unit, spec).transpose());
+        code.unwrap_or_else(|| Err(unavailable("the cache changed while it was being read")))
+    }
+
+    fn find_precompiled(&self, spec: &KernelSpec, target: Target) -> Result<Option<Unit>> {
+        let listed = env::var_os(PRECOMPILED).unwrap_or_default();
+        let from_environment =
+            env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty());
+        let mut folders = self.precompiled.iter().cloned().chain(from_environment);
+        Ok(folders
+            .find_map(|folder| Unit::find_precompiled(&folder, spec, target).transpose())
+            .transpose()?)
+    }
+}
+
+pub(crate) fn compiler() -> Result<&'static Compiler, ToolchainError> {
+    static COMPILER: OnceLock<Compiler> = OnceLock::new();
+    if let Some(compiler) = COMPILER.get() {
+        return Ok(compiler);
+    }
+    let headers =
+        HEADERS.iter().map(|&(path, text)| Header { path: path.into(), text: text.into() });
+    let bundled = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/third_party/cutlass"));
+    let compiler = Compiler::new(headers.collect(), bundled)?;
+    Ok(COMPILER.get_or_init(|| compiler))
+}
+
+/// Compiles `kernels` for `target` into `folder`, for a program that ships without nvcc. It needs
+/// no GPU, and adds to what the folder already holds.
+///
+/// [`Builder::kernels`](crate::Builder::kernels) says which kernels a `Gemm` needs, and
+/// [`Builder::precompiled`](crate::Builder::precompiled) reads the folder.
+///
+/// # Errors
+/// If a kernel is for another architecture, the toolchain cannot be had, or the folder cannot be
+/// written.
+pub fn precompile(kernels: &[KernelSpec], target: Target, folder: impl AsRef<Path>) -> Result<()> {
+    if let Some(spec) = kernels.iter().find(|spec| !target.runs(spec.arch())) {
+        let (device, capability) = (target.to_string(), target.compute_capability());
+        return Err(Error::WrongArchitecture { arch: spec.arch(), device, capability });
+    }
+    let folder = folder.as_ref();
+    fs::create_dir_all(folder)
+        .map_err(|cause| ToolchainError::Io { path: folder.to_owned(), cause })?;
+    for unit in compiler()?.gather(kernels, target)? {
+        unit.ship(folder)?;
+    }
+    Ok(())
+}

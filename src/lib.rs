@@ -1,0 +1,48 @@
+#![doc = include_str!("../README.md")]
+
+mod device;
+mod element;
+mod error;
+mod gemm;
+#[doc(hidden)]
+pub mod internal;
+mod kernel;
+mod matrix;
+
+pub use device::gpu_count;
+pub use element::{Element, Inputs, Output, Tf32};
+pub use error::{Error, Operand, Result, ToolchainError};
+pub use gemm::{
+    Automatic, Builder, Choice, Epilogue, Gemm, Matmul, Plain, Raster, Shape, Split, Swizzle,
+    Traversal, WithSource,
+};
+pub use kernel::{built_in_kernels, precompile};
+pub use matrix::{
+    Buffer, BufferMut, ColMajor, Layout, Layouts, Linear, MatMut, MatRef, RawBuffer, RowMajor,
+};
+pub use {cudarc, half};
+
+/// Kernel configurations, as types and as values, and the rules that they obey.
+///
+/// ```
+/// use cutlass_rs::config::{Cluster, KernelSpec, Sm100, Stages, Tile, TwoSm};
+/// use cutlass_rs::{Gemm, half::f16};
+///
+/// type Wide = Sm100<TwoSm, Tile<256, 128, 64>, Cluster<2, 1>, Stages<4>>;
+///
+/// // In a constant, even `cargo check` applies the rules.
+/// const WIDE: KernelSpec = Gemm::<f16>::spec::<Wide>();
+/// assert_eq!(WIDE.resources().tensor_memory_columns, 512);
+/// ```
+pub mod config {
+    pub use cutlass_rs_spec::typed::*;
+    pub use cutlass_rs_spec::{
+        Arch, ClusterShape, ComputeCapability, Config, DataType, KernelSpec, Order,
+        ParseConfigError, Resources, Rule, Schedule, Signature, Target, TileShape, Violation,
+    };
+}
+
+mod sealed {
+    /// Keeps a public trait closed, so that it can grow.
+    pub trait Sealed {}
+}

@@ -1,0 +1,113 @@
+//! The device memory that a matrix can view.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUdeviceptr;
+use cudarc::driver::{
+    CudaContext, CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut,
+    DeviceSlice, SyncOnDrop,
+};
+
+use crate::Element;
+
+/// Memory that holds `T`s: a `CudaSlice`, a `CudaView`, a `CudaViewMut` or a [`RawBuffer`].
+///
+/// cudarc's own `DevicePtr` would not do, as safe code can implement it to return any address.
+pub trait Buffer<T: Element>: Readable {}
+
+/// A [`Buffer`] that can be written.
+pub trait BufferMut<T: Element>: Buffer<T> + Writable {}
+
+/// An address, and a guard that tells cudarc of the access when it is dropped after the launch.
+pub type Access<'a> = (CUdeviceptr, SyncOnDrop<'a>);
+
+pub trait Readable: Send + Sync {
+    fn elements(&self) -> usize;
+    fn context(&self) -> &CudaContext;
+    fn read<'a>(&'a self, stream: &'a CudaStream) -> Access<'a>;
+}
+
+pub trait Writable: Readable {
+    fn write<'a>(&'a mut self, stream: &'a CudaStream) -> Access<'a>;
+}
+
+macro_rules! readable {
+    ($($buffer:ty),+) => {$(
+        impl<T: Element> Buffer<T> for $buffer {}
+
+        impl<T: Send + Sync> Readable for $buffer {
+            fn elements(&self) -> usize {
+                self.len()
+            }
+
+            fn context(&self) -> &CudaContext {
+                DeviceSlice::stream(self).context()
+            }
+
+            fn read<'a>(&'a self, stream: &'a CudaStream) -> Access<'a> {
+                self.device_ptr(stream)
+            }
+        }
+    )+};
+}
+
+macro_rules! writable {
+    ($($buffer:ty),+) => {$(
+        impl<T: Element> BufferMut<T> for $buffer {}
+
+        impl<T: Send + Sync> Writable for $buffer {
+            fn write<'a>(&'a mut self, stream: &'a CudaStream) -> Access<'a> {
+                self.device_ptr_mut(stream)
+            }
+        }
+    )+};
+}
+
+readable!(CudaSlice<T>, CudaView<'_, T>, CudaViewMut<'_, T>);
+writable!(CudaSlice<T>, CudaViewMut<'_, T>);
+
+/// Device memory that cudarc did not allocate.
+#[derive(Debug)]
+pub struct RawBuffer<T> {
+    context: Arc<CudaContext>,
+    address: CUdeviceptr,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Element> RawBuffer<T> {
+    /// Wraps `len` elements at `address`.
+    ///
+    /// # Safety
+    /// The memory must be accessible from `context`, and stay allocated until every kernel that was
+    /// given it has finished. If it is used as an output it must be writable. Nothing orders access
+    /// to it between streams: that is the caller's job.
+    pub unsafe fn new(context: &Arc<CudaContext>, address: CUdeviceptr, len: usize) -> Self {
+        Self { context: context.clone(), address, len, element: PhantomData }
+    }
+}
+
+impl<T: Element> Buffer<T> for RawBuffer<T> {}
+
+impl<T: Element> BufferMut<T> for RawBuffer<T> {}
+
+impl<T: Element> Readable for RawBuffer<T> {
+    fn elements(&self) -> usize {
+        self.len
+    }
+
+    fn context(&self) -> &CudaContext {
+        &self.context
+    }
+
+    fn read<'a>(&'a self, _: &'a CudaStream) -> Access<'a> {
+        (self.address, SyncOnDrop::Record(None))
+    }
+}
+
+impl<T: Element> Writable for RawBuffer<T> {
+    fn write<'a>(&'a mut self, stream: &'a CudaStream) -> Access<'a> {
+        self.read(stream)
+    }
+}

@@ -1,0 +1,185 @@
+//! Matrices as borrowed views of device buffers.
+
+mod buffer;
+mod geometry;
+mod layout;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Range;
+
+pub(crate) use buffer::{Access, Readable, Writable};
+pub use buffer::{Buffer, BufferMut, RawBuffer};
+pub(crate) use geometry::Geometry;
+pub use layout::{ColMajor, Layout, Layouts, Linear, RowMajor};
+
+use crate::{Element, Result};
+
+/// A matrix, or a batch of them, to read. It lies wholly within its buffer.
+///
+/// ```no_run
+/// # use cutlass_rs::{MatRef, cudarc::driver::CudaSlice, half::bf16};
+/// # fn example(qkv: &CudaSlice<bf16>, tokens: usize) -> cutlass_rs::Result<()> {
+/// // The keys of 8 heads of 128, in rows that hold Q, K and V side by side.
+/// let keys = MatRef::row_major(qkv, tokens, 6144)?.submatrix(0..tokens, 4096..4224)?.batched(8, 128)?;
+/// # Ok(()) }
+/// ```
+pub struct MatRef<'a, T, L = RowMajor> {
+    pub(crate) buffer: &'a dyn Readable,
+    pub(crate) geometry: Geometry,
+    types: PhantomData<fn() -> (T, L)>,
+}
+
+/// A matrix, or a batch of them, to write. It lies wholly within its buffer, and no two of its
+/// elements share an address.
+pub struct MatMut<'a, T, L = RowMajor> {
+    pub(crate) buffer: &'a mut dyn Writable,
+    pub(crate) geometry: Geometry,
+    types: PhantomData<fn() -> (T, L)>,
+}
+
+impl<'a, T, L> MatRef<'a, T, L> {
+    fn new(buffer: &'a dyn Readable, geometry: Geometry) -> Result<Self> {
+        Ok(Self { geometry: geometry.within(buffer.elements())?, buffer, types: PhantomData })
+    }
+}
+
+impl<T, L> Clone for MatRef<'_, T, L> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T, L> Copy for MatRef<'_, T, L> {}
+
+impl<'a, T, L> MatMut<'a, T, L> {
+    fn new(buffer: &'a mut dyn Writable, geometry: Geometry) -> Result<Self> {
+        let geometry = geometry.within(buffer.elements())?.without_overlap()?;
+        Ok(Self { buffer, geometry, types: PhantomData })
+    }
+
+    /// Lends the matrix to one call, and keeps it for the next.
+    pub fn reborrow(&mut self) -> MatMut<'_, T, L> {
+        MatMut { buffer: self.buffer, geometry: self.geometry, types: PhantomData }
+    }
+
+    /// The same matrix, to read.
+    pub fn as_ref(&self) -> MatRef<'_, T, L> {
+        MatRef { buffer: self.buffer, geometry: self.geometry, types: PhantomData }
+    }
+}
+
+/// The methods that the two views have in common.
+macro_rules! view {
+    ($view:ident over $buffer:ty, refusing $errors:literal) => {
+        impl<'a, T: Element> $view<'a, T, RowMajor> {
+            /// A matrix whose rows follow one another from the start of `buffer`.
+            ///
+            /// # Errors
+            /// If the buffer is too short.
+            pub fn row_major(buffer: $buffer, rows: usize, cols: usize) -> Result<Self> {
+                Self::row_major_strided(buffer, rows, cols, cols)
+            }
+
+            /// A matrix whose rows start `ld` elements apart.
+            ///
+            /// # Errors
+            #[doc = $errors]
+            pub fn row_major_strided(
+                buffer: $buffer,
+                rows: usize,
+                cols: usize,
+                ld: usize,
+            ) -> Result<Self> {
+                Self::strided(buffer, rows, cols, ld)
+            }
+        }
+
+        impl<'a, T: Element> $view<'a, T, ColMajor> {
+            /// A matrix whose columns follow one another from the start of `buffer`.
+            ///
+            /// # Errors
+            /// If the buffer is too short.
+            pub fn col_major(buffer: $buffer, rows: usize, cols: usize) -> Result<Self> {
+                Self::col_major_strided(buffer, rows, cols, rows)
+            }
+
+            /// A matrix whose columns start `ld` elements apart.
+            ///
+            /// # Errors
+            #[doc = $errors]
+            pub fn col_major_strided(
+                buffer: $buffer,
+                rows: usize,
+                cols: usize,
+                ld: usize,
+            ) -> Result<Self> {
+                Self::strided(buffer, rows, cols, ld)
+            }
+        }
+
+        impl<'a, T: Element, L: Layout> $view<'a, T, L> {
+            /// A matrix with leading dimension `ld`, for code that is generic over the layout.
+            ///
+            /// # Errors
+            #[doc = $errors]
+            pub fn strided(buffer: $buffer, rows: usize, cols: usize, ld: usize) -> Result<Self> {
+                Self::new(buffer, Geometry::new(L::ORDER, rows, cols, ld))
+            }
+
+            /// `count` matrices like this one, `stride` elements apart, in place of any earlier batch.
+            ///
+            /// An input that is not batched is used for every matrix of a batched product.
+            ///
+            /// # Errors
+            #[doc = $errors]
+            pub fn batched(self, count: usize, stride: usize) -> Result<Self> {
+                Self::new(
+                    self.buffer,
+                    Geometry { batch: count, batch_stride: stride, ..self.geometry },
+                )
+            }
+
+            /// These rows and columns of each matrix.
+            ///
+            /// # Errors
+            /// If a range reaches outside the matrix.
+            pub fn submatrix(self, rows: Range<usize>, cols: Range<usize>) -> Result<Self> {
+                Ok(Self { geometry: self.geometry.submatrix(rows, cols)?, ..self })
+            }
+
+            /// The transpose. Nothing is copied.
+            pub fn t(self) -> $view<'a, T, L::Transposed> {
+                $view {
+                    buffer: self.buffer,
+                    geometry: self.geometry.transposed(),
+                    types: PhantomData,
+                }
+            }
+
+            /// The number of rows.
+            pub fn rows(&self) -> usize {
+                self.geometry.rows
+            }
+
+            /// The number of columns.
+            pub fn cols(&self) -> usize {
+                self.geometry.cols
+            }
+
+            /// The number of matrices.
+            pub fn batch(&self) -> usize {
+                self.geometry.batch
+            }
+        }
+
+        impl<T, L> fmt::Debug for $view<'_, T, L> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_tuple(stringify!($view)).field(&self.geometry).finish()
+            }
+        }
+    };
+}
+
+view!(MatRef over &'a impl Buffer<T>, refusing "If the buffer is too short.");
+view!(MatMut over &'a mut impl BufferMut<T>, refusing "If the buffer is too short, or elements would overlap.");

@@ -1,0 +1,144 @@
+//! Compares the rules with the compiler, on both sides of every limit:
+//! `cargo test --test agreement -- [--random N] [--seed N] [FILTER]`. It needs no GPU.
+
+mod refused;
+#[path = "../common/samples.rs"]
+mod samples;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Parser;
+use cutlass_rs::ToolchainError;
+use cutlass_rs::config::{Config, DataType, KernelSpec, Order, Schedule, Signature, Target};
+use cutlass_rs::internal::{compiler, measure};
+use cutlass_rs_build::{Artifact, Unit, map_in_parallel};
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+#[derive(Parser)]
+struct Options {
+    /// How many random legal configurations to add to the fixed ones.
+    #[arg(long, default_value_t = 12)]
+    random: usize,
+    /// Seeds those.
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Checks only the kernels whose names contain this.
+    #[arg(default_value = "")]
+    filter: String,
+    /// Leaves out the configurations that the rules refuse.
+    #[arg(long)]
+    accepted_only: bool,
+}
+
+fn main() -> Result<ExitCode> {
+    let options = Options::parse();
+    let wanted = |spec: &KernelSpec| spec.to_string().contains(&options.filter);
+    let mut random = SmallRng::seed_from_u64(options.seed);
+    let legal =
+        std::iter::repeat_with(|| random_kernel(&mut random)).flatten().take(options.random);
+    let accepted: Vec<_> = samples::accepted().into_iter().chain(legal).filter(wanted).collect();
+    let mut refused =
+        if options.accepted_only { Vec::new() } else { samples::parse(refused::TABLE) };
+    refused.retain(|&(signature, config)| wanted(&KernelSpec::unchecked(signature, config)));
+
+    // Several to a file is much faster. Any file that fails is retried a kernel at a time below.
+    for target in [Target::Sm90a, Target::Sm100a] {
+        let batch: Vec<_> =
+            accepted.iter().copied().filter(|spec| target.runs(spec.arch())).collect();
+        eprintln!("compiling {} kernels for {target}", batch.len());
+        compiler()?.gather(&batch, target).ok();
+    }
+    let mut agreed =
+        map_in_parallel(&accepted, |spec| report(spec.to_string(), check_accepted(spec)));
+    agreed.extend(map_in_parallel(&refused, |&(signature, config)| {
+        report(
+            KernelSpec::unchecked(signature, config).to_string(),
+            check_refused(signature, config),
+        )
+    }));
+
+    let failed = agreed.iter().filter(|&&agreed| !agreed).count();
+    println!("{} accepted by the rules, {} refused", accepted.len(), refused.len());
+    println!("{} passed, {failed} failed", agreed.len() - failed);
+    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn report(name: String, outcome: Result<String>) -> bool {
+    match &outcome {
+        Ok(note) => println!("ok    {name}: {note}"),
+        Err(error) => println!("WRONG {name}: {error:#}"),
+    }
+    outcome.is_ok()
+}
+
+fn compile(spec: &KernelSpec) -> Result<Unit> {
+    let target = Target::ALL.iter().find(|target| target.runs(spec.arch())).context("no target")?;
+    Ok(compiler()?.gather(&[*spec], *target)?.remove(0))
+}
+
+fn check_accepted(spec: &KernelSpec) -> Result<String> {
+    let unit = compile(spec)?;
+    let measured = measure(&unit, spec)?.context("the unit lacks its kernel")?;
+    let predicted = (spec.stages(), spec.resources().shared_bytes, spec.resources().threads);
+    let actual = (measured.stages, measured.shared_bytes, measured.threads);
+    ensure!(
+        predicted == actual,
+        "stages, bytes and threads are {actual:?}, predicted {predicted:?}"
+    );
+    Ok(format!("{} bytes as predicted, {} spilled", actual.1, spilled_bytes(&unit, spec)?))
+}
+
+fn check_refused(signature: Signature, config: Config) -> Result<String> {
+    let Err(violation) = KernelSpec::new(signature, config) else { bail!("the rules accept it") };
+    let (spec, rule) = (KernelSpec::unchecked(signature, config), violation.rule());
+    match compile(&spec) {
+        Ok(unit) => {
+            let reason =
+                refused::reason_despite_compiling(rule).context("refused, but it compiles")?;
+            Ok(format!(
+                "{rule:?}; compiles with {} bytes spilled, but {reason}",
+                spilled_bytes(&unit, &spec)?
+            ))
+        }
+        Err(error) => match error.downcast_ref() {
+            Some(ToolchainError::Degraded { .. }) => Ok(format!("{rule:?}; ptxas degrades it")),
+            Some(ToolchainError::Tool { output, .. }) if output.contains("error") => {
+                Ok(format!("{rule:?}; does not compile"))
+            }
+            _ => Err(error),
+        },
+    }
+}
+
+fn spilled_bytes(unit: &Unit, spec: &KernelSpec) -> Result<u32> {
+    let report = String::from_utf8(unit.read(Artifact::Report)?)?;
+    let count = || {
+        let section = report.split_once(&format!("Function properties for {spec}\n"))?.1;
+        section.split_once(" bytes spill stores")?.0.rsplit(' ').next()?.parse().ok()
+    };
+    count().context("ptxas reported no count of spills")
+}
+
+/// A configuration drawn from a wide space, if the rules accept it.
+fn random_kernel(random: &mut SmallRng) -> Option<KernelSpec> {
+    fn pick<T: Copy>(random: &mut SmallRng, choices: &[T]) -> T {
+        choices[random.random_range(0..choices.len())]
+    }
+    use DataType::{Bf16, F16, F32, Tf32};
+    use Schedule::{Cooperative, OneSm, Pingpong, TwoSm, WarpSpecialized};
+
+    let [a, b, d] = std::array::from_fn(|_| pick(random, &[Order::RowMajor, Order::ColMajor]));
+    let signature =
+        Signature::new(pick(random, &[F16, Bf16, Tf32]), pick(random, &[F16, Bf16, F32]))
+            .with_orders(a, b, d)
+            .with_source(random.random());
+    let schedule = pick(random, &[WarpSpecialized, Pingpong, Cooperative, OneSm, TwoSm]);
+    let [m, n, k] =
+        [(64, 4), (8, 32), (8, 16)].map(|(step, most)| step * random.random_range(1..=most));
+    let [cluster_m, cluster_n] = std::array::from_fn(|_| pick(random, &[1, 1, 2, 2, 4, 8]));
+    let mut config = Config::new(schedule, m, n, k).with_cluster(cluster_m, cluster_n);
+    (config.stream_k, config.swapped) = (random.random_bool(0.25), random.random_bool(0.25));
+    KernelSpec::new(signature, config).ok()
+}
