@@ -71,15 +71,10 @@ pub enum Error {
         "{kernel} is needed for {target} (compute capability {}), and {}. Build with \
          CUDA_COMPUTE_CAP={} and the type's Cargo feature if it is in the catalogue, or precompile \
          it and set CUTLASS_RS_KERNELS to the folder. It was not compiled now: {reason}",
-        target.compute_capability(), built_in_for(built_for), target.compute_capability()
+        target.compute_capability(), existing(built_for), target.compute_capability()
     )]
     #[non_exhaustive]
-    KernelUnavailable {
-        kernel: KernelSpec,
-        target: Target,
-        built_for: Vec<Target>,
-        reason: &'static str,
-    },
+    KernelUnavailable { kernel: KernelSpec, target: Target, built_for: Vec<Target>, reason: String },
 
     /// A kernel could not be compiled, or a stored one could not be read.
     #[error(transparent)]
@@ -164,10 +159,10 @@ pub enum Error {
     Driver(#[from] DriverError),
 }
 
-fn built_in_for(targets: &[Target]) -> String {
+fn existing(targets: &[Target]) -> String {
     let names: Vec<_> = targets.iter().map(Target::to_string).collect();
     match names.as_slice() {
-        [] => "it is not built in".to_owned(),
-        names => format!("it is built in only for {}", names.join(" and ")),
+        [] => "is neither built in nor precompiled".to_owned(),
+        names => format!("exists only for {}", names.join(" and ")),
     }
 }

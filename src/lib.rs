@@ -46,3 +46,8 @@ mod sealed {
     /// Keeps a public trait closed, so that it can grow.
     pub trait Sealed {}
 }
+
+/// Compiles the manual's snippets.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/deploying.md")]
+mod deploying {}

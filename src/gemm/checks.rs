@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use cudarc::driver::CudaContext;
+use cutlass_rs_spec::Order;
 
 use super::Shape;
 use super::call::Call;
@@ -57,6 +58,12 @@ pub(super) fn aligned(operand: Operand, what: &'static str, has: u64, needs: u64
     } else {
         Err(Error::Misaligned { operand, what, has, needs })
     }
+}
+
+/// TMA stores 16 bytes at a time, even where fewer than that are left in a line of D.
+pub(super) fn whole_stores(d: &Geometry, element_bytes: u32) -> Result<()> {
+    let what = if d.order == Order::RowMajor { "row length" } else { "column length" };
+    aligned(Operand::D, what, d.lines().1 as u64 * u64::from(element_bytes), TMA_ALIGNMENT)
 }
 
 pub(super) fn contexts(call: &Call<'_>, gemm: &CudaContext, stream: &CudaContext) -> Result<()> {

@@ -80,6 +80,7 @@ impl Engine {
             return Ok(());
         }
         let mut arguments = self.arguments(shape, call.traversal)?;
+        checks::whole_stores(&call.d.1, self.kernel.spec.signature().d.bytes())?;
         (arguments.alpha, arguments.beta) = (call.alpha, call.beta);
         let needs = self.kernel.workspace_bytes(&arguments);
         let has = call.workspace.as_ref().map_or(0, |workspace| workspace.elements());

@@ -51,7 +51,7 @@ mod ffi {
     #[repr(align(128))]
     struct Launch {
         /// The kernel's one parameter.
-        params: [u8; 2048],
+        params: [u8; 4096],
         grid: [u32; 3],
         /// Why a TMA descriptor could not be made, or zero.
         driver_error: u32,

@@ -7,7 +7,7 @@ use std::{env, fs};
 use cutlass_rs_build::{Compiler, Header, Unit, settings};
 use cutlass_rs_spec::{KernelSpec, Target};
 
-use super::built_in::{self, built_in_kernels};
+use super::built_in;
 use super::module::Code;
 use crate::{Error, Result, ToolchainError};
 
@@ -30,30 +30,22 @@ impl Sources {
         if let (None, Some(code)) = (&precompiled, built_in::find(spec, target)) {
             return Ok(code);
         }
-        let unavailable = |reason| {
-            let name = spec.to_string();
-            let built_for =
-                built_in_kernels().filter(|(kernel, _)| *kernel == name).map(|(_, target)| target);
-            Error::KernelUnavailable {
-                kernel: *spec,
-                target,
-                built_for: built_for.collect(),
-                reason,
-            }
+        let unavailable = |reason: &str| {
+            let exists_for = |&other: &Target| {
+                built_in::find(spec, other).is_some()
+                    || matches!(self.find_precompiled(spec, other), Ok(Some(_)))
+            };
+            let built_for = Target::ALL.iter().copied().filter(exists_for).collect();
+            Error::KernelUnavailable { kernel: *spec, target, built_for, reason: reason.to_owned() }
         };
         let units = match precompiled {
             Some(unit) => vec![unit],
             None if self.forbid_compiling || settings::is_on(NO_COMPILE) => {
                 return Err(unavailable("compiling is forbidden"));
             }
-            None => match compiler() {
-                Err(ToolchainError::NvccMissing) => {
-                    return Err(unavailable(
-                        "nvcc was not found; set CUDA_HOME or CUTLASS_RS_INSTALL_NVCC=1",
-                    ));
-                }
-                compiler => compiler?.gather(&[*spec], target)?,
-            },
+            None => compiler()
+                .map_err(|cause| unavailable(&cause.to_string()))?
+                .gather(&[*spec], target)?,
         };
         let code = units.iter().find_map(|unit| Code::from_unit(unit, spec).transpose());
         code.unwrap_or_else(|| Err(unavailable("the cache changed while it was being read")))

@@ -19,7 +19,7 @@ const ACCEPTED: &str = "
     sm90_cooperative_128x256x64_c4x4                 bf16 bf16 crr source
     sm90_cooperative_128x96x48_c1x8                  f16  f16  rcc source
     sm90_cooperative_256x208x64_c1x2                 bf16 bf16 rcr
-    sm90_warpspecialized_128x216x64_c1x1             bf16 bf16 rcr
+    sm90_warpspecialized_128x216x64_c1x1             bf16 bf16 rrr
     sm90_pingpong_64x24x256_c1x1                     f16  f16  crr source
     sm90_pingpong_64x16x512_c1x1                     bf16 f32  rcr
     sm90_cooperative_128x128x32_c2x1                 tf32 f32  rcr source
@@ -33,15 +33,16 @@ const ACCEPTED: &str = "
 
     sm100_2sm_256x128x64_c2x1                        bf16 bf16 rcr source
     sm100_1sm_128x64x64_c1x1_streamk                 bf16 bf16 rcr source
-    sm100_2sm_128x64x64_c2x2_s2_streamk              f16  f32  crc
+    sm100_2sm_128x64x64_c2x2_s2_streamk              f16  f16  crc
     sm100_1sm_64x64x64_c4x1_s4_streamk               f16  f16  rcr
     sm100_1sm_128x128x64_c2x2                        bf16 bf16 rcr
     sm100_2sm_256x128x64_c2x2                        bf16 bf16 rcr
+    sm100_2sm_256x128x64_c2x1                        bf16 bf16 rcr
     sm100_1sm_64x128x64_c1x4                         f16  f32  rrr source
     sm100_1sm_128x256x64_c1x1_s2                     f16  bf16 ccc source
     sm100_1sm_64x256x32_c2x1                         bf16 f16  crr
     sm100_1sm_64x8x64_c2x2                           f16  f32  rcr
-    sm100_1sm_128x8x64_c2x2                          f16  f32  rcc
+    sm100_1sm_128x8x64_c2x2                          f16  f16  rcc
     sm100_1sm_128x24x16_c1x1                         bf16 bf16 crr source
     sm100_1sm_128x128x64_c2x8                        f16  f32  rcr
     sm100_2sm_128x128x64_c16x1                       f16  f32  rcr
@@ -49,10 +50,10 @@ const ACCEPTED: &str = "
     sm100_2sm_128x32x128_c4x1_swapped                bf16 bf16 rcr source
     sm100_2sm_256x160x64_c2x1                        bf16 bf16 rrr
     sm100_2sm_128x224x64_c2x1                        f16  f16  ccr source
-    sm100_2sm_256x256x64_c4x2                        bf16 f32  crc source
+    sm100_2sm_256x256x64_c4x2                        bf16 f32  crr source
     sm100_1sm_128x128x32_c1x2                        tf32 f32  rcr source
     sm100_2sm_128x128x32_c2x1                        tf32 bf16 rcc
-    sm100_1sm_64x48x8_c1x1                           tf32 f16  rcr
+    sm100_1sm_64x32x8_c1x1                           tf32 f16  rcr
     sm100_1sm_128x32x32_c1x1                         tf32 f32  rrr
     sm100_2sm_256x64x32_c2x1                         tf32 f32  crc
 ";

@@ -13,6 +13,7 @@ mod name;
 mod resources;
 mod rules;
 mod signature;
+mod staging;
 mod target;
 pub mod typed;
 mod violation;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::staging::{StagedTile, swizzle_span};
 use crate::{Arch, KernelSpec, Order, Schedule};
 
 /// The most dynamic shared memory that an sm90 or sm100 block can have.
@@ -97,15 +98,13 @@ const fn stage_bytes(spec: &KernelSpec) -> u32 {
 /// The deepest pipeline that fits in shared memory.
 pub(crate) const fn most_stages(spec: &KernelSpec) -> u32 {
     let mut stages = SHARED_CAPACITY / stage_bytes(spec);
-    while stages > 0 && shared_bytes(spec, stages) > SHARED_CAPACITY as u64 {
+    while stages > 0
+        && (shared_bytes(spec, stages) > SHARED_CAPACITY as u64
+            || !StagedTile::b(spec).stages_fit_period(stages))
+    {
         stages -= 1;
     }
     stages
-}
-
-/// The bytes that one row of a swizzled tile spans, given the length of its contiguous dimension.
-pub(crate) const fn swizzle_span(contiguous_bytes: u32) -> u32 {
-    gcd_with_power_of_two(contiguous_bytes, 128)
 }
 
 /// A 2-SM block of 64 rows spreads them over all 128 lanes: two warps take each half of N.
@@ -119,7 +118,7 @@ pub(crate) const fn epilogue_warps_along_n(spec: &KernelSpec) -> u32 {
 pub(crate) const fn epilogue_tile(spec: &KernelSpec) -> (u32, u32) {
     let (config, signature) = (spec.config(), spec.signature());
     let (rows, n) = (config.block_rows(), config.tile.n);
-    let (rows, preferred_columns) = match config.schedule {
+    let (rows, preferred_columns): (u32, u32) = match config.schedule {
         Schedule::WarpSpecialized | Schedule::Pingpong => (64, 32),
         Schedule::Cooperative => (128, 32),
         Schedule::OneSm | Schedule::TwoSm => match (signature.source, signature.d.bytes()) {
@@ -128,7 +127,11 @@ pub(crate) const fn epilogue_tile(spec: &KernelSpec) -> (u32, u32) {
             (true, _) => (rows, if n <= 128 { 32 } else { 64 }),
         },
     };
-    (rows, gcd_with_power_of_two(n, preferred_columns))
+    if matches!(spec.arch(), Arch::Sm90) && n < preferred_columns {
+        (rows, n)
+    } else {
+        (rows, 1 << (n | preferred_columns).trailing_zeros())
+    }
 }
 
 /// The size and alignment of a C++ struct.
@@ -197,14 +200,15 @@ const fn epilogue_storage(spec: &KernelSpec) -> (Extent, u32) {
         Order::RowMajor if columns == config.tile.n => columns,
         Order::RowMajor => columns / epilogue_warps_along_n(spec),
     };
-    let align = 8 * swizzle_span(contiguous * signature.d.bytes());
+    // On sm100, M-major f32 has a swizzle of four lines instead of eight.
+    let short_swizzle = matches!(
+        (spec.arch(), signature.d_order, signature.d.bytes()),
+        (Arch::Sm100, Order::ColMajor, 4)
+    );
+    let align = if short_swizzle { 4 } else { 8 } * swizzle_span(contiguous * signature.d.bytes());
     let bytes = buffers * rows * columns * signature.d.bytes();
     // The fusion callbacks' storage is empty, which in C++ still takes a byte.
     (Extent::new(bytes as u64 + 1, align as u64), source_stages)
-}
-
-const fn gcd_with_power_of_two(value: u32, power_of_two: u32) -> u32 {
-    1 << (value | power_of_two).trailing_zeros()
 }
 
 pub(crate) const fn min(a: u32, b: u32) -> u32 {

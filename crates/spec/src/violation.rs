@@ -24,6 +24,8 @@ pub enum Rule {
     Multicast,
     /// The tile suits an operand whose K is not contiguous.
     OperandLayout,
+    /// The stages divide into the periods of their shared-memory swizzle.
+    Swizzle,
     /// The mainloop supports stream-K.
     StreamK,
     /// The accumulators fit in tensor memory.
@@ -50,6 +52,7 @@ impl Rule {
             Self::ClusterPairing => "2-SM pairing",
             Self::Multicast => "multicast",
             Self::OperandLayout => "operand layout",
+            Self::Swizzle => "swizzle",
             Self::StreamK => "stream-K",
             Self::TensorMemory => "tensor memory",
             Self::RegisterFile => "register file",

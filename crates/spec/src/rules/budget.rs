@@ -4,6 +4,7 @@ use super::Verdict;
 use crate::resources::{
     SHARED_CAPACITY, TENSOR_MEMORY_COLUMNS, WARPGROUP, most_stages, rows_per_consumer, shared_bytes,
 };
+use crate::staging::StagedTile;
 use crate::{Arch, KernelSpec};
 
 const REGISTER_FILE: u32 = 65536;
@@ -99,13 +100,20 @@ pub(super) const fn shared_memory(spec: &KernelSpec) -> Verdict {
         most,
     );
     require!(
-        stages <= most,
+        shared_bytes(spec, stages) <= SHARED_CAPACITY as u64,
         SharedMemory,
         "# stages need # bytes, and a block has #; use at most # stages",
         stages,
         shared_bytes(spec, stages),
         SHARED_CAPACITY,
         most,
+    );
+    require!(
+        StagedTile::b(spec).stages_fit_period(stages),
+        Swizzle,
+        "a stage of B is part of a swizzle period, and CuTe cannot lay out # of those; use 2 or #",
+        stages,
+        most
     );
     Ok(())
 }

@@ -1,8 +1,9 @@
 //! The cluster against the hardware and the tile.
 
 use super::Verdict;
-use crate::resources::{min, swizzle_span};
-use crate::{Arch, ClusterShape, DataType, KernelSpec};
+use crate::resources::min;
+use crate::staging::StagedTile;
+use crate::{Arch, ClusterShape, KernelSpec};
 
 /// Multicast masks have 16 bits.
 const MAX_BLOCKS: u32 = 16;
@@ -46,9 +47,9 @@ pub(super) const fn shape(spec: &KernelSpec) -> Verdict {
 
 /// The blocks that share a tile each load a slice of it for all of them.
 pub(super) const fn multicast(spec: &KernelSpec) -> Verdict {
-    let (config, signature) = (spec.config(), spec.template_signature());
+    let config = spec.config();
     let pair = config.schedule.blocks_per_tile();
-    let most_n = most_slices(spec, config.block_rows(), signature.a, signature.a_is_k_major());
+    let most_n = most_slices(StagedTile::a(spec));
     require!(
         config.cluster.n <= most_n,
         Multicast,
@@ -56,7 +57,7 @@ pub(super) const fn multicast(spec: &KernelSpec) -> Verdict {
         config.cluster.n,
         most_n,
     );
-    let most_m = most_slices(spec, config.staged_columns(), signature.b, signature.b_is_k_major());
+    let most_m = most_slices(StagedTile::b(spec));
     require!(
         config.cluster.m / pair <= most_m,
         Multicast,
@@ -67,15 +68,9 @@ pub(super) const fn multicast(spec: &KernelSpec) -> Verdict {
     Ok(())
 }
 
-/// How finely the TMA box of an operand tile, `extent` by K, can be sliced.
-const fn most_slices(spec: &KernelSpec, extent: u32, element: DataType, k_major: bool) -> u32 {
-    let k = spec.config().tile.k;
-    let (box_rows, row_bytes) = match (k_major, spec.loads_a_into_registers()) {
-        (true, _) => (extent, swizzle_span(k * element.bytes())),
-        (false, false) => (k, swizzle_span(extent * element.bytes())),
-        (false, true) => (k, 32),
-    };
-    1 << (box_rows * row_bytes / DESTINATION_ALIGNMENT).trailing_zeros()
+/// How finely a tile's TMA box can be sliced.
+const fn most_slices(tile: StagedTile) -> u32 {
+    1 << (tile.lines * tile.span / DESTINATION_ALIGNMENT).trailing_zeros()
 }
 
 const fn power_of_two_up_to(value: u32, limit: u32) -> u32 {

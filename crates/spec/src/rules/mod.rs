@@ -35,6 +35,7 @@ pub(crate) const fn check(spec: &KernelSpec) -> Verdict {
     attempt!(tile::columns(spec));
     attempt!(tile::depth(spec));
     attempt!(tile::operand_layout(spec));
+    attempt!(tile::swizzle(spec));
     attempt!(cluster::shape(spec));
     attempt!(cluster::multicast(spec));
     attempt!(stream_k(spec));

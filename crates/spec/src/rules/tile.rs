@@ -1,6 +1,7 @@
 //! The tile against the instruction, the types and the layouts.
 
 use super::{Verdict, is_multiple_up_to, nearest_multiple};
+use crate::staging::StagedTile;
 use crate::{Arch, DataType, KernelSpec, Schedule};
 
 /// The longest side of a TMA box.
@@ -120,5 +121,39 @@ pub(super) const fn operand_layout(spec: &KernelSpec) -> Verdict {
             n.next_multiple_of(step),
         );
     }
+    Ok(())
+}
+
+pub(super) const fn swizzle(spec: &KernelSpec) -> Verdict {
+    let (config, b) = (spec.config(), StagedTile::b(spec));
+    // CuTe drops the swizzle from TMA's view of so small a stage but not from the MMA's.
+    require!(
+        b.span == 16 || config.staged_columns() * config.tile.k > 128,
+        Swizzle,
+        "a stage of B that is only #x# loses its swizzle in CuTe, and gives wrong results; use a tile K of 32",
+        config.staged_columns(),
+        config.tile.k
+    );
+    let k_step = if spec.template_signature().b_is_k_major() {
+        StagedTile::a(spec).period
+    } else {
+        b.period
+    };
+    require!(
+        b.fits_period() || !spec.template_signature().b_is_k_major(),
+        Swizzle,
+        "CuTe slices B's swizzle every # rows, and cannot lay out a tile N of #; use #",
+        b.period,
+        config.tile.n,
+        config.tile.n.next_multiple_of(b.period * config.schedule.blocks_per_tile()),
+    );
+    require!(
+        StagedTile::a(spec).fits_period() && b.fits_period(),
+        Swizzle,
+        "CuTe slices an M- or N-major swizzle every # steps of K, and cannot lay out a tile K of #; use #",
+        k_step,
+        config.tile.k,
+        config.tile.k.next_multiple_of(k_step),
+    );
     Ok(())
 }

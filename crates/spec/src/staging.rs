@@ -1,0 +1,66 @@
+//! How an operand's tile lies in shared memory: as lines of one swizzle span each.
+
+use crate::{Arch, KernelSpec};
+
+/// One stage of A or of B.
+#[derive(Clone, Copy)]
+pub(crate) struct StagedTile {
+    /// The extent of the dimension that is not contiguous. One TMA box covers all of it.
+    pub lines: u32,
+    /// The bytes of each line that one box covers.
+    pub span: u32,
+    /// How many boxes cover the contiguous dimension.
+    pub boxes: u32,
+    /// CuTe slices a swizzled layout only along whole periods of this many lines, or halves of them.
+    pub period: u32,
+}
+
+impl StagedTile {
+    pub const fn a(spec: &KernelSpec) -> Self {
+        let signature = spec.template_signature();
+        Self::new(spec, spec.config().block_rows(), signature.a.bytes(), signature.a_is_k_major())
+    }
+
+    pub const fn b(spec: &KernelSpec) -> Self {
+        let signature = spec.template_signature();
+        Self::new(
+            spec,
+            spec.config().staged_columns(),
+            signature.b.bytes(),
+            signature.b_is_k_major(),
+        )
+    }
+
+    const fn new(spec: &KernelSpec, extent: u32, element_bytes: u32, k_major: bool) -> Self {
+        let k = spec.config().tile.k;
+        let (lines, line_bytes) =
+            if k_major { (extent, k * element_bytes) } else { (k, extent * element_bytes) };
+        let span =
+            if !k_major && spec.loads_a_into_registers() { 32 } else { swizzle_span(line_bytes) };
+        let period = match (span, k_major, spec.arch()) {
+            (16, _, _) => 1,
+            (_, false, Arch::Sm100) => 16,
+            _ => 8 * element_bytes,
+        };
+        Self { lines, span, boxes: line_bytes / span, period }
+    }
+
+    /// Whether one stage is made of whole periods, or divides one.
+    pub const fn fits_period(self) -> bool {
+        commensurate(self.lines, self.period) && commensurate(self.lines * self.boxes, self.period)
+    }
+
+    /// Whether this many stages together do.
+    pub const fn stages_fit_period(self, stages: u32) -> bool {
+        commensurate(self.lines * self.boxes * stages, self.period)
+    }
+}
+
+/// The widest swizzle that divides a contiguous run of this many bytes.
+pub(crate) const fn swizzle_span(contiguous_bytes: u32) -> u32 {
+    1 << (contiguous_bytes | 128).trailing_zeros()
+}
+
+const fn commensurate(a: u32, b: u32) -> bool {
+    a.is_multiple_of(b) || b.is_multiple_of(a)
+}

@@ -1,0 +1,126 @@
+//! The rules at run time. `tests/ui` has their wording, and `tests/agreement` compares them with nvcc.
+
+use cutlass_rs_spec::Schedule::{Cooperative, OneSm, Pingpong, TwoSm, WarpSpecialized};
+use cutlass_rs_spec::{Config, DataType, KernelSpec, Order, Rule, Signature};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+const BF16: Signature = Signature::new(DataType::Bf16, DataType::Bf16);
+
+/// Static-cluster configurations from CUTLASS's examples and unit tests, PyTorch and FlashInfer, and
+/// the ones that win on an H200.
+const IN_USE: &str = "
+    sm100_2sm_256x128x64_c2x2 sm100_1sm_128x128x64_c2x2 sm100_1sm_128x256x64_c2x1
+    sm100_2sm_256x256x64_c2x1 sm100_1sm_128x128x64_c4x1 sm100_1sm_128x32x64_c1x2
+    sm100_1sm_128x64x64_c1x2 sm100_2sm_128x64x64_c4x4 sm100_2sm_256x128x64_c2x1
+    sm100_1sm_64x128x64_c1x1 sm100_1sm_128x128x64_c1x2 sm100_2sm_128x128x64_c16x1
+    sm100_1sm_128x128x64_c2x8 sm100_1sm_128x64x64_c1x8_streamk sm100_2sm_128x64x64_c2x4_streamk
+    sm100_2sm_256x64x64_c4x1 sm100_1sm_64x128x64_c1x4 sm100_1sm_64x64x64_c4x1_streamk
+    sm100_2sm_128x16x64_c2x2 sm100_2sm_256x16x64_c2x2 sm100_1sm_128x8x64_c2x2
+    sm100_1sm_64x8x64_c2x2 sm100_2sm_256x128x64_c4x4 sm100_2sm_256x128x64_c2x1_streamk
+    sm100_1sm_64x64x128_c1x4 sm100_1sm_64x256x128_c1x2 sm100_1sm_128x128x128_c1x1
+    sm100_2sm_128x256x128_c2x2 sm100_2sm_256x128x128_c2x1 sm100_2sm_128x64x128_c2x1
+    sm90_pingpong_64x8x256_c1x1_swapped sm90_pingpong_64x16x256_c1x1_swapped
+    sm90_pingpong_64x32x128_c1x2_swapped sm90_pingpong_64x64x128_c2x1 sm90_pingpong_64x128x64_c2x1
+    sm90_pingpong_64x256x64_c2x1 sm90_pingpong_128x192x64_c2x1 sm90_pingpong_128x128x64_c2x1
+    sm90_cooperative_128x64x64_c1x2_swapped sm90_cooperative_128x128x64_c1x1_streamk
+    sm90_cooperative_128x192x64_c2x1 sm90_cooperative_128x256x64_c2x1 sm90_cooperative_256x128x64_c1x2
+    sm90_cooperative_128x96x64_c2x1 sm90_cooperative_128x160x64_c2x1 sm90_cooperative_128x208x64_c2x1
+    sm90_cooperative_128x224x64_c2x1
+";
+
+#[test]
+fn configurations_in_use_are_accepted() {
+    for name in IN_USE.split_whitespace() {
+        for output in [DataType::Bf16, DataType::F32] {
+            for source in [false, true] {
+                let signature = Signature::new(DataType::Bf16, output).with_source(source);
+                let verdict = KernelSpec::new(signature, name.parse().unwrap());
+                assert!(verdict.is_ok(), "{name}, {signature:?}: {}", verdict.unwrap_err());
+            }
+        }
+    }
+}
+
+#[test]
+fn the_most_stages_are_what_cutlass_chooses() {
+    let stages = |config| KernelSpec::new(BF16, config).unwrap().stages();
+    assert_eq!(stages(Config::new(OneSm, 128, 128, 64)), 6);
+    assert_eq!(stages(Config::new(TwoSm, 256, 128, 64)), 8);
+}
+
+#[test]
+fn a_run_time_refusal_has_its_rule_and_numbers() {
+    let violation =
+        KernelSpec::new(BF16, Config::new(OneSm, 128, 128, 64).with_stages(7)).unwrap_err();
+    assert_eq!(violation.rule(), Rule::SharedMemory);
+    assert_eq!(
+        violation.to_string(),
+        "shared memory: 7 stages need 246784 bytes, and a block has 232448; use at most 6 stages"
+    );
+}
+
+#[test]
+fn names_are_read_in_any_case_and_refused_with_the_cause() {
+    assert_eq!(" SM90_Pingpong_64X8X256\r\n".parse(), Ok(Config::new(Pingpong, 64, 8, 256)));
+    for (name, cause) in [
+        ("", "an architecture and one of its schedules"),
+        ("sm90_2sm_256x128x64", "an architecture and one of its schedules"),
+        ("sm90_pingpong_64x64", "a tile, MxNxK, but found \"64x64\""),
+        ("sm90_pingpong_64x64x64_fast", "found \"fast\""),
+    ] {
+        let error = name.parse::<Config>().unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+fn configs() -> impl Strategy<Value = Config> {
+    let size = |step: u32, most: u32| prop_oneof![9 => (0..=most).prop_map(move |n| n * step), 1 => any::<u32>()];
+    let schedule = select(&[WarpSpecialized, Pingpong, Cooperative, OneSm, TwoSm][..]);
+    let cluster = || prop_oneof![select(&[1, 2, 4][..]), size(1, 17)];
+    (
+        schedule,
+        (size(64, 5), size(8, 34), size(16, 20)),
+        (cluster(), cluster()),
+        prop::option::of(size(1, 9)),
+        any::<[bool; 2]>(),
+    )
+        .prop_map(|(schedule, (m, n, k), cluster, stages, [stream_k, swapped])| {
+            let mut config = Config::new(schedule, m, n, k).with_cluster(cluster.0, cluster.1);
+            (config.stages, config.stream_k, config.swapped) = (stages, stream_k, swapped);
+            config
+        })
+}
+
+fn signatures() -> impl Strategy<Value = Signature> {
+    let data_type = || select(&[DataType::F16, DataType::Bf16, DataType::Tf32, DataType::F32][..]);
+    let order = || select(&[Order::RowMajor, Order::ColMajor][..]);
+    (data_type(), data_type(), order(), order(), order(), any::<bool>()).prop_map(
+        |(input, output, a, b, d, source)| {
+            Signature::new(input, output).with_orders(a, b, d).with_source(source)
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(50_000))]
+
+    #[test]
+    fn any_numbers_give_a_kernel_that_fits_or_advice(signature in signatures(), config in configs()) {
+        match KernelSpec::new(signature, config) {
+            Ok(spec) => {
+                prop_assert!(spec.stages() >= 2 && spec.resources().shared_bytes <= 227 * 1024);
+                prop_assert_eq!(KernelSpec::new(signature, spec.config()), Ok(spec));
+            }
+            Err(violation) => {
+                let message = violation.to_string();
+                prop_assert!(["; use ", "; make ", "; remove "].iter().any(|advice| message.contains(advice)), "{}", message);
+            }
+        }
+    }
+
+    #[test]
+    fn a_name_reads_back_as_its_configuration(config in configs()) {
+        prop_assert_eq!(config.to_string().parse(), Ok(config));
+    }
+}
