@@ -1,1 +1,46 @@
-fn main() {}
+//! The tests that run kernels. One set of cases serves every [`Backend`], and each test's label says
+//! whether it ran natively or under emulation. What this machine cannot run shows as ignored.
+
+mod backend;
+mod check;
+mod erased;
+mod faults;
+mod host_matrix;
+mod kernels;
+mod planted;
+#[path = "../common/samples.rs"]
+mod samples;
+mod sweep;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use backend::Backend;
+use libtest_mimic::{Arguments, Trial};
+
+fn main() -> Result<ExitCode> {
+    match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {
+        [flag, folder] if flag == "--prepare" => kernels::prepare_bundle(Path::new(folder))?,
+        [flag, fault] if flag == "--plant" => planted::run_in_this_process(fault)?,
+        _ => {
+            let trials = Backend::ALL.iter().flat_map(|&backend| trials(backend)).collect();
+            return Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code());
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn trials(backend: Backend) -> Vec<Trial> {
+    let mut trials = Vec::new();
+    for spec in kernels::under_test(backend.arch()) {
+        let name = format!("kernel::{spec}");
+        trials
+            .push(backend.trial(&name, backend.obstacle(&spec), move || sweep::run(backend, spec)));
+    }
+    trials.extend(faults::trials(backend));
+    if backend == Backend::Sm100Emulated {
+        trials.extend(planted::trials());
+    }
+    trials
+}

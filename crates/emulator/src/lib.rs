@@ -1,0 +1,69 @@
+//! Runs sm100 kernels on Hopper, to check their results. It is test support, and says nothing of speed.
+//!
+//! Hopper has clusters, mbarriers and TMA. What it lacks (tensor memory, `tcgen05`, cluster launch
+//! control and paired loads) is replaced in the real kernel's PTX by calls into `instructions.cu`.
+
+mod lower;
+
+use std::fs;
+
+use anyhow::Result;
+use cutlass_rs_build::{Artifact, Nvcc, run};
+use cutlass_rs_spec::{DataType, KernelSpec, Order, Target};
+pub use lower::isolate;
+
+/// Shared memory that an emulated kernel needs after its own, for one scratch barrier.
+pub const EXTRA_SHARED_BYTES: u32 = 16;
+
+/// Why `spec` cannot run under emulation, if it cannot.
+pub fn obstacle(spec: &KernelSpec) -> Option<&'static str> {
+    let signature = spec.signature();
+    let k_major = (signature.a_order, signature.b_order) == (Order::RowMajor, Order::ColMajor);
+    let m_major_output = (signature.d_order == Order::ColMajor) != spec.config().swapped;
+    if (signature.a == DataType::Tf32 && !k_major)
+        || (signature.d == DataType::F32 && m_major_output)
+    {
+        Some("Hopper's TMA lacks the swizzle of its transposed 32-bit tiles")
+    } else if spec.resources().shared_bytes + EXTRA_SHARED_BYTES > 227 * 1024 {
+        Some("it leaves no shared memory for the emulation's barrier")
+    } else {
+        None
+    }
+}
+
+/// Turns sm100 PTX into Hopper cubins.
+#[derive(Debug)]
+pub struct Emulator<'a> {
+    nvcc: &'a Nvcc,
+    library: String,
+}
+
+impl<'a> Emulator<'a> {
+    /// Compiles the emulated instructions.
+    ///
+    /// # Errors
+    /// If nvcc fails.
+    pub fn new(nvcc: &'a Nvcc) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        fs::write(folder.path().join("instructions.cu"), include_str!("instructions.cu"))?;
+        // Relocatable, or nvcc would drop functions that nothing calls yet.
+        let arguments =
+            ["-std=c++17", "--ptx", "-rdc=true", "-arch=compute_90a", "instructions.cu"];
+        run(nvcc.command().args(arguments).current_dir(&folder))?;
+        Ok(Self { nvcc, library: fs::read_to_string(folder.path().join("instructions.ptx"))? })
+    }
+
+    /// The cubin for one kernel's PTX, as [`isolate`] gives it.
+    ///
+    /// # Errors
+    /// If the kernel has an instruction that neither Hopper nor the emulation implements.
+    pub fn assemble(&self, kernel: &str) -> Result<Vec<u8>> {
+        let folder = tempfile::tempdir()?;
+        fs::write(
+            folder.path().join(Artifact::Ptx.file_name()),
+            lower::lower(kernel, &self.library)?,
+        )?;
+        self.nvcc.assemble(folder.path(), Target::Sm90a)?;
+        Ok(fs::read(folder.path().join(Artifact::Cubin.file_name()))?)
+    }
+}

@@ -1,0 +1,250 @@
+//! Rewrites one kernel's PTX so that it uses only what Hopper has.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, bail};
+use regex::Regex;
+
+/// Splits an instruction into its indentation and guard, its opcode and its operands.
+static STATEMENT: LazyLock<Regex> = LazyLock::new(|| {
+    let opcodes = r"tcgen05\.|clusterlaunchcontrol\.|cp\.async\.bulk\S*cta_group|mbarrier\.(?:try|test)_wait|ld\.global\.acquire";
+    Regex::new(&format!(r"(@!?%?\w+\s+)?\b((?:{opcodes})[\w.:]*)([^;]*);"))
+        .expect("a valid pattern")
+});
+
+/// Runs first in every thread: notes the time for the watchdog, and retires a cancelled cluster.
+const PROLOGUE: &str = "
+    .reg .b64 %started; .reg .b32 %cancelled; .reg .pred %leave;
+    mov.u64 %started, %globaltimer;
+    call (%cancelled), emulate_is_cancelled, ();
+    setp.ne.b32 %leave, %cancelled, 0;
+    @%leave exit;
+";
+
+/// The module's header and globals, with the one entry point called `kernel`.
+///
+/// # Errors
+/// If the module has no such kernel.
+pub fn isolate(module: &str, kernel: &str) -> Result<String> {
+    let mut parts = module.split(".visible .entry ");
+    let header = parts.next().unwrap_or_default();
+    let entry = parts.find(|entry| entry.starts_with(&format!("{kernel}(")));
+    Ok(format!("{header}.visible .entry {}", entry.with_context(|| format!("no kernel {kernel}"))?))
+}
+
+/// Lowers an isolated kernel, and links `library`, the PTX of `instructions.cu`, into it.
+pub(crate) fn lower(kernel: &str, library: &str) -> Result<String> {
+    const END_OF_HEADER: &str = ".address_size 64";
+    let (header, rest) = kernel.split_once(END_OF_HEADER).context("the kernel has no header")?;
+    let (_, functions) = library.split_once(END_OF_HEADER).context("the library has no header")?;
+    let (declarations, body) = rest.split_once("\n{\n").context("the kernel has no body")?;
+
+    let mut lowered = String::new();
+    let mut copied = 0;
+    for statement in STATEMENT.captures_iter(body) {
+        let whole = statement.get(0).context("a match has an extent")?;
+        let operands: Vec<_> = statement[3]
+            .split(|c: char| "[]{},".contains(c) || c.is_whitespace())
+            .filter(|word| !word.is_empty())
+            .collect();
+        let Some(replacement) = replace(&statement[2], &operands, whole.as_str()) else {
+            bail!("the emulation does not implement `{}`", whole.as_str());
+        };
+        lowered += &body[copied..whole.start()];
+        lowered += &match statement.get(1) {
+            Some(guard) => format!(
+                "{{ {} bra TAKEN; bra SKIPPED; TAKEN: {{ {replacement} }} SKIPPED: }}",
+                guard.as_str()
+            ),
+            None => format!("{{ {replacement} }}"),
+        };
+        copied = whole.end();
+    }
+    let header = header.replace(".target sm_100a", ".target sm_90a");
+    Ok(format!(
+        "{header}{END_OF_HEADER}{functions}{declarations}\n{{{PROLOGUE}{lowered}{}",
+        &body[copied..]
+    ))
+}
+
+/// Hopper code for one instruction. Every qualifier and operand must be one that is understood.
+fn replace(opcode: &str, operands: &[&str], original: &str) -> Option<String> {
+    let qualifiers: Vec<_> = opcode.split('.').collect();
+    let call = |function: &str, arguments: &[&str]| {
+        format!("call emulate_{function}, ({});", arguments.join(", "))
+    };
+    Some(match (qualifiers.as_slice(), operands) {
+        (["mbarrier" | "ld", ..], _) => call("watchdog", &["%started"]) + original,
+
+        (["tcgen05", "alloc", _, "sync", "aligned", "shared::cta", "b32"], [_, _]) => {
+            call("alloc", operands)
+        }
+        (["tcgen05", "dealloc", _, "sync", "aligned", "b32"], [_, _]) => call("dealloc", operands),
+        // It lets another block allocate, and here every block has its own tensor memory.
+        (["tcgen05", "relinquish_alloc_permit", _, "sync", "aligned"], []) => String::new(),
+        (
+            ["tcgen05", "wait::ld" | "wait::st", "sync", "aligned"]
+            | ["tcgen05", "fence::before_thread_sync" | "fence::after_thread_sync"],
+            [],
+        ) => "fence.acq_rel.gpu;".to_owned(),
+
+        (["tcgen05", "ld", "sync", "aligned", shape, _, "b32"], [registers @ .., address]) => {
+            let bits = shape_bits(shape)?;
+            let load = |(index, register)| {
+                format!("call ({register}), emulate_load, ({address}, {bits}, {index});\n")
+            };
+            registers.iter().enumerate().map(load).collect()
+        }
+        (["tcgen05", "st", "sync", "aligned", shape, _, "b32"], [address, registers @ ..]) => {
+            let bits = shape_bits(shape)?;
+            let store = |(index, register)| {
+                format!("call emulate_store, ({address}, {bits}, {index}, {register});\n")
+            };
+            registers.iter().enumerate().map(store).collect()
+        }
+
+        (["tcgen05", "mma", group, kind], [d, a, b, instruction, masks @ .., accumulate]) => {
+            let blocks = group.strip_prefix("cta_group::")?;
+            let kind =
+                ["kind::f16", "kind::tf32"].iter().position(|known| known == kind)?.to_string();
+            // A bracketed A is in tensor memory. Another operand after the predicate is a scale.
+            if original.matches('[').count() != 1
+                || masks.len() != 4 * blocks.parse::<usize>().ok()?
+            {
+                return None;
+            }
+            let disabled: String =
+                masks.iter().map(|mask| format!("or.b32 disabled, disabled, {mask}; ")).collect();
+            format!(
+                ".reg .b32 disabled, adds; mov.b32 disabled, 0; {disabled}selp.b32 adds, 1, 0, {accumulate}; "
+            ) + &call("mma", &[blocks, &kind, d, a, b, instruction, "disabled", "adds"])
+        }
+
+        (
+            ["tcgen05", "commit", _, "mbarrier::arrive::one", "shared::cluster", "b64"],
+            [barrier],
+        ) => call("commit", &[barrier, "0", "0"]),
+        (
+            [
+                "tcgen05",
+                "commit",
+                _,
+                "mbarrier::arrive::one",
+                "shared::cluster",
+                "multicast::cluster",
+                "b64",
+            ],
+            [barrier, mask],
+        ) => widen(mask) + &call("commit", &[barrier, "1", "mask"]),
+
+        (
+            [
+                "cp",
+                "async",
+                "bulk",
+                "tensor",
+                "3d",
+                "cta_group::2",
+                "shared::cluster",
+                "global",
+                "mbarrier::complete_tx::bytes",
+                options @ ..,
+            ],
+            [destination, map, x, y, z, barrier, optional @ ..],
+        ) => {
+            // A cache hint changes no result.
+            let (multicast, mask) = match (options, optional) {
+                (["L2::cache_hint"], [_]) => ("0", ".reg .b32 mask; mov.b32 mask, 0; ".to_owned()),
+                (["multicast::cluster", "L2::cache_hint"], [mask, _]) => ("1", widen(mask)),
+                _ => return None,
+            };
+            mask + &call(
+                "paired_load",
+                &[destination, map, x, y, z, barrier, multicast, "mask", "%started"],
+            )
+        }
+
+        (
+            [
+                "clusterlaunchcontrol",
+                "try_cancel",
+                "async",
+                "shared::cta",
+                "mbarrier::complete_tx::bytes",
+                "multicast::cluster::all",
+                "b128",
+            ],
+            [_, _],
+        ) => call("try_cancel", operands),
+        (
+            ["clusterlaunchcontrol", "query_cancel", "is_canceled", "pred", "b128"],
+            [cancelled, response],
+        ) => {
+            unpack(response, ["_", "_"], ["_", "success"])
+                + &format!("setp.ne.b32 {cancelled}, success, 0;")
+        }
+        (
+            ["clusterlaunchcontrol", "query_cancel", "get_first_ctaid", "v4", "b32", "b128"],
+            [x, y, z, "_", response],
+        ) => unpack(response, [x, y], [z, "_"]),
+        _ => return None,
+    })
+}
+
+fn shape_bits(shape: &str) -> Option<u32> {
+    match shape {
+        "32x32b" => Some(32),
+        "16x128b" => Some(128),
+        "16x256b" => Some(256),
+        _ => None,
+    }
+}
+
+fn widen(mask: &str) -> String {
+    format!(".reg .b32 mask; cvt.u32.u16 mask, {mask}; ")
+}
+
+/// Moves the four words of a 128-bit register into these.
+fn unpack(source: &str, low: [&str; 2], high: [&str; 2]) -> String {
+    let [low, high] = [low, high]
+        .map(|pair| pair.map(|word| if word == "_" { "unused" } else { word }).join(", "));
+    format!(
+        ".reg .b64 low, high; .reg .b32 success, unused; mov.b128 {{low, high}}, {source}; \
+         mov.b64 {{{low}}}, low; mov.b64 {{{high}}}, high; "
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lowered(body: &str) -> Result<String> {
+        lower(
+            &format!(".target sm_100a\n.address_size 64\n.visible .entry k()\n{{\n{body}\n}}"),
+            ".address_size 64",
+        )
+    }
+
+    #[test]
+    fn an_unknown_instruction_or_qualifier_is_an_error() {
+        for instruction in [
+            "tcgen05.cp.cta_group::1.128x256b [%r1], %rd1;",
+            "tcgen05.ld.sync.aligned.16x64b.x1.b32 {%r1}, [%r2];",
+            "tcgen05.ld.sync.aligned.32x32b.x1.pack::16b.b32 {%r1}, [%r2];",
+            "tcgen05.mma.cta_group::1.kind::i8 [%r1], %rd1, %rd2, %r2, {%r3, %r3, %r3, %r3}, p;",
+            "tcgen05.mma.cta_group::1.kind::f16 [%r1], [%r4], %rd2, %r2, {%r3, %r3, %r3, %r3}, p;",
+            "tcgen05.mma.cta_group::1.kind::f16 [%r1], %rd1, %rd2, %r2, {%r3, %r3, %r3, %r3}, p, 2;",
+        ] {
+            let error = lowered(instruction).unwrap_err().to_string();
+            assert_eq!(error, format!("the emulation does not implement `{instruction}`"));
+        }
+    }
+
+    #[test]
+    fn every_spin_is_watched() {
+        let text = lowered(
+            "mbarrier.try_wait.parity.shared::cta.b64 p, [%r1], 0;\nld.global.acquire.gpu.b32 %r1, [%rd1];",
+        );
+        assert_eq!(text.unwrap().matches("call emulate_watchdog").count(), 2);
+    }
+}

@@ -1,0 +1,58 @@
+//! The checks of `build`.
+
+use cutlass_rs::config::{Config, ReferenceTwoSm, Rule, Schedule};
+use cutlass_rs::half::f16;
+use cutlass_rs::{Error, Gemm};
+
+use crate::recorder::{context, journal};
+
+fn refusal(capability: usize) -> String {
+    let builder = Gemm::builder::<f16>().config::<ReferenceTwoSm>().forbid_compiling();
+    builder.build(&context(capability)).unwrap_err().to_string()
+}
+
+#[test]
+fn an_sm100_kernel_is_refused_on_other_architectures() {
+    for (capability, named) in [(90, "9.0"), (120, "12.0"), (110, "11.0")] {
+        assert_eq!(
+            refusal(capability),
+            format!("an sm100 kernel cannot run on Recorder, which has compute capability {named}")
+        );
+    }
+    assert!(!journal().contains(&"cuLibraryLoadData".to_owned()));
+}
+
+#[test]
+fn code_for_b200_is_not_loaded_on_b300() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = "sm100_1sm_128x64x64_c1x1_streamk".parse().unwrap();
+    let builder = Gemm::builder::<cutlass_rs::half::bf16>().with_source().runtime_config(config);
+    builder.precompile(cutlass_rs::config::Target::Sm100a, &folder).unwrap();
+    let error = builder
+        .precompiled(folder.path())
+        .forbid_compiling()
+        .build(&context(103))
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains("needed for sm_103a (compute capability 10.3), and exists only for sm_100a"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_cluster_that_cannot_be_scheduled_is_refused() {
+    let error =
+        Gemm::builder::<f16>().config::<ReferenceTwoSm>().build(&context(1100)).unwrap_err();
+    assert!(
+        error.to_string().starts_with("Recorder cannot schedule a cluster of 2x1 blocks"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_run_time_configuration_gets_the_same_rules() {
+    let lone_block = Config::new(Schedule::TwoSm, 256, 128, 64).with_cluster(1, 1);
+    let error = Gemm::builder::<f16>().runtime_config(lone_block).build(&context(100)).unwrap_err();
+    assert!(matches!(error, Error::Config(violation) if violation.rule() == Rule::ClusterPairing));
+}

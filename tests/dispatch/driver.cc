@@ -1,0 +1,129 @@
+// A CUDA driver that runs nothing, and writes down what it is asked.
+// A device's ordinal is its compute capability, such as 100, plus 1000 if it has no room for
+// clusters.
+
+#include <cuda.h>
+
+#include <cstring>
+#include <string>
+
+namespace {
+
+thread_local std::string journal;
+thread_local CUcontext current;
+
+CUresult note(const std::string& line) {
+  journal += line + "\n";
+  return CUDA_SUCCESS;
+}
+
+template <class T>
+std::string list(const T* values, unsigned count) {
+  std::string text;
+  for (unsigned i = 0; i < count; ++i) text += (i ? "," : "") + std::to_string(values[i]);
+  return text;
+}
+
+template <class Handle>
+CUresult give(Handle* out, size_t value, const char* name) {
+  *out = (Handle)value;
+  return note(name);
+}
+
+}  // namespace
+
+// What this thread has asked since it last looked.
+extern "C" const char* take_journal() {
+  static thread_local std::string taken;
+  taken = std::move(journal);
+  journal.clear();
+  return taken.c_str();
+}
+
+CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int* version) { return give(version, 13000, __func__); }
+CUresult cuDeviceGet(CUdevice* device, int ordinal) { return give(device, ordinal, __func__); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  return give(context, device, __func__);
+}
+CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
+CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, (size_t)current, __func__); }
+CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary, const char*) {
+  return give(kernel, 1, __func__);
+}
+CUresult cuKernelGetFunction(CUfunction* function, CUkernel) { return give(function, 1, __func__); }
+CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return note(__func__); }
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  current = context;
+  return note(__func__);
+}
+
+CUresult cuGetErrorString(CUresult, const char** text) {
+  *text = "an error of the recording driver";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char* name, int len, CUdevice) {
+  std::strncpy(name, "Recorder", len);
+  return note(__func__);
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      return give(value, device % 1000 / 10, __func__);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+      return give(value, device % 10, __func__);
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+      return give(value, 132, __func__);
+    default:
+      return give(value, 0, __func__);
+  }
+}
+
+CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction, const CUlaunchConfig*) {
+  return give(clusters, (size_t)current > 1000 ? 0 : 132, __func__);
+}
+
+CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option*, void**, unsigned,
+                           CUlibraryOption*, void**, unsigned) {
+  return std::memcmp(image, "\177ELF", 4) ? CUDA_ERROR_INVALID_IMAGE : give(library, 1, __func__);
+}
+
+CUresult cuLibraryGetGlobal(CUdeviceptr* address, size_t*, CUlibrary, const char*) {
+  return give(address, 4096, __func__);
+}
+
+CUresult cuGetProcAddress(const char*, void** function, int, cuuint64_t,
+                          CUdriverProcAddressQueryResult*) {
+  return give(function, (size_t)&cuTensorMapEncodeTiled, __func__);
+}
+
+// Refuses the one address 16, so that a test can see a failure arrive.
+CUresult cuTensorMapEncodeTiled(CUtensorMap*, CUtensorMapDataType, cuuint32_t rank, void* address,
+                                const cuuint64_t* extents, const cuuint64_t* strides,
+                                const cuuint32_t*, const cuuint32_t*, CUtensorMapInterleave,
+                                CUtensorMapSwizzle, CUtensorMapL2promotion,
+                                CUtensorMapFloatOOBfill) {
+  if ((size_t)address == 16) return CUDA_ERROR_INVALID_VALUE;
+  return note("map at " + std::to_string((size_t)address) + " extents " + list(extents, rank) +
+              " strides " + list(strides, rank - 1));
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char, size_t bytes, CUstream) {
+  return note("clear " + std::to_string(address) + " " + std::to_string(bytes));
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void**, void**) {
+  std::string line =
+      "launch " + list(&config->gridDimX, 3) + " on " + std::to_string((size_t)config->hStream);
+  for (unsigned i = 0; i < config->numAttrs; ++i) {
+    const auto& [id, padding, value] = config->attrs[i];
+    if (id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) line += " dependent";
+    if (id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) line += " cooperative";
+    if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+      line += " cluster " + list(&value.clusterDim.x, 3);
+  }
+  return note(line);
+}

@@ -1,0 +1,56 @@
+//! Puts `driver.cc` in the real driver's place.
+
+use std::ffi::{CStr, c_char};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+use std::{env, fs};
+
+use cudarc::driver::CudaContext;
+use cutlass_rs::internal::compiler;
+use cutlass_rs::{Element, RawBuffer};
+use libloading::Library;
+
+/// Names the compiled driver, for a child process that has no compiler.
+pub const COMPILED: &str = "CUTLASS_RS_TEST_DRIVER";
+
+pub static PATH: LazyLock<PathBuf> =
+    LazyLock::new(|| env::var_os(COMPILED).map_or_else(compile, PathBuf::from));
+
+// SAFETY: the library has no initializers. cudarc later asks for "libcuda.so", and the loader answers
+// with this one because of its soname.
+static DRIVER: LazyLock<Library> = LazyLock::new(|| unsafe { Library::new(&*PATH) }.unwrap());
+
+fn compile() -> PathBuf {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    fs::write(folder.path().join("driver.cc"), include_str!("driver.cc")).unwrap();
+    let mut nvcc = compiler().unwrap().nvcc().command();
+    nvcc.args(["-std=c++17", "--shared", "--cudart=none", "--cudadevrt=none", "--no-device-link"]);
+    nvcc.args(["-Xcompiler=-fPIC", "-Xlinker=-soname=libcuda.so", "driver.cc", "-o", "driver.so"]);
+    cutlass_rs_build::run(nvcc.current_dir(&folder)).unwrap();
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("recording-driver.so");
+    fs::rename(folder.path().join("driver.so"), &path).unwrap();
+    path
+}
+
+/// A context on a device of this compute capability, such as 100.
+pub fn context(capability: usize) -> Arc<CudaContext> {
+    LazyLock::force(&DRIVER);
+    CudaContext::new(capability).unwrap()
+}
+
+/// What this thread has asked of the driver since it last looked.
+pub fn journal() -> Vec<String> {
+    // SAFETY: the function has this type, and its string lives until this thread calls it again.
+    let text = unsafe {
+        CStr::from_ptr(DRIVER
+            .get::<unsafe extern "C" fn() -> *const c_char>("take_journal")
+            .unwrap()())
+    };
+    text.to_str().unwrap().lines().map(str::to_owned).collect()
+}
+
+/// A buffer that is as long as any test needs.
+pub fn buffer<T: Element>(context: &Arc<CudaContext>, address: u64) -> RawBuffer<T> {
+    // SAFETY: this driver runs no kernel, so nothing touches the memory.
+    unsafe { RawBuffer::new(context, address, 1 << 44) }
+}

@@ -1,0 +1,112 @@
+//! What the built-in kernels' machine code shows, for every target, with no GPU.
+
+use anyhow::{Context, Result};
+use cutlass_rs::config::{Arch, DataType, KernelSpec, Schedule, Target};
+use cutlass_rs::internal::{compiler, measure};
+use cutlass_rs_build::{Artifact, Unit, map_in_parallel, run};
+use cutlass_rs_emulator::{Emulator, isolate};
+use cutlass_rs_spec::catalogue;
+
+fn built_in(target: Target) -> Result<Vec<(KernelSpec, Unit)>> {
+    let elements = [DataType::Bf16, DataType::F16].into_iter();
+    compile(
+        &Vec::from_iter(elements.flat_map(|element| catalogue::built_in(target.arch(), element))),
+        target,
+    )
+}
+
+fn compile(specs: &[KernelSpec], target: Target) -> Result<Vec<(KernelSpec, Unit)>> {
+    let units = compiler()?.gather(specs, target)?;
+    let unit_of =
+        |spec| units.iter().find(|unit| unit.index_of(spec).is_some()).context("not compiled");
+    specs.iter().map(|spec| Ok((*spec, unit_of(spec)?.clone()))).collect()
+}
+
+fn ptx(spec: &KernelSpec, unit: &Unit) -> Result<String> {
+    isolate(&String::from_utf8(unit.read(Artifact::Ptx)?)?, &spec.to_string())
+}
+
+fn inspect((spec, unit): &(KernelSpec, Unit)) -> Result<()> {
+    let mut cuobjdump = compiler()?.nvcc().tool("cuobjdump");
+    let sass = run(cuobjdump
+        .args(["--dump-sass", "--function", &spec.to_string()])
+        .arg(unit.path(Artifact::Cubin)))?;
+    let (config, resources) = (spec.config(), spec.resources());
+    let multicasts = config.cluster.blocks() > config.schedule.blocks_per_tile();
+    for (instruction, expected) in [
+        ("UTMALDG", true),
+        ("UTMASTG", true),
+        ("HGMMA", spec.arch() == Arch::Sm90),
+        ("UTCHMMA", spec.arch() == Arch::Sm100),
+        ("UTCHMMA.2CTA", config.schedule == Schedule::TwoSm),
+        ("UTMALDG.3D.MULTICAST", multicasts),
+        ("USETMAXREG", resources.register_split.is_some()),
+        // The wait for the previous kernel, without which a dependent launch is a race.
+        ("ACQBULK", true),
+        // Spills, and the calls of a debug build.
+        (" STL", false),
+        (" LDL", false),
+        ("CALL.ABS", false),
+    ] {
+        assert_eq!(sass.contains(instruction), expected, "{instruction} in {spec}");
+    }
+    if let Some((producer, consumer)) = resources.register_split {
+        for share in [producer, consumer].map(|share| format!(" {share:#x} ;")) {
+            let sets_it = |line: &str| line.contains("USETMAXREG") && line.contains(&share);
+            assert!(sass.lines().any(sets_it), "no setmaxnreg{share} in {spec}");
+        }
+    }
+
+    let measured = measure(unit, spec)?.context("not in its unit")?;
+    let predicted = (resources.threads, spec.stages(), resources.shared_bytes);
+    assert_eq!((measured.threads, measured.stages, measured.shared_bytes), predicted, "{spec}");
+    let same_params = ptx(spec, unit)?.contains(&format!("_param_0[{}]", measured.params_bytes));
+    assert!(same_params, "the host and the device disagree on the size of {spec}'s parameters");
+    Ok(())
+}
+
+#[test]
+fn hopper_kernels_are_what_they_claim() -> Result<()> {
+    built_in(Target::Sm90a)?.iter().try_for_each(inspect)
+}
+
+#[test]
+fn b200_kernels_are_what_they_claim() -> Result<()> {
+    built_in(Target::Sm100a)?.iter().try_for_each(inspect)
+}
+
+#[test]
+fn the_reference_kernels_compile_for_b300() -> Result<()> {
+    compile(&catalogue::REFERENCE, Target::Sm103a)?.iter().try_for_each(inspect)
+}
+
+#[test]
+fn sm100_kernels_lower_to_hopper_and_assemble() -> Result<()> {
+    let emulator = Emulator::new(compiler()?.nvcc())?;
+    let kernels = built_in(Target::Sm100a)?;
+    for cubin in map_in_parallel(&kernels, |(spec, unit)| emulator.assemble(&ptx(spec, unit)?)) {
+        assert!(cubin?.starts_with(b"\x7fELF"));
+    }
+    Ok(())
+}
+
+#[test]
+fn an_ignored_setmaxnreg_or_a_serialized_wgmma_fails_the_build() -> Result<()> {
+    let (spec, unit) = built_in(Target::Sm90a)?
+        .into_iter()
+        .find(|(spec, _)| spec.resources().register_split.is_some())
+        .context("none")?;
+    let real = ptx(&spec, &unit)?;
+    let call_between_wgmmas = real
+        .replace(".address_size 64", ".address_size 64\n.extern .func (.param .b32 r) vprintf(.param .b64 a, .param .b64 b);")
+        .replace("wgmma.commit_group", "{ .reg .b32 r; call (r), vprintf, (0, 0); } wgmma.commit_group");
+    let no_launch_bounds = real.replace(".maxntid", "//").replace(".minnctapersm", "//");
+    for (ptx, warning) in [(call_between_wgmmas, "serialized"), (no_launch_bounds, "ignored")] {
+        let folder = tempfile::tempdir()?;
+        std::fs::write(folder.path().join(Artifact::Ptx.file_name()), ptx)?;
+        let error =
+            compiler()?.nvcc().assemble(folder.path(), Target::Sm90a).unwrap_err().to_string();
+        assert!(error.contains("far slower") && error.contains(warning), "{error}");
+    }
+    Ok(())
+}
