@@ -1,0 +1,64 @@
+//! Choosing a kernel for a call. It is a pure function of the problem and the device.
+
+mod cost;
+mod plan;
+mod problem;
+
+pub use cost::Estimate;
+pub use plan::{Plan, Raster, Swizzle};
+pub use problem::{Alignment, Hardware, Problem, Shape};
+
+use crate::{KernelSpec, Schedule};
+
+/// The most blocks in a cluster that every device with clusters can schedule.
+const PORTABLE_CLUSTER: usize = 8;
+
+/// A kernel, and how much of it the device runs at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate {
+    /// The kernel.
+    pub spec: KernelSpec,
+    /// At index `i`, how many clusters fit, at one block an SM, if each splits K `i + 1` ways.
+    pub clusters: [u32; PORTABLE_CLUSTER],
+}
+
+impl Candidate {
+    /// `count` is given a number of splits, and says how many such clusters fit.
+    ///
+    /// # Errors
+    /// Those of `count`.
+    pub fn new<E>(spec: KernelSpec, mut count: impl FnMut(u32) -> Result<u32, E>) -> Result<Self, E> {
+        let config = spec.config();
+        let most_splits = if config.schedule == Schedule::Decode { PORTABLE_CLUSTER / config.cluster.m as usize } else { 1 };
+        let mut clusters = [0; PORTABLE_CLUSTER];
+        for (splits, slot) in (1..).zip(&mut clusters[..most_splits]) {
+            *slot = count(splits)?;
+        }
+        Ok(Self { spec, clusters })
+    }
+
+    /// The ways in which a cluster can split this problem's K, starting with one.
+    pub fn splits(&self, problem: &Problem) -> impl Iterator<Item = u32> + use<'_> {
+        let steps = problem.shape.k.div_ceil(self.spec.config().tile.k as usize).max(1);
+        let most = if problem.may_split { steps } else { 1 };
+        (1..).zip(&self.clusters).take(most).take_while(|&(_, &clusters)| clusters > 0).map(|(splits, _)| splits)
+    }
+}
+
+/// Every way to run `problem` on a kernel that can take its operands, with the kernel's index.
+pub fn plans<'a>(candidates: &'a [Candidate], problem: &'a Problem, hardware: &'a Hardware) -> impl Iterator<Item = (usize, Plan)> + 'a {
+    let suitable = candidates.iter().enumerate().filter(|(_, candidate)| problem.suits(&candidate.spec));
+    // Narrow loads are only for operands that allow no others. That also keeps to one kind of
+    // instruction, and so to one rounding, whatever M is.
+    let load_bytes = |candidate: &Candidate| candidate.spec.config().load_bytes;
+    let widest = suitable.clone().map(|(_, candidate)| load_bytes(candidate)).max();
+    let suitable = suitable.filter(move |(_, candidate)| Some(load_bytes(candidate)) == widest);
+    suitable.flat_map(move |(index, candidate)| {
+        candidate.splits(problem).map(move |splits| (index, Plan::new(candidate, splits, problem.shape, hardware)))
+    })
+}
+
+/// The plan that the cost model expects to be fastest, with its kernel's index.
+pub fn choose(candidates: &[Candidate], problem: &Problem, hardware: &Hardware) -> Option<(usize, Plan)> {
+    plans(candidates, problem, hardware).min_by(|(_, a), (_, b)| a.estimate.total.total_cmp(&b.estimate.total))
+}

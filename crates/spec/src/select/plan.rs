@@ -1,0 +1,120 @@
+//! A kernel, with the run-time choices that go with it.
+
+use std::fmt;
+
+use super::cost::{Estimate, Tiling};
+use super::{Candidate, Hardware, Shape};
+use crate::{Arch, KernelSpec};
+
+/// The direction in which consecutive blocks move across D.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Raster {
+    /// Down a column of tiles, so that neighbours share B.
+    AlongM,
+    /// Along a row of tiles, so that neighbours share A.
+    AlongN,
+}
+
+/// How many rows or columns of clusters are rastered together, to share more in L2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Swizzle {
+    /// One at a time.
+    Off = 1,
+    /// Two.
+    Two = 2,
+    /// Four.
+    Four = 4,
+    /// Eight.
+    Eight = 8,
+}
+
+impl Swizzle {
+    /// Every swizzle, from the narrowest.
+    pub const ALL: &[Self] = &[Self::Off, Self::Two, Self::Four, Self::Eight];
+}
+
+/// How a call is run. It prints as an explanation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The kernel. Its configuration says whether the operands are swapped.
+    pub kernel: KernelSpec,
+    /// How many blocks of a cluster share each tile's K.
+    pub splits: u32,
+    /// The raster order. The decode and sm80 kernels have their own.
+    pub raster: Raster,
+    /// The swizzle. The decode and sm80 kernels have their own.
+    pub swizzle: Swizzle,
+    /// Steps along K whose weights a block pulls into L2 while it waits for the previous kernel.
+    pub prefetch_steps: u32,
+    /// What the cost model expects.
+    pub estimate: Estimate,
+    /// Whether the tuner, rather than the cost model, chose this.
+    pub tuned: bool,
+}
+
+/// About how long memory would otherwise idle between two kernels.
+const HANDOVER_MICROSECONDS: f32 = 2.6;
+/// The most blocks in a grid's second and third dimensions.
+pub(super) const MAX_GRID_YZ: u64 = 65535;
+
+impl Plan {
+    /// Runs `candidate` with this many splits, and chooses the rest.
+    pub fn new(candidate: &Candidate, splits: u32, shape: Shape, hardware: &Hardware) -> Self {
+        let (kernel, tiling) = (candidate.spec, Tiling::new(candidate, splits, shape));
+        let (raster, swizzle) = traversal(&kernel, &tiling, shape, hardware);
+        Self {
+            kernel,
+            splits,
+            raster,
+            swizzle,
+            prefetch_steps: prefetch_steps(&kernel, &tiling, hardware),
+            estimate: Estimate::new(&kernel, &tiling, shape, hardware),
+            tuned: false,
+        }
+    }
+}
+
+fn traversal(kernel: &KernelSpec, tiling: &Tiling, shape: Shape, hardware: &Hardware) -> (Raster, Swizzle) {
+    // Across the shorter side, so that the larger operand is read once and the smaller stays in L2.
+    let mut along_m = shape.m <= shape.n;
+    if kernel.arch() == Arch::Sm100 && tiling.blocks_m.max(tiling.blocks_n) > MAX_GRID_YZ {
+        // The side that is rastered along becomes the grid's first dimension, which has no such limit.
+        along_m = !along_m;
+    }
+    let smaller_bytes = shape.m.min(shape.n) as f32 * shape.k as f32 * kernel.signature().a.bytes() as f32;
+    // CUTLASS pads both sides to a multiple of the swizzle, and computes the padding.
+    let divides = |swizzle: &Swizzle| (tiling.clusters_m | tiling.clusters_n).is_multiple_of(*swizzle as u64);
+    let widest = Swizzle::ALL.iter().copied().rfind(divides).unwrap_or(Swizzle::Off);
+    let stays_in_l2 = smaller_bytes <= hardware.l2_bytes / 4.0;
+    (if along_m { Raster::AlongM } else { Raster::AlongN }, if stays_in_l2 { Swizzle::Off } else { widest })
+}
+
+fn prefetch_steps(kernel: &KernelSpec, tiling: &Tiling, hardware: &Hardware) -> u32 {
+    if !kernel.prefetches() {
+        return 0;
+    }
+    let config = kernel.config();
+    let weight_rows = if config.swapped { config.tile.m } else { config.tile.n };
+    let bytes_per_step = (weight_rows * config.tile.k * kernel.signature().b.bytes()) as f32;
+    // Blocks of later waves prefetch too, to no purpose, so the budget is shared by more of them.
+    let blocks = tiling.blocks.min(2 * u64::from(hardware.sm_count)) as f32;
+    let steps = HANDOVER_MICROSECONDS * hardware.bytes_per_microsecond / (blocks * bytes_per_step);
+    ((steps + 0.5) as u64).min(tiling.steps) as u32
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kernel, splits, raster, swizzle, estimate, .. } = self;
+        let chooser = if self.tuned { "the tuner" } else { "the cost model" };
+        writeln!(f, "{kernel}, chosen by {chooser}")?;
+        writeln!(f, "  {} stages, {}", kernel.stages(), kernel.resources())?;
+        writeln!(f, "  K split {splits} ways, raster {raster:?}, swizzle {}", *swizzle as u8)?;
+        write!(f, "  {estimate}")?;
+        if kernel.arch() != Arch::Sm90 {
+            write!(f, "\n  The model was fitted to sm90 kernels. For {} it is untimed.", kernel.arch())?;
+        }
+        Ok(())
+    }
+}

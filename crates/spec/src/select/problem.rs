@@ -1,0 +1,103 @@
+//! What a choice depends on.
+
+use std::fmt;
+
+use crate::{Arch, KernelSpec, Order, Signature};
+
+/// The sizes of a product: `batch` times, an M×K matrix by a K×N one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Shape {
+    /// Rows of A and D.
+    pub m: usize,
+    /// Columns of B and D.
+    pub n: usize,
+    /// Columns of A, and rows of B.
+    pub k: usize,
+    /// Matrices in D.
+    pub batch: usize,
+}
+
+impl Shape {
+    /// A single product.
+    pub const fn new(m: usize, n: usize, k: usize) -> Self {
+        Self { m, n, k, batch: 1 }
+    }
+
+    /// A batch of products of this size.
+    pub const fn batched(self, batch: usize) -> Self {
+        Self { batch, ..self }
+    }
+
+    /// Whether D has no elements.
+    pub const fn is_empty(self) -> bool {
+        self.m == 0 || self.n == 0 || self.batch == 0
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let batch = if self.batch == 1 { String::new() } else { format!("x{}", self.batch) };
+        f.pad(&format!("{}x{}x{}{batch}", self.m, self.n, self.k))
+    }
+}
+
+/// The largest power of two, up to 16, that divides some numbers of bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Alignment {
+    /// Of the addresses and strides of A and B. TMA needs no more.
+    pub input_starts: u32,
+    /// Of those, and of the lengths of their lines.
+    pub inputs: u32,
+    /// Of the addresses, strides and line lengths of C and D.
+    pub output: u32,
+}
+
+impl Alignment {
+    /// The alignment that all of these numbers have.
+    pub fn of(bytes: impl IntoIterator<Item = u64>) -> u32 {
+        1 << bytes.into_iter().fold(16, |bits, value| bits | value).trailing_zeros()
+    }
+
+    /// That of operands with no padding, each at the start of an allocation.
+    pub fn packed(signature: Signature, Shape { m, n, k, .. }: Shape) -> Self {
+        let line = |order, rows: usize, cols: usize, bytes: u32| {
+            (if order == Order::RowMajor { cols } else { rows } as u64).wrapping_mul(bytes.into())
+        };
+        let inputs = Self::of([line(signature.a_order, m, k, signature.a.bytes()), line(signature.b_order, k, n, signature.b.bytes())]);
+        Self { input_starts: inputs, inputs, output: Self::of([line(signature.d_order, m, n, signature.d.bytes())]) }
+    }
+}
+
+/// One call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// Its sizes.
+    pub shape: Shape,
+    /// How its operands lie.
+    pub alignment: Alignment,
+    /// Whether K may be split, which changes the order of the additions.
+    pub may_split: bool,
+}
+
+impl Problem {
+    /// Whether `spec` can take the operands.
+    pub fn suits(&self, spec: &KernelSpec) -> bool {
+        let config = spec.config();
+        let loads = if spec.arch() == Arch::Sm80 { self.alignment.inputs } else { self.alignment.input_starts };
+        loads >= config.load_bytes && (config.direct_store || self.alignment.output == 16)
+    }
+}
+
+/// What the cost model knows of a device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hardware {
+    /// Streaming multiprocessors.
+    pub sm_count: u32,
+    /// The SMs' highest clock.
+    pub megahertz: f32,
+    /// The memory's peak rate.
+    pub bytes_per_microsecond: f32,
+    /// The size of L2.
+    pub l2_bytes: f32,
+}
