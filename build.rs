@@ -40,6 +40,13 @@ fn build() -> Result<()> {
     let mut units = Vec::new();
     let wanted = wanted_kernels()?;
     if wanted.iter().any(|(_, specs)| !specs.is_empty()) {
+        if env::var("CARGO_CFG_TARGET_ARCH")? != env::consts::ARCH {
+            return Err(
+                "built-in kernels cannot be cross-compiled; turn off the bf16 and f16 features, \
+                        and precompile on the target's kind of processor"
+                    .into(),
+            );
+        }
         let compiler = Compiler::new(headers, Path::new("third_party/cutlass"))?;
         for (target, specs) in wanted {
             units.extend(compiler.compile(&specs, target)?.into_iter().map(|unit| (target, unit)));
@@ -72,26 +79,26 @@ fn wanted_kernels() -> Result<Vec<(Target, Vec<KernelSpec>)>> {
             .into_iter()
             .filter_map(|(enabled, element)| enabled.then_some(element))
             .collect();
-    let targets = match env::var(COMPUTE_CAP) {
-        Ok(list) if !list.trim().is_empty() => parse_targets(&list)?,
-        _ => local_targets(),
-    };
-    if targets.is_empty() && cfg!(feature = "f16") {
+    let listed = env::var(COMPUTE_CAP).ok().filter(|list| !list.trim().is_empty());
+    let Some(targets) = listed.map(|list| parse_targets(&list)).transpose()?.or_else(local_targets)
+    else {
         println!(
-            "cargo::warning=found no supported GPU, so only the two reference sm100 kernels are \
+            "cargo::warning=found no GPU, so only the two reference sm100 kernels are \
              built in. Set {COMPUTE_CAP} (such as 90 or 90,100) to build for another machine"
         );
-        return Ok(vec![(Target::Sm100a, catalogue::REFERENCE.to_vec())]);
-    }
+        let reference =
+            catalogue::REFERENCE.into_iter().filter(|spec| elements.contains(&spec.signature().a));
+        return Ok(vec![(Target::Sm100a, reference.collect())]);
+    };
     let kernels =
         |target: Target| elements.iter().flat_map(move |&e| catalogue::built_in(target.arch(), e));
     Ok(targets.into_iter().map(|target| (target, kernels(target).collect())).collect())
 }
 
-fn local_targets() -> Vec<Target> {
+fn local_targets() -> Option<Vec<Target>> {
     let query = ["--query-gpu=compute_cap", "--format=csv,noheader"];
-    let list = run(Command::new("nvidia-smi").args(query)).unwrap_or_default();
-    parse_targets(&list).unwrap_or_default()
+    let list = run(Command::new("nvidia-smi").args(query)).ok()?;
+    parse_targets(&list).ok()
 }
 
 /// Reads a list such as `90`, `9.0;10.0` or `sm_90a, sm_100a`, and skips GPUs that have no kernels.

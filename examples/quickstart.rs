@@ -7,7 +7,7 @@ use cutlass_rs::config::{Cluster, OneSm, Pingpong, Sm90, Sm100, Stages, Tile, Tw
 use cutlass_rs::cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
 use cutlass_rs::cudarc::driver::{CudaContext, CudaStream};
 use cutlass_rs::half::f16;
-use cutlass_rs::{Gemm, MatMut, MatRef};
+use cutlass_rs::{Gemm, MatMut, MatRef, Shape};
 
 // Try `Stages<9>` or `Cluster<1, 1>` in the last one: it no longer compiles, and the error says why.
 type Hopper = Sm90<Pingpong, Tile<128, 128, 64>, Cluster<2, 1>>;
@@ -27,9 +27,11 @@ fn main() -> Result<()> {
     let builder = Gemm::builder::<f16>();
     let gemm = match context.compute_capability()? {
         (9, _) => builder.config::<Hopper>().build(&context)?,
-        _ => builder.config::<BlackwellTwoSm>().build(&context)?,
+        (10, _) => builder.config::<BlackwellTwoSm>().build(&context)?,
+        // With no configuration, each call chooses its kernel.
+        _ => builder.build(&context)?,
     };
-    println!("{} on {}", gemm.kernel(), context.name()?);
+    println!("{} on {}", gemm.plan(Shape::new(M, N, K))?.kernel, context.name()?);
     multiply(&gemm, &context.default_stream())
 }
 

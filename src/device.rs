@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice_attribute};
 use cudarc::driver::{CudaContext, result};
+use cutlass_rs_spec::select::Hardware;
 use cutlass_rs_spec::{Arch, ComputeCapability, Target};
 
 use crate::{Error, Result};
@@ -24,7 +25,7 @@ pub(crate) struct Device {
     pub context: Arc<CudaContext>,
     pub name: String,
     pub capability: ComputeCapability,
-    pub sm_count: u32,
+    pub hardware: Hardware,
     pub driver_version: i32,
     /// The address of `cuTensorMapEncodeTiled`.
     pub encode_tiled: usize,
@@ -33,8 +34,7 @@ pub(crate) struct Device {
 impl Device {
     pub fn query(context: &Arc<CudaContext>) -> Result<Self> {
         let (major, minor) = context.compute_capability()?;
-        let sm_count =
-            context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+
         let mut driver_version = 0;
         let mut encode_tiled: *mut c_void = ptr::null_mut();
         // SAFETY: each call writes only through the pointers that it is given.
@@ -51,7 +51,7 @@ impl Device {
             context: context.clone(),
             name: context.name()?,
             capability: ComputeCapability { major: major as u32, minor: minor as u32 },
-            sm_count: sm_count as u32,
+            hardware: hardware(context)?,
             driver_version,
             encode_tiled: encode_tiled as usize,
         })
@@ -66,6 +66,22 @@ impl Device {
             (_, None) => Err(Error::UnsupportedDevice { device, capability }),
         }
     }
+}
+
+fn hardware(context: &CudaContext) -> Result<Hardware> {
+    use CUdevice_attribute::*;
+    let number = |attribute| context.attribute(attribute).map(|value| value as f32);
+    let transfers_per_microsecond = 2e-3 * number(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?;
+    Ok(Hardware {
+        sm_count: context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32,
+        megahertz: 1e-3 * number(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
+        // An integrated GPU may report no memory clock. None is slower than this.
+        bytes_per_microsecond: (transfers_per_microsecond
+            * number(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?
+            / 8.0)
+            .max(5e4),
+        l2_bytes: number(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
+    })
 }
 
 /// Runs `work` with `context` current on this thread.

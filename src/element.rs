@@ -16,8 +16,8 @@ pub trait Output: Element + Num {
     const DATA_TYPE: DataType;
 }
 
-/// What A and B hold, and how they are multiplied. Products accumulate in `f32`.
-#[diagnostic::on_unimplemented(note = "use `f16`, `bf16`, or `Tf32` for buffers of `f32`")]
+/// What A and B hold, and how they are multiplied. Products accumulate in `f32`, or `f64` for `f64`.
+#[diagnostic::on_unimplemented(note = "use `f16`, `bf16`, `Tf32`, `f32` or `f64`")]
 pub trait Inputs: Sealed + 'static {
     /// What A's buffer holds.
     type A: Element;
@@ -56,8 +56,8 @@ macro_rules! inputs {
     )+};
 }
 
-outputs!(f16 => F16, bf16 => Bf16, f32 => F32);
-inputs!(f16: f16 => F16, bf16: bf16 => Bf16, Tf32: f32 => Tf32);
+outputs!(f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64);
+inputs!(f16: f16 => F16, bf16: bf16 => Bf16, Tf32: f32 => Tf32, f32: f32 => F32, f64: f64 => F64);
 
 // Workspaces are bytes.
 impl Sealed for u8 {}

@@ -48,7 +48,9 @@ pub enum Error {
     Config(#[from] Violation),
 
     /// The device is of no architecture that the crate has kernels for.
-    #[error("{device} has compute capability {capability}; kernels exist for 9.0, 10.0 and 10.3")]
+    #[error(
+        "{device} has compute capability {capability}; kernels exist for 8.x, 9.0, 10.0, 10.3, 11.0 and 12.x"
+    )]
     #[non_exhaustive]
     UnsupportedDevice { device: String, capability: ComputeCapability },
 
@@ -130,7 +132,7 @@ pub enum Error {
 
     /// A buffer belongs to another context than the stream.
     #[error(
-        "{operand} belongs to a context on device {has}, and the stream to another, on device {needs}"
+        "{operand} belongs to one CudaContext, on device {has}, and the stream to another, on device {needs}"
     )]
     #[non_exhaustive]
     WrongContext { operand: Operand, has: usize, needs: usize },
@@ -150,9 +152,15 @@ pub enum Error {
     WorkspaceTooSmall { has: usize, needs: usize },
 
     /// K was to be split by a kernel that cannot do so.
-    #[error("{kernel} cannot split K; wrap its configuration in StreamK")]
+    #[error(
+        "{kernel} cannot split K as asked; that needs a StreamK configuration, or Decode for Split::Ways"
+    )]
     #[non_exhaustive]
     CannotSplit { kernel: KernelSpec },
+
+    /// A tuning could not be saved, read or used.
+    #[error(transparent)]
+    Tuning(#[from] crate::TuningError),
 
     /// The CUDA driver reported a failure.
     #[error(transparent)]

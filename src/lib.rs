@@ -8,18 +8,20 @@ mod gemm;
 pub mod internal;
 mod kernel;
 mod matrix;
+mod tune;
 
 pub use device::gpu_count;
 pub use element::{Element, Inputs, Output, Tf32};
 pub use error::{Error, Operand, Result, ToolchainError};
 pub use gemm::{
-    Automatic, Builder, Choice, Epilogue, Gemm, Matmul, Plain, Raster, Shape, Split, Swizzle,
-    Traversal, WithSource,
+    Automatic, Builder, Configuration, Epilogue, Estimate, Gemm, Matmul, Plain, Plan, Raster,
+    Shape, Split, Swizzle, Traversal, WithSource,
 };
 pub use kernel::{built_in_kernels, precompile};
 pub use matrix::{
     Buffer, BufferMut, ColMajor, Layout, Layouts, Linear, MatMut, MatRef, RawBuffer, RowMajor,
 };
+pub use tune::{Progress, Tuning, TuningError};
 pub use {cudarc, half};
 
 /// Kernel configurations, as types and as values, and the rules that they obey.

@@ -84,7 +84,9 @@ fn the_reference_kernels_compile_for_b300() -> Result<()> {
 fn sm100_kernels_lower_to_hopper_and_assemble() -> Result<()> {
     let emulator = Emulator::new(compiler()?.nvcc())?;
     let kernels = built_in(Target::Sm100a)?;
-    for cubin in map_in_parallel(&kernels, |(spec, unit)| emulator.assemble(&ptx(spec, unit)?)) {
+    for cubin in
+        map_in_parallel(&kernels, |(spec, unit)| emulator.assemble(spec, &ptx(spec, unit)?))
+    {
         assert!(cubin?.starts_with(b"\x7fELF"));
     }
     Ok(())

@@ -36,7 +36,8 @@ impl CublasLt {
         let (element, compute) = match data_type {
             DataType::F16 => (CUDA_R_16F, CUBLAS_COMPUTE_32F),
             DataType::Bf16 => (CUDA_R_16BF, CUBLAS_COMPUTE_32F),
-            _ => (CUDA_R_32F, CUBLAS_COMPUTE_32F_FAST_TF32),
+            DataType::Tf32 => (CUDA_R_32F, CUBLAS_COMPUTE_32F_FAST_TF32),
+            _ => (CUDA_R_32F, CUBLAS_COMPUTE_32F),
         };
         let layout = |rows: usize, cols: usize| {
             result::create_matrix_layout(element, rows as u64, cols as u64, rows as i64)

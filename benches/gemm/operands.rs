@@ -5,7 +5,8 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE;
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
-use cutlass_rs::{Gemm, Inputs, MatMut, MatRef, Output, Shape, Traversal};
+use cutlass_rs::internal::weight_copies;
+use cutlass_rs::{Gemm, Inputs, MatMut, MatRef, Output, Shape};
 use num_traits::{Float, NumCast};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -62,21 +63,26 @@ pub struct Operands<'a, T> {
     /// X, and then each W, at multiples of `ALIGNMENT`.
     inputs: CudaSlice<T>,
     y: CudaSlice<T>,
+    workspace: CudaSlice<u8>,
 }
 
 /// In elements. It gives every operand the alignment of a separate allocation.
 const ALIGNMENT: usize = 256;
-/// Bounds a graph of tiny products, whose weights then do stay in L2.
-const MAX_WEIGHT_COPIES: usize = 1024;
 
 impl<'a, T: Output + Float> Operands<'a, T> {
-    pub fn new(noise: &'a Noise<T>, shape: Shape) -> Result<Self> {
+    pub fn new(noise: &'a Noise<T>, shape: Shape, workspace_bytes: usize) -> Result<Self> {
         let stream = noise.device.stream();
         let l2_bytes = stream.context().attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
-        let weight_copies =
-            (3 * l2_bytes).div_ceil(shape.n * shape.k * size_of::<T>()).clamp(2, MAX_WEIGHT_COPIES);
+        let weight_copies = weight_copies(shape.n * shape.k * size_of::<T>(), l2_bytes);
         let inputs = noise.buffer(weight_offset(shape, weight_copies))?;
-        Ok(Self { shape, weight_copies, noise, inputs, y: stream.alloc_zeros(shape.m * shape.n)? })
+        Ok(Self {
+            shape,
+            weight_copies,
+            noise,
+            inputs,
+            y: stream.alloc_zeros(shape.m * shape.n)?,
+            workspace: stream.alloc_zeros(workspace_bytes.max(1))?,
+        })
     }
 
     pub fn stream(&self) -> &'a Arc<CudaStream> {
@@ -92,18 +98,12 @@ impl<'a, T: Output + Float> Operands<'a, T> {
     }
 
     /// Launches `gemm` with the W for this call.
-    pub fn launch<I: Uniform<Number = T>>(
-        &mut self,
-        gemm: &Gemm<I>,
-        call: usize,
-        traversal: Traversal,
-        workspace: &mut CudaSlice<u8>,
-    ) -> Result<()> {
+    pub fn launch<I: Uniform<Number = T>>(&mut self, gemm: &Gemm<I>, call: usize) -> Result<()> {
         let (Shape { m, n, k, .. }, stream) = (self.shape, self.stream());
         let w = self.inputs.slice(weight_offset(self.shape, call % self.weight_copies)..);
         let (x, w) = (MatRef::row_major(&self.inputs, m, k)?, MatRef::row_major(&w, n, k)?);
         let y = MatMut::row_major(&mut self.y, m, n)?;
-        Ok(gemm.matmul(x, w.t(), y).traversal(traversal).workspace(workspace).launch(stream)?)
+        Ok(gemm.matmul(x, w.t(), y).workspace(&mut self.workspace).launch(stream)?)
     }
 
     /// Clears Y, runs `call` with the first W, and compares a spread of elements with `f64` sums.

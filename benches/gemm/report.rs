@@ -2,7 +2,13 @@
 
 use std::fmt;
 
+use cutlass_rs::Shape;
 use serde::Serialize;
+
+use crate::ceilings::{Ceilings, operations};
+
+/// The most tokens in a decode step.
+const DECODE: usize = 64;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -13,9 +19,18 @@ pub struct Report {
     pub cublaslt: usize,
     pub dtype: String,
     pub dependent_launch: bool,
+    pub ceilings: Ceilings,
+    pub host: HostTime,
     pub rows: Vec<Row>,
     /// On Blackwell, the microseconds of each reference configuration.
     pub reference: Vec<(String, f64)>,
+}
+
+/// Microseconds of the processor's time to enqueue a call.
+#[derive(Serialize)]
+pub struct HostTime {
+    pub cublaslt: f64,
+    pub ours: f64,
 }
 
 /// Times are medians, in microseconds a call.
@@ -28,44 +43,85 @@ pub struct Row {
     pub cublaslt_best: f64,
     /// The same algorithm timed again in the same rounds, to show the noise.
     pub cublaslt_best_again: f64,
-    pub ours: f64,
-    pub kernel: String,
+    pub untuned: f64,
+    pub tuned: f64,
+    /// What the roofline allows.
+    pub floor: f64,
+    pub untuned_plan: String,
+    pub tuned_plan: String,
 }
 
 impl Row {
-    fn ratio(&self) -> f64 {
-        self.cublaslt_best / self.ours
+    pub fn shape(&self) -> Shape {
+        Shape::new(self.m, self.n, self.k)
+    }
+
+    pub fn untuned_ratio(&self) -> f64 {
+        self.cublaslt_best / self.untuned
+    }
+
+    pub fn tuned_ratio(&self) -> f64 {
+        self.cublaslt_best / self.tuned
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { gpu, cuda_driver, cublaslt, dtype, ceilings, host, .. } = self;
         let launch = if self.dependent_launch { "on" } else { "off" };
         writeln!(
             f,
-            "{}, driver {}, cuBLASLt {}, {}, dependent launch {launch}",
-            self.gpu, self.cuda_driver, self.cublaslt, self.dtype
+            "{gpu}, driver {cuda_driver}, cuBLASLt {cublaslt}, {dtype}, dependent launch {launch}"
         )?;
-        writeln!(f, "Times are microseconds. The ratio is cuBLASLt's best time over ours.\n")?;
         writeln!(
             f,
-            "{:>18} {:>9} {:>9} {:>6} {:>9} {:>7} {:>6}  kernel",
-            "MxNxK", "Lt first", "Lt best", "noise", "ours", "TFLOP/s", "ratio"
+            "Ceilings: {:.2} TB/s and {:.0} TFLOP/s.",
+            ceilings.terabytes_per_second, ceilings.teraflops
+        )?;
+        writeln!(f, "Times are microseconds. Ratios are cuBLASLt's best time over ours.\n")?;
+        writeln!(
+            f,
+            "             MxNxK Lt first  Lt best  noise    tuned TFLOP/s untuned  tuned roofline  tuned plan"
         )?;
         for row in &self.rows {
-            let Row { m, n, k, cublaslt_default, cublaslt_best, ours, kernel, .. } = row;
-            let noise = 100.0 * (row.cublaslt_best_again / cublaslt_best - 1.0).abs();
-            let (shape, teraflops) =
-                (format!("{m}x{n}x{k}"), 2e-6 * (*m as f64 * *n as f64 * *k as f64) / ours);
+            let Row { cublaslt_default: first, cublaslt_best: best, tuned, tuned_plan, .. } = row;
+            let noise = 100.0 * (row.cublaslt_best_again / best - 1.0).abs();
+            let (teraflops, share) =
+                (1e-6 * operations(row.shape()) / tuned, 100.0 * row.floor / tuned);
+            write!(
+                f,
+                "{:>18} {first:8.1} {best:8.1} {noise:5.1}% {tuned:8.1} {teraflops:7.0}",
+                row.shape()
+            )?;
             writeln!(
                 f,
-                "{shape:>18} {cublaslt_default:9.1} {cublaslt_best:9.1} {noise:5.1}% {ours:9.1} {teraflops:7.0} {:6.3}  {kernel}",
-                row.ratio()
+                " {:7.3} {:6.3} {share:7.0}%  {tuned_plan}",
+                row.untuned_ratio(),
+                row.tuned_ratio()
             )?;
         }
-        let mean =
-            self.rows.iter().map(|row| row.ratio().ln()).sum::<f64>() / self.rows.len() as f64;
-        writeln!(f, "\ngeometric mean {:.3}", mean.exp())?;
+
+        writeln!(f, "\n{:28} untuned  tuned", "")?;
+        let all: Vec<_> = self.rows.iter().collect();
+        let decode: Vec<_> = self.rows.iter().filter(|row| row.m <= DECODE).collect();
+        let mut summarize = |name: &str, rows: &[&Row], reduce: fn(Vec<f64>) -> f64| {
+            let [untuned, tuned] = [Row::untuned_ratio, Row::tuned_ratio]
+                .map(|ratio| reduce(rows.iter().copied().map(ratio).collect()));
+            if rows.is_empty() {
+                Ok(())
+            } else {
+                writeln!(f, "{name:28} {untuned:7.3} {tuned:6.3}")
+            }
+        };
+        summarize("Geometric mean", &all, geometric_mean)?;
+        summarize("Geometric mean, M up to 64", &decode, geometric_mean)?;
+        summarize("Worst", &all, |ratios| ratios.into_iter().fold(f64::INFINITY, f64::min))?;
+        writeln!(
+            f,
+            "\nHost time a call: {:.2} for cuBLASLt, {:.2} for ours",
+            host.cublaslt, host.ours
+        )?;
+
         if let [(one_sm, one_sm_time), (two_sm, two_sm_time)] = &self.reference[..] {
             writeln!(f, "\n{one_sm}: {one_sm_time:.1}\n{two_sm}: {two_sm_time:.1}")?;
             writeln!(
@@ -77,4 +133,8 @@ impl fmt::Display for Report {
         }
         Ok(())
     }
+}
+
+fn geometric_mean(values: Vec<f64>) -> f64 {
+    (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
 }

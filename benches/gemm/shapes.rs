@@ -1,5 +1,6 @@
 //! The shapes that are measured.
 
+use clap::ValueEnum;
 use cutlass_rs::Shape;
 
 /// N and K of Llama-3-8B's four linear layers.
@@ -15,9 +16,27 @@ fn llama(tokens: &[usize]) -> impl Iterator<Item = Shape> {
     tokens.iter().flat_map(|&m| LLAMA.map(|(n, k)| Shape::new(m, n, k)))
 }
 
-pub fn suite() -> Vec<Shape> {
-    let squares = [1024, 2048, 8192].map(|side| Shape::new(side, side, side));
-    llama(&[1, 16, 64, 128, 256, 512, 1024, 4096]).chain(squares).collect()
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Set {
+    /// Llama-3-8B's layers at M from 1 to 4096, and three squares.
+    Suite,
+    /// The same layers at awkward M, and GPT-2's head.
+    Ragged,
+}
+
+impl Set {
+    pub fn shapes(self) -> Vec<Shape> {
+        match self {
+            Self::Suite => {
+                let squares = [1024, 2048, 8192].map(|side| Shape::new(side, side, side));
+                llama(&[1, 16, 64, 128, 256, 512, 1024, 4096]).chain(squares).collect()
+            }
+            Self::Ragged => {
+                let head = [1, 128, 1024].map(|m| Shape::new(m, 50257, 768));
+                llama(&[3, 17, 129, 1000, 2049]).chain(head).collect()
+            }
+        }
+    }
 }
 
 pub fn parse(text: &str) -> Result<Shape, String> {

@@ -5,6 +5,9 @@
 // multicast, and blocks along its y each take a range of K and add up through distributed shared
 // memory.
 //
+// The tile's size is a limit. Rows are dealt out evenly so that every SM streams, and a block loads
+// only the rows and tokens that it has. It multiplies the whole tile, and ignores the other sums.
+//
 // Memory would idle between two such kernels, while one reduces and the next starts. So a block
 // lets the next kernel start as it issues its last load, and that kernel spends the wait pulling
 // its first weights into L2. L2 is coherent, so this is safe even if the previous kernel writes
@@ -16,6 +19,7 @@
 #include <cutlass/arch/barrier.h>
 #include <cutlass/pipeline/sm90_pipeline.hpp>
 
+#include "cutlass_rs/box_load.h"
 #include "cutlass_rs/dependent_launch.h"
 #include "cutlass_rs/direct_epilogue.h"
 
@@ -46,10 +50,9 @@ class Decode {
       cute::Layout<cute::Shape<cute::Int<kConsumers>, cute::_1, cute::_1>>{}));
 
   template <int Lines>
-  using StageShape = cute::Shape<cute::Int<Lines>, cute::Int<kDepth>>;
-  template <int Lines>
-  using Stages = decltype(cute::tile_to_shape(cute::GMMA::Layout_K_SW128_Atom<Element>{},
-                                              append(StageShape<Lines>{}, cute::Int<kStages>{})));
+  using Stages = decltype(cute::tile_to_shape(
+      cute::GMMA::Layout_K_SW128_Atom<Element>{},
+      cute::Shape<cute::Int<Lines>, cute::Int<kDepth>, cute::Int<kStages>>{}));
 
   // The padding spreads a warp's accumulators over all banks.
   static constexpr int kSumsStride = kRows + 4;
@@ -67,23 +70,14 @@ class Decode {
     uint64_t full[kStages], empty[kStages];
   };
 
-  template <int Lines, int Sharers>
-  static auto make_load(const Matrix& matrix, cute::Shape<int, int, int> shape) {
-    using namespace cute;
-    using Op = conditional_t<Sharers == 1, SM90_TMA_LOAD, SM90_TMA_LOAD_MULTICAST>;
-    Tensor whole = make_tensor(reinterpret_cast<const Element*>(matrix.address), shape,
-                               make_stride(matrix.ld, _1{}, matrix.batch_stride));
-    return make_tma_atom(Op{}, whole, take<0, 2>(Stages<Lines>{}), StageShape<Lines>{},
-                         Int<Sharers>{});
-  }
-
  public:
   struct Params {
-    decltype(make_load<kRows, 1>({}, {})) weights;
-    decltype(make_load<kTokens, kSharers>({}, {})) tokens;
+    BoxLoad<Element, kRows, kDepth> weights;
+    BoxLoad<Element, kTokens, kDepth> tokens;
     Epilogue epilogue;
-    int rows, token_count, k, batch;
-    int splits, prefetch_steps;
+    dim3 grid;
+    int block_rows, sharer_tokens, all_tokens, all_steps, splits, prefetch_steps;
+    bool weights_are_read_once;
   };
 
   // The consumer warpgroups, then one producer warp.
@@ -95,25 +89,27 @@ class Decode {
   static size_t workspace_bytes(const Arguments&) { return 0; }
 
   static Params params(const Arguments& from) {
+    using cute::ceil_div;
+    const int token_tiles = ceil_div(from.n, kTokens);
+    const int sharer_tokens = ceil_div(int64_t{from.n}, token_tiles * kSharers);
+    const int block_rows = rows_per_block(from, int64_t{token_tiles} * from.batch);
     // With K = 0 each operand is a single zero, and TMA fills the rest of the one step.
-    const auto shape = [&](int lines) {
-      return from.k == 0 ? cute::make_shape(1, 1, 1) : cute::make_shape(lines, from.k, from.batch);
-    };
-    return {make_load<kRows, 1>(from.a, shape(from.m)),
-            make_load<kTokens, kSharers>(from.b, shape(from.n)),
+    const auto extent = [&](int whole) { return from.k == 0 ? 1 : whole; };
+    return {{from.a, extent(from.m), extent(from.k), extent(from.batch), block_rows},
+            {from.b, extent(from.n), extent(from.k), extent(from.batch), sharer_tokens},
             Epilogue(from),
-            from.m,
+            dim3(ceil_div(from.m, block_rows * kSharers) * kSharers, token_tiles * from.splits,
+                 from.batch),
+            block_rows,
+            sharer_tokens,
             from.n,
-            cute::max(from.k, 1),
-            from.batch,
+            ceil_div(extent(from.k), kDepth),
             from.splits,
-            from.prefetch_steps};
+            from.prefetch_steps,
+            token_tiles == 1};
   }
 
-  static dim3 grid(const Params& params) {
-    return dim3(cute::ceil_div(params.rows, kRows * kSharers) * kSharers,
-                cute::ceil_div(params.token_count, kTokens) * params.splits, params.batch);
-  }
+  static dim3 grid(const Params& params) { return params.grid; }
 
   static __device__ __forceinline__ void run(const Params& params, char* memory) {
     Shared& shared = *reinterpret_cast<Shared*>(memory);
@@ -121,8 +117,8 @@ class Decode {
     const bool is_producer = cutlass::canonical_warp_idx_sync() == kConsumerThreads / 32;
 
     if (is_producer && cute::elect_one_sync()) {
-      cute::prefetch_tma_descriptor(params.weights.get_tma_descriptor());
-      cute::prefetch_tma_descriptor(params.tokens.get_tma_descriptor());
+      params.weights.prefetch_descriptor();
+      params.tokens.prefetch_descriptor();
       for (int stage = 0; stage < kStages; ++stage) {
         FullBarrier::init(&shared.full[stage], 1);
         EmptyBarrier::init(&shared.empty[stage], kConsumers * kSharers);
@@ -149,18 +145,26 @@ class Decode {
   }
 
  private:
+  // The fewest rows that need no more waves than whole tiles would. `passes` is how many times the
+  // rows are covered.
+  static int rows_per_block(const Arguments& from, int64_t passes) {
+    const int64_t clusters = cute::ceil_div(from.m, kRows * kSharers) * passes;
+    const int64_t slots =
+        cute::round_up(clusters, int64_t{from.max_active_clusters}) / passes * kSharers;
+    return cute::round_up(cute::ceil_div(int64_t{from.m}, slots), 8);
+  }
+
   // This block's part of the problem. Every split has at least one step.
   struct Work {
-    int sharer, split, token_tile, first_step, steps;
+    int sharer, split, first_row, first_token, first_step, steps;
 
     __device__ explicit Work(const Params& params)
         : sharer(cute::block_id_in_cluster().x),
           split(cute::block_id_in_cluster().y),
-          token_tile(cute::cluster_id_in_grid().y) {
-      const int all_steps = cute::ceil_div(params.k, kDepth);
-      first_step = all_steps * split / params.splits;
-      steps = all_steps * (split + 1) / params.splits - first_step;
-    }
+          first_row(blockIdx.x * params.block_rows),
+          first_token(cute::cluster_id_in_grid().y * kSharers * params.sharer_tokens),
+          first_step(params.all_steps * split / params.splits),
+          steps(params.all_steps * (split + 1) / params.splits - first_step) {}
   };
 
   static __device__ void synchronize(bool whole_cluster) {
@@ -172,43 +176,40 @@ class Decode {
     return make_tensor(cute::make_smem_ptr(storage.begin()), Stages<Lines>{});
   }
 
-  // The source of each step and the destination of each stage, for this block's slice of a tile.
-  template <int Lines, int Sharers, class Load, class Storage>
-  static __device__ auto partition(const Load& load, cute::Shape<int, int, int> shape, int tile,
-                                   int sharer, Storage& storage) {
-    using namespace cute;
-    Tensor matrix = load.get_tma_tensor(shape)(_, _, blockIdx.z);
-    Tensor steps = local_tile(matrix, StageShape<Lines>{}, make_coord(tile, _));
-    return tma_partition(load, sharer, Layout<Int<Sharers>>{},
-                         group_modes<0, 2>(staged<Lines>(storage)), group_modes<0, 2>(steps));
-  }
-
   static __device__ void produce(const Params& params, const Work& work, Shared& shared) {
     using namespace cute;
-    auto [weights, weight_stages] =
-        partition<kRows, 1>(params.weights, {params.rows, params.k, params.batch}, blockIdx.x, 0,
-                            shared.stages.weights);
-    auto [tokens, token_stages] =
-        partition<kTokens, kSharers>(params.tokens, {params.token_count, params.k, params.batch},
-                                     work.token_tile, work.sharer, shared.stages.tokens);
-
     for (int step = 0; step < min(work.steps, params.prefetch_steps); ++step) {
-      prefetch(params.weights, weights(_, work.first_step + step));
+      params.weights.prefetch(work.first_row, work.first_step + step, blockIdx.z);
     }
     wait_for_previous_kernel();
 
     // Weights that are read once should not push the tokens, or the next weights, out of L2.
-    const auto hint = params.token_count <= kTokens ? TMA::CacheHintSm90::EVICT_FIRST
-                                                    : TMA::CacheHintSm90::EVICT_NORMAL;
+    const auto keep = uint64_t(TMA::CacheHintSm90::EVICT_NORMAL);
+    const auto hint =
+        params.weights_are_read_once ? uint64_t(TMA::CacheHintSm90::EVICT_FIRST) : keep;
     const uint16_t sharers = ((1 << kSharers) - 1) << (work.split * kSharers);
+    const int own_token = work.sharer * params.sharer_tokens;
+    const int stage_bytes =
+        (params.block_rows + kSharers * params.sharer_tokens) * kDepth * sizeof(Element);
+
     cutlass::PipelineState<kStages> slot(0, /*phase=*/1, 0);
     CUTLASS_PRAGMA_NO_UNROLL
     for (int step = work.first_step; step < work.first_step + work.steps; ++step, ++slot) {
-      uint64_t& full = shared.full[slot.index()];
+      uint64_t* full = &shared.full[slot.index()];
+      Element* weights = shared.stages.weights.begin() + slot.index() * kRows * kDepth;
+      Element* tokens = shared.stages.tokens.begin() + slot.index() * kTokens * kDepth +
+                        own_token * (128 / sizeof(Element));
       EmptyBarrier::wait(&shared.empty[slot.index()], slot.phase());
-      FullBarrier::arrive_and_expect_tx(&full, (kRows + kTokens) * kDepth * sizeof(Element));
-      copy(params.weights.with(full, 0, hint), weights(_, step), weight_stages(_, slot.index()));
-      copy(params.tokens.with(full, sharers), tokens(_, step), token_stages(_, slot.index()));
+      FullBarrier::arrive_and_expect_tx(full, stage_bytes);
+      params.weights.template load<SM90_TMA_LOAD_3D>(weights, work.first_row, step, blockIdx.z,
+                                                     full, hint);
+      if constexpr (kSharers == 1) {
+        params.tokens.template load<SM90_TMA_LOAD_3D>(tokens, work.first_token, step, blockIdx.z,
+                                                      full, keep);
+      } else {
+        params.tokens.template load<SM90_TMA_LOAD_MULTICAST_3D>(
+            tokens, work.first_token + own_token, step, blockIdx.z, full, sharers, keep);
+      }
     }
     start_next_kernel();
   }
@@ -262,8 +263,8 @@ class Decode {
     constexpr int kRunsPerToken = kRows / Epilogue::kRun;
     // Remote loads are slow to answer, so a large tile keeps several in flight.
     constexpr int kInFlight = kRows * kTokens >= 4096 ? 4 : 1;
-    const int first_token = work.token_tile * kTokens;
-    const int runs = min(kTokens, params.token_count - first_token) * kRunsPerToken;
+    const int tokens = min(kSharers * params.sharer_tokens, params.all_tokens - work.first_token);
+    const int runs = max(tokens, 0) * kRunsPerToken;
     const int end = runs * (work.split + 1) / params.splits;
 
     for (int first = runs * work.split / params.splits + threadIdx.x; first < end;
@@ -281,10 +282,10 @@ class Decode {
       }
       CUTLASS_PRAGMA_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        if (const int run = first + i * kThreads; run < end) {
-          params.epilogue.store(totals[i],
-                                blockIdx.x * kRows + run % kRunsPerToken * Epilogue::kRun,
-                                first_token + run / kRunsPerToken, blockIdx.z);
+        const int run = first + i * kThreads, row = run % kRunsPerToken * Epilogue::kRun;
+        if (run < end && row < params.block_rows) {
+          params.epilogue.store(totals[i], work.first_row + row,
+                                work.first_token + run / kRunsPerToken, blockIdx.z);
         }
       }
     }

@@ -29,12 +29,13 @@ class Dense {
 
   template <class Element>
   static constexpr int kTmaAlignment = 128 / cute::sizeof_bits_v<Element>;
+  static constexpr int kStoreAlignment = Spec::kDirectStore ? 1 : kTmaAlignment<ElementD>;
 
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       typename Spec::Arch, cutlass::arch::OpClassTensorOp, typename Spec::Tile,
       typename Spec::Cluster, typename Spec::EpilogueTile, float, float,  //
-      ElementC, typename Spec::LayoutD, kTmaAlignment<ElementD>,          //
-      ElementD, typename Spec::LayoutD, kTmaAlignment<ElementD>,          //
+      ElementC, typename Spec::LayoutD, kStoreAlignment,                  //
+      ElementD, typename Spec::LayoutD, kStoreAlignment,                  //
       typename Spec::EpilogueSchedule>::CollectiveOp;
 
   using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
@@ -49,7 +50,9 @@ class Dense {
                                                     Epilogue, typename Spec::Scheduler>;
 
  public:
-  using Params = typename Gemm::Params;
+  struct Params : Gemm::Params {
+    int prefetch_steps;
+  };
   static constexpr int kThreads = Gemm::MaxThreadsPerBlock;
   static constexpr int kMinBlocks = Gemm::MinBlocksPerMultiprocessor;
   static constexpr int kSharedBytes = Gemm::SharedStorageSize;
@@ -59,6 +62,11 @@ class Dense {
   static_assert(kSharedBytes <= cutlass::arch::sm100_smem_capacity_bytes, "too much shared memory");
 
   static __device__ __forceinline__ void run(const Params& params, char* shared) {
+    if constexpr (Spec::kPrefetches) {
+      // The last warp of the producer's group has no other work.
+      if (threadIdx.x == 96) prefetch_weights(params);
+      __syncwarp();
+    }
     Gemm{}(params, shared);
   }
 
@@ -72,7 +80,8 @@ class Dense {
     const auto translated = translate(arguments);
     void* workspace = reinterpret_cast<void*>(arguments.workspace);
     Gemm::initialize_workspace(translated, workspace);
-    Params params = Gemm::to_underlying_arguments(translated, workspace);
+    Params params = {Gemm::to_underlying_arguments(translated, workspace),
+                     arguments.prefetch_steps};
     if (arguments.k == 0) {
       // The mainloop cannot run zero steps, so it runs one over operands that are a single zero.
       // TMA fills the rest of each tile with zeros.
@@ -85,6 +94,20 @@ class Dense {
   static dim3 grid(const Params& params) { return Gemm::get_grid_shape(params); }
 
  private:
+  // Pulls the start of the first tile's B into L2, while the previous kernel may still be running.
+  static __device__ void prefetch_weights(const Params& params) {
+    using namespace cute;
+    const auto tile = typename Gemm::TileScheduler(params.scheduler).get_current_work();
+    if (!tile.is_valid()) return;
+    const auto& load = params.mainloop.tma_load_b;
+    Tensor tiles = get<1>(Mainloop{}.load_init(params.problem_shape, params.mainloop));
+    Tensor steps =
+        load.get_slice(block_id_in_cluster().x).partition_S(tiles(_, _, tile.N_idx, _, tile.L_idx));
+    for (int step = 0; step < min(params.prefetch_steps, int(size<3>(steps))); ++step) {
+      prefetch(load, steps(_, _, _, step));
+    }
+  }
+
   template <class Stride>
   static Stride stride_of(const Matrix& matrix) {
     Stride stride;

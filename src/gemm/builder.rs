@@ -1,5 +1,6 @@
 //! Choosing a `Gemm`'s types and kernel, and doing everything slow.
 
+use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,33 +9,33 @@ use cudarc::driver::CudaContext;
 use cutlass_rs_spec::typed::TypedConfig;
 use cutlass_rs_spec::{Config, KernelSpec, Target};
 
-use super::engine::{Engine, Options};
-use super::{Epilogue, Gemm, WithSource};
+use super::kernel_set::{KernelSet, Options};
+use super::{Epilogue, Gemm, Planner, WithSource};
 use crate::internal::StandIn;
 use crate::{Inputs, Layout, Layouts, Output, Result, precompile};
 
 /// What a [`Builder`] knows of its configuration at compile time: a [`TypedConfig`], or [`Automatic`].
-pub trait Choice: sealed::Choice {}
+pub trait Configuration: sealed::Configuration {}
 
-/// No configuration is fixed at compile time.
+/// No configuration is fixed at compile time. Unless one is at run time, each call chooses its kernel.
 #[derive(Debug)]
 pub enum Automatic {}
 
 mod sealed {
-    pub trait Choice {
+    pub trait Configuration {
         const CONFIG: Option<cutlass_rs_spec::Config>;
     }
 }
 
-impl Choice for Automatic {}
+impl Configuration for Automatic {}
 
-impl sealed::Choice for Automatic {
+impl sealed::Configuration for Automatic {
     const CONFIG: Option<Config> = None;
 }
 
-impl<C: TypedConfig> Choice for C {}
+impl<C: TypedConfig> Configuration for C {}
 
-impl<C: TypedConfig> sealed::Choice for C {
+impl<C: TypedConfig> sealed::Configuration for C {
     const CONFIG: Option<Config> = Some(<C as TypedConfig>::CONFIG);
 }
 
@@ -79,6 +80,13 @@ impl<G, C> Builder<G, C> {
         self
     }
 
+    /// Makes a row of D have the same bits whatever M is, so that a request's result does not depend on
+    /// what it is batched with. K is then not split, which slows some small products.
+    pub fn batch_invariant(mut self) -> Self {
+        self.options.batch_invariant = true;
+        self
+    }
+
     /// Looks for kernels first in `folder`, which [`precompile`](Self::precompile) filled.
     ///
     /// The folder holds native code. Trust it as you would any shared library that the program loads.
@@ -100,7 +108,7 @@ impl<G, C> Builder<G, C> {
     }
 }
 
-impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Choice> Builder<Gemm<I, D, L, E>, C> {
+impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Gemm<I, D, L, E>, C> {
     /// Sets the type of C and D.
     pub fn output<O: Output>(self) -> Builder<Gemm<I, O, L, E>, C> {
         self.retype()
@@ -117,14 +125,18 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Choice> Builder<Gemm<I, D
         self.retype()
     }
 
-    /// Finds or compiles the kernel, and loads it. A kernel that is not built in, precompiled or
-    /// cached takes about a minute to compile, which is logged.
+    /// Finds or compiles every kernel that a call could need, and loads them. Kernels that are not
+    /// built in, precompiled or cached take a minute or more to compile, which is logged.
     ///
     /// # Errors
     /// If the device cannot run the configuration, or the kernel cannot be had.
     pub fn build(self, context: &Arc<CudaContext>) -> Result<Gemm<I, D, L, E>> {
-        let engine = Engine::new(Gemm::<I, D, L, E>::SIGNATURE, &self.checked_options(), context)?;
-        Ok(Gemm { engine: Arc::new(engine), types: PhantomData })
+        const { Self::assert_legal() };
+        let kernels = KernelSet::load(Gemm::<I, D, L, E>::SIGNATURE, &self.options(), context)?;
+        Ok(Gemm {
+            planner: Arc::new(Planner::new(Arc::new(kernels), HashMap::new())),
+            types: PhantomData,
+        })
     }
 
     /// The kernels that [`build`](Self::build) would need on a device of `target`. It needs no GPU.
@@ -132,7 +144,8 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Choice> Builder<Gemm<I, D
     /// # Errors
     /// If a run-time configuration breaks a rule.
     pub fn kernels(&self, target: Target) -> Result<Vec<KernelSpec>> {
-        Ok(vec![self.checked_options().kernel(Gemm::<I, D, L, E>::SIGNATURE, target)?])
+        const { Self::assert_legal() };
+        self.options().kernels(Gemm::<I, D, L, E>::SIGNATURE, target)
     }
 
     /// Compiles those kernels into `folder`, for [`precompiled`](Self::precompiled). It needs no GPU.
@@ -143,12 +156,14 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Choice> Builder<Gemm<I, D
         precompile(&self.kernels(target)?, target, folder)
     }
 
-    fn checked_options(&self) -> Options {
-        const {
-            if let Some(config) = C::CONFIG {
-                KernelSpec::expect(Gemm::<I, D, L, E>::SIGNATURE, config);
-            }
+    /// Public methods evaluate this themselves, so that the compiler points at the line that calls them.
+    const fn assert_legal() {
+        if let Some(config) = C::CONFIG {
+            KernelSpec::expect(Gemm::<I, D, L, E>::SIGNATURE, config);
         }
+    }
+
+    fn options(&self) -> Options {
         Options { config: C::CONFIG.or(self.options.config), ..self.options.clone() }
     }
 }

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use cudarc::driver::CudaStream;
 
-use super::engine::Engine;
+use super::Planner;
 use super::{Traversal, WithSource};
 use crate::matrix::{Geometry, Readable, Writable};
 use crate::{BufferMut, MatMut, MatRef, Result};
@@ -16,8 +16,8 @@ pub(super) struct Call<'a> {
     /// `None` is D itself.
     pub c: Option<Input<'a>>,
     pub d: (&'a mut dyn Writable, Geometry),
-    pub alpha: f32,
-    pub beta: f32,
+    pub alpha: f64,
+    pub beta: f64,
     pub traversal: Traversal,
     pub workspace: Option<&'a mut dyn Writable>,
 }
@@ -27,14 +27,14 @@ pub(super) type Input<'a> = (&'a dyn Readable, Geometry);
 /// A product that is ready to [`launch`](Self::launch). [`Gemm::matmul`](crate::Gemm::matmul) makes it.
 #[must_use = "nothing happens until `launch`"]
 pub struct Matmul<'a, D, L, E> {
-    engine: &'a Engine,
+    planner: &'a Planner,
     call: Call<'a>,
     types: PhantomData<fn(D, L, E)>,
 }
 
 impl<'a, D, L, E> Matmul<'a, D, L, E> {
     pub(super) fn new<A, LA, B, LB>(
-        engine: &'a Engine,
+        planner: &'a Planner,
         a: MatRef<'a, A, LA>,
         b: MatRef<'a, B, LB>,
         d: MatMut<'a, D, L>,
@@ -49,12 +49,12 @@ impl<'a, D, L, E> Matmul<'a, D, L, E> {
             traversal: Traversal::AUTO,
             workspace: None,
         };
-        Self { engine, call, types: PhantomData }
+        Self { planner, call, types: PhantomData }
     }
 
-    /// Scales the product.
-    pub fn alpha(mut self, alpha: f32) -> Self {
-        self.call.alpha = alpha;
+    /// Scales the product. Unless the inputs are `f64`, alpha and beta are rounded to `f32`.
+    pub fn alpha(mut self, alpha: impl Into<f64>) -> Self {
+        self.call.alpha = alpha.into();
         self
     }
 
@@ -74,26 +74,27 @@ impl<'a, D, L, E> Matmul<'a, D, L, E> {
     /// Checks the call and enqueues it. It does not compile, allocate or synchronize, and can be
     /// captured in a CUDA graph.
     ///
-    /// A captured graph holds no borrow, so the buffers must outlive its last replay. cudarc cannot
-    /// enforce that, and it is the one way in which safe code can make a kernel touch freed memory.
+    /// cudarc keeps a buffer alive for the work that uses it, but has gaps: a graph's buffers must
+    /// outlive its last replay, and you must order a buffer's use yourself if it passes between threads
+    /// on the per-thread stream, or is dropped while two other streams read it.
     ///
     /// # Errors
     /// If the operands do not suit each other or the kernel. D is then untouched.
     pub fn launch(self, stream: &CudaStream) -> Result<()> {
-        self.engine.launch(self.call, stream)
+        super::launch::launch(self.planner, self.call, stream)
     }
 }
 
 impl<'a, D, L> Matmul<'a, D, L, WithSource> {
     /// Adds `beta·c`. If `beta` is zero, `c` is not read.
-    pub fn source(mut self, c: MatRef<'a, D, L>, beta: f32) -> Self {
-        (self.call.c, self.call.beta) = (Some((c.buffer, c.geometry)), beta);
+    pub fn source(mut self, c: MatRef<'a, D, L>, beta: impl Into<f64>) -> Self {
+        (self.call.c, self.call.beta) = (Some((c.buffer, c.geometry)), beta.into());
         self
     }
 
     /// Adds `beta` times what D held before: C = D, in place.
-    pub fn accumulate(mut self, beta: f32) -> Self {
-        (self.call.c, self.call.beta) = (None, beta);
+    pub fn accumulate(mut self, beta: impl Into<f64>) -> Self {
+        (self.call.c, self.call.beta) = (None, beta.into());
         self
     }
 }

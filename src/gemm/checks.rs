@@ -1,13 +1,12 @@
 //! What must hold before a kernel may run. CUTLASS checks almost none of it.
 
-use std::ops::Range;
+use std::ptr;
 
 use cudarc::driver::CudaContext;
-use cutlass_rs_spec::Order;
 
 use super::Shape;
 use super::call::Call;
-use crate::kernel::abi::Matrix;
+
 use crate::matrix::Geometry;
 use crate::{Error, Operand, Result};
 
@@ -15,8 +14,6 @@ use crate::{Error, Operand, Result};
 const MAX_EXTENT: u64 = (1 << 31) - (1 << 16);
 /// Its schedulers multiply counts of tiles in 32 bits.
 pub(super) const MAX_TILES: u64 = (1 << 31) - 1;
-const MAX_STRIDE_BYTES: u64 = (1 << 40) - 1;
-pub(super) const TMA_ALIGNMENT: u64 = 16;
 
 pub(super) fn shape(call: &Call<'_>) -> Result<Shape> {
     let (a, b, d) = (&call.a.1, &call.b.1, &call.d.1);
@@ -41,7 +38,7 @@ pub(super) fn shape(call: &Call<'_>) -> Result<Shape> {
     Ok(Shape::new(d.rows, d.cols, a.cols).batched(d.batch))
 }
 
-pub(super) fn extents(shape: Shape) -> Result<()> {
+pub(crate) fn extents(shape: Shape) -> Result<()> {
     at_most(Operand::D, "rows", shape.m as u128, MAX_EXTENT)?;
     at_most(Operand::D, "columns", shape.n as u128, MAX_EXTENT)?;
     at_most(Operand::A, "columns", shape.k as u128, MAX_EXTENT)?;
@@ -50,20 +47,6 @@ pub(super) fn extents(shape: Shape) -> Result<()> {
 
 pub(super) fn at_most(operand: Operand, what: &'static str, has: u128, limit: u64) -> Result<()> {
     if has > limit.into() { Err(Error::TooLarge { operand, what, has, limit }) } else { Ok(()) }
-}
-
-pub(super) fn aligned(operand: Operand, what: &'static str, has: u64, needs: u64) -> Result<()> {
-    if has.is_multiple_of(needs) {
-        Ok(())
-    } else {
-        Err(Error::Misaligned { operand, what, has, needs })
-    }
-}
-
-/// TMA stores 16 bytes at a time, even where fewer than that are left in a line of D.
-pub(super) fn whole_stores(d: &Geometry, element_bytes: u32) -> Result<()> {
-    let what = if d.order == Order::RowMajor { "row length" } else { "column length" };
-    aligned(Operand::D, what, d.lines().1 as u64 * u64::from(element_bytes), TMA_ALIGNMENT)
 }
 
 pub(super) fn contexts(call: &Call<'_>, gemm: &CudaContext, stream: &CudaContext) -> Result<()> {
@@ -77,7 +60,8 @@ pub(super) fn contexts(call: &Call<'_>, gemm: &CudaContext, stream: &CudaContext
         (Operand::D, Some(call.d.0.context())),
         (Operand::Workspace, call.workspace.as_ref().map(|workspace| workspace.context())),
     ] {
-        if let Some(context) = context.filter(|&context| context != stream) {
+        // The same object, not just the same handle: each `CudaContext` tracks only its own streams.
+        if let Some(context) = context.filter(|&context| !ptr::eq(context, stream)) {
             return Err(Error::WrongContext {
                 operand,
                 has: context.ordinal(),
@@ -86,68 +70,4 @@ pub(super) fn contexts(call: &Call<'_>, gemm: &CudaContext, stream: &CudaContext
         }
     }
     Ok(())
-}
-
-/// An operand whose address is known.
-#[derive(Clone, Debug)]
-pub(super) struct Placed {
-    pub operand: Operand,
-    /// From its first byte to just past its last.
-    pub bytes: Range<u64>,
-    strides: (u64, u64),
-    element_bytes: u64,
-}
-
-impl Placed {
-    /// `geometry` lies within the buffer at `base`, so no product here can overflow.
-    pub fn matrix(operand: Operand, base: u64, geometry: &Geometry, element_bytes: u32) -> Self {
-        let element_bytes = u64::from(element_bytes);
-        let start = base + geometry.offset as u64 * element_bytes;
-        let (ld, batch_stride) = if geometry.span() == 0 { (0, 0) } else { geometry.strides() };
-        let bytes = start..start + geometry.span() as u64 * element_bytes;
-        Self { operand, bytes, strides: (ld as u64, batch_stride as u64), element_bytes }
-    }
-
-    pub fn workspace(base: u64, len: usize) -> Self {
-        Self {
-            operand: Operand::Workspace,
-            bytes: base..base + len as u64,
-            strides: (0, 0),
-            element_bytes: 1,
-        }
-    }
-
-    pub fn check_alignment(&self, needs: u64) -> Result<()> {
-        if self.bytes.is_empty() {
-            return Ok(());
-        }
-        aligned(self.operand, "offset from an aligned address", self.bytes.start % needs, needs)?;
-        for (what, stride) in
-            [("leading dimension", self.strides.0), ("batch stride", self.strides.1)]
-        {
-            let bytes = stride * self.element_bytes;
-            aligned(self.operand, what, bytes, needs)?;
-            at_most(self.operand, "bytes in a stride", bytes.into(), MAX_STRIDE_BYTES)?;
-        }
-        Ok(())
-    }
-
-    /// The borrow checker keeps cudarc's buffers apart, but not raw ones.
-    pub fn check_apart_from(&self, other: &Self) -> Result<()> {
-        let overlap = self.bytes.start.max(other.bytes.start) < self.bytes.end.min(other.bytes.end);
-        let in_place = (self.operand, other.operand) == (Operand::D, Operand::C)
-            && (&self.bytes, self.strides) == (&other.bytes, other.strides);
-        if overlap && !in_place {
-            return Err(Error::Aliased { written: self.operand, other: other.operand });
-        }
-        Ok(())
-    }
-
-    pub fn to_abi(&self) -> Matrix {
-        Matrix {
-            address: self.bytes.start,
-            ld: self.strides.0 as i64,
-            batch_stride: self.strides.1 as i64,
-        }
-    }
 }

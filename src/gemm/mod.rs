@@ -3,59 +3,29 @@
 mod builder;
 mod call;
 mod checks;
-mod engine;
+mod kernel_set;
+mod launch;
+mod operands;
+mod planner;
 mod traversal;
 
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-pub use builder::{Automatic, Builder, Choice};
+pub use builder::{Automatic, Builder, Configuration};
 pub use call::Matmul;
+pub(crate) use checks::extents as check_extents;
+pub use cutlass_rs_spec::select::{Estimate, Plan, Raster, Shape, Swizzle};
 use cutlass_rs_spec::typed::TypedConfig;
 use cutlass_rs_spec::{KernelSpec, Signature};
-use engine::Engine;
-pub use traversal::{Raster, Split, Swizzle, Traversal};
+pub(crate) use kernel_set::KernelSet;
+pub(crate) use operands::{Operands, Placed};
+pub(crate) use planner::{Choice, Planner};
+pub use traversal::{Split, Traversal};
 
 use crate::sealed::Sealed;
-use crate::{Inputs, Layout, Layouts, Linear, MatMut, MatRef, Output, Result};
-
-/// The sizes of a product: `batch` times, an M×K matrix by a K×N one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub struct Shape {
-    /// Rows of A and D.
-    pub m: usize,
-    /// Columns of B and D.
-    pub n: usize,
-    /// Columns of A, and rows of B.
-    pub k: usize,
-    /// Matrices in D.
-    pub batch: usize,
-}
-
-impl Shape {
-    /// A single product.
-    pub const fn new(m: usize, n: usize, k: usize) -> Self {
-        Self { m, n, k, batch: 1 }
-    }
-
-    /// A batch of products of this size.
-    pub const fn batched(self, batch: usize) -> Self {
-        Self { batch, ..self }
-    }
-
-    fn has_no_output(self) -> bool {
-        self.m == 0 || self.n == 0 || self.batch == 0
-    }
-}
-
-impl fmt::Display for Shape {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let batch = if self.batch == 1 { String::new() } else { format!("x{}", self.batch) };
-        f.pad(&format!("{}x{}x{}{batch}", self.m, self.n, self.k))
-    }
-}
+use crate::{Inputs, Layout, Layouts, Linear, MatMut, MatRef, Output, Progress, Result, Tuning};
 
 /// What a kernel does with the product: [`Plain`] or [`WithSource`].
 pub trait Epilogue: Sealed + 'static {
@@ -89,7 +59,7 @@ impl Epilogue for WithSource {
 /// and the [`Epilogue`]. Sizes, buffers and scalars vary by call. A `Gemm` is cheap to clone, can be
 /// shared between threads, and can be dropped with work in flight.
 pub struct Gemm<I: Inputs, D = <I as Inputs>::Output, L = Linear, E = Plain> {
-    engine: Arc<Engine>,
+    planner: Arc<Planner>,
     types: Types<I, D, L, E>,
 }
 
@@ -121,31 +91,73 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
         b: MatRef<'a, I::B, L::B>,
         d: MatMut<'a, D, L::D>,
     ) -> Matmul<'a, D, L::D, E> {
-        Matmul::new(&self.engine, a, b, d)
+        Matmul::new(&self.planner, a, b, d)
     }
 
     /// The bytes of [workspace](Matmul::workspace) that a call of this shape and traversal needs.
+    /// Only a [`StreamK`](crate::config::StreamK) configuration needs any.
     ///
     /// # Errors
     /// If such a call would be refused for its size or its split.
     pub fn workspace_bytes(&self, shape: Shape, traversal: Traversal) -> Result<usize> {
-        self.engine.workspace_bytes(shape, traversal)
+        if shape.is_empty() {
+            return Ok(0);
+        }
+        let (choice, kernels) = (self.choice(shape, traversal)?, &self.planner.kernels);
+        Ok(kernels.loaded[choice.0].workspace_bytes(&kernels.arguments(
+            shape,
+            &choice,
+            traversal.split,
+        )?))
     }
 
-    /// The kernel that a call runs.
-    pub fn kernel(&self) -> KernelSpec {
-        self.engine.kernel.spec
+    /// How a call of this shape is run, if its operands have no padding. It prints as an explanation.
+    ///
+    /// # Errors
+    /// If the shape is too large.
+    pub fn plan(&self, shape: Shape) -> Result<Plan> {
+        Ok(self.choice(shape, Traversal::AUTO)?.1)
+    }
+
+    fn choice(&self, shape: Shape, traversal: Traversal) -> Result<Choice> {
+        checks::extents(shape)?;
+        self.planner.plan(self.planner.packed(shape), traversal)
+    }
+
+    /// The kernels that calls choose from. A fixed configuration has one.
+    pub fn kernels(&self) -> impl Iterator<Item = KernelSpec> {
+        self.planner.kernels.candidates.iter().map(|candidate| candidate.spec)
+    }
+
+    /// Times the plausible plans for each shape, and returns the fastest, together with any that this
+    /// `Gemm` already has. It allocates its own operands, and wants the GPU to itself for a fraction
+    /// of a second a shape.
+    ///
+    /// # Errors
+    /// If a shape is too large for the kernels or for the GPU's memory.
+    pub fn tune(&self, shapes: &[Shape], progress: impl FnMut(Progress)) -> Result<Tuning> {
+        crate::tune::tune(&self.planner, shapes, progress)
+    }
+
+    /// A `Gemm` with the same kernels, which follows `tuning` for its shapes.
+    ///
+    /// # Errors
+    /// If the tuning is for another device or another set of kernels.
+    pub fn with_tuning(&self, tuning: &Tuning) -> Result<Self> {
+        let kernels = self.planner.kernels.clone();
+        let tuned = tuning.resolve(&kernels)?;
+        Ok(Self { planner: Arc::new(Planner::new(kernels, tuned)), types: PhantomData })
     }
 }
 
 impl<I: Inputs, D, L, E> Clone for Gemm<I, D, L, E> {
     fn clone(&self) -> Self {
-        Self { engine: self.engine.clone(), types: PhantomData }
+        Self { planner: self.planner.clone(), types: PhantomData }
     }
 }
 
 impl<I: Inputs, D, L, E> fmt::Debug for Gemm<I, D, L, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Gemm").field(&self.engine).finish()
+        f.debug_tuple("Gemm").field(&self.planner.kernels.loaded).finish()
     }
 }

@@ -1,27 +1,6 @@
 //! The order in which blocks take their work. It changes speed, and needs no recompiling.
 
-/// The direction in which consecutive blocks move across D.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Raster {
-    /// Down a column of tiles, so that neighbours share B.
-    AlongM,
-    /// Along a row of tiles, so that neighbours share A.
-    AlongN,
-}
-
-/// How many rows or columns of clusters are rastered together, to share more in L2.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Swizzle {
-    /// One at a time.
-    Off = 1,
-    /// Two.
-    Two = 2,
-    /// Four.
-    Four = 4,
-    /// Eight.
-    Eight = 8,
-}
+use super::{Raster, Swizzle};
 
 /// How a tile's K range is divided between blocks. The result does not depend on timing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,7 +38,7 @@ impl Traversal {
     }
 
     /// Sets the split. Anything but [`Split::Off`] needs a [`StreamK`](crate::config::StreamK)
-    /// configuration.
+    /// configuration, or for [`Split::Ways`] a [`Decode`](crate::config::Decode) one.
     pub const fn split(self, split: Split) -> Self {
         Self { split: Some(split), ..self }
     }

@@ -33,12 +33,14 @@ mod ffi {
         b: Matrix,
         c: Matrix,
         d: Matrix,
-        alpha: f32,
-        beta: f32,
+        alpha: f64,
+        beta: f64,
         raster_along_m: bool,
         decomposition: Decomposition,
         swizzle: i32,
         splits: i32,
+        /// Steps along K whose weights a block pulls into L2 before it waits for the previous kernel.
+        prefetch_steps: i32,
         workspace: u64,
         sm_count: i32,
         max_active_clusters: i32,
@@ -69,3 +71,8 @@ mod ffi {
         params_bytes: u32,
     }
 }
+
+// If one of these fails, raise the manifest's format before you update it.
+const _: () = assert!(
+    size_of::<Arguments>() == 176 && size_of::<Launch>() == 4224 && size_of::<Traits>() == 16
+);

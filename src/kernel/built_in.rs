@@ -1,10 +1,7 @@
 //! The kernels that `build.rs` compiled and linked in.
 
-use std::borrow::Cow;
-
 use cutlass_rs_spec::{KernelSpec, Target};
 
-use super::bridge::Kernel;
 use super::module::{Code, HostTable, Image};
 
 struct BuiltInUnit {
@@ -18,10 +15,11 @@ struct BuiltInUnit {
 macro_rules! unit {
     ($target:ident, $symbol:ident, $cubin:literal, $kernels:expr) => {{
         unsafe extern "C" {
-            fn $symbol(index: usize) -> *const Kernel;
+            fn $symbol(index: usize) -> *const super::bridge::Kernel;
         }
         // SAFETY: the file is a cubin, as ptxas wrote it.
-        static IMAGE: Image = unsafe { Image::new(Cow::Borrowed(include_bytes!($cubin))) };
+        static IMAGE: Image =
+            unsafe { Image::new(std::borrow::Cow::Borrowed(include_bytes!($cubin))) };
         BuiltInUnit { target: Target::$target, kernels: &$kernels, table: $symbol, image: &IMAGE }
     }};
 }

@@ -5,11 +5,11 @@ use std::{fmt, mem, ptr};
 
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUlaunchAttributeID as Id};
 use cudarc::driver::{CudaStream, DriverError, result};
-use cutlass_rs_spec::{Arch, KernelSpec};
+use cutlass_rs_spec::{Arch, ClusterShape, KernelSpec, Schedule};
 
 use super::abi::{Arguments, Launch};
 use super::module::Code;
-use crate::device::Device;
+
 use crate::{Error, Operand, Result};
 
 /// The most blocks in a grid's second and third dimensions.
@@ -17,8 +17,7 @@ const MAX_GRID_YZ: u32 = 65535;
 
 pub(crate) struct LoadedKernel {
     pub spec: KernelSpec,
-    /// How many of the kernel's clusters the device runs at once.
-    pub max_active_clusters: u32,
+
     /// The address of 16 zero bytes that live as long as the kernel.
     pub zeros: u64,
     code: Code,
@@ -33,13 +32,8 @@ unsafe impl Send for LoadedKernel {}
 unsafe impl Sync for LoadedKernel {}
 
 impl LoadedKernel {
-    /// Loads `code` into the device's context, which must be current.
-    pub fn new(
-        spec: KernelSpec,
-        code: Code,
-        extra_shared_bytes: u32,
-        device: &Device,
-    ) -> Result<Self> {
+    /// Loads `code` into the current context.
+    pub fn new(spec: KernelSpec, code: Code, extra_shared_bytes: u32) -> Result<Self> {
         let library = code.image.library()?;
         let name =
             CString::new(spec.to_string()).expect("a kernel's name is letters, digits and '_'");
@@ -57,29 +51,23 @@ impl LoadedKernel {
                 c"cutlass_rs_zeros".as_ptr(),
             )
             .result()?;
-            for (attribute, value) in [
-                (Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes as i32),
-                (Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
-            ] {
-                sys::cuFuncSetAttribute(function, attribute, value).result()?;
+            let set =
+                |attribute, value| sys::cuFuncSetAttribute(function, attribute, value).result();
+            set(Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes as i32)?;
+            if spec.arch() != Arch::Sm80 {
+                set(Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
             }
         }
-        let mut loaded = Self {
-            spec,
-            max_active_clusters: 0,
-            zeros,
-            code,
-            function,
-            threads: traits.threads,
-            shared_bytes,
-        };
-        loaded.max_active_clusters = loaded.count_active_clusters(device)?;
-        Ok(loaded)
+        Ok(Self { spec, zeros, code, function, threads: traits.threads, shared_bytes })
     }
 
-    fn count_active_clusters(&self, device: &Device) -> Result<u32> {
-        let cluster = self.spec.config().cluster;
-        let mut attributes = [self.cluster_attribute()];
+    /// How many clusters the device runs at once, with no more than one block an SM.
+    pub fn active_clusters(&self, splits: u32, sm_count: u32) -> Result<u32> {
+        let cluster = self.cluster(splits);
+        if cluster.blocks() == 1 {
+            return Ok(sm_count);
+        }
+        let mut attributes = [cluster_attribute(cluster)];
         let config =
             self.launch_config([cluster.m, cluster.n, 1], ptr::null_mut(), &mut attributes);
         let mut clusters = 0;
@@ -88,14 +76,16 @@ impl LoadedKernel {
             sys::CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE => clusters = 0,
             status => status.result()?,
         }
-        // CUTLASS's persistent schedulers want one block an SM, even where two would fit.
-        match (clusters as u32).min(device.sm_count / cluster.blocks()) {
-            0 => Err(Error::ClusterTooLarge {
-                device: device.name.clone(),
-                cluster,
-                shared_bytes: self.shared_bytes,
-            }),
-            clusters => Ok(clusters),
+        Ok((clusters as u32).min(sm_count / cluster.blocks()))
+    }
+
+    /// The decode kernel's splits of K join its cluster.
+    fn cluster(&self, splits: u32) -> ClusterShape {
+        let config = self.spec.config();
+        if config.schedule == Schedule::Decode {
+            ClusterShape { n: splits, ..config.cluster }
+        } else {
+            config.cluster
         }
     }
 
@@ -107,7 +97,7 @@ impl LoadedKernel {
     ///
     /// # Safety
     /// The kernel's context is current, and `stream` belongs to it. `arguments` have passed the
-    /// checks in `gemm::checks`, and their memory outlives the kernel.
+    /// checks in `gemm`, and their memory outlives the kernel.
     pub unsafe fn launch(
         &self,
         arguments: &Arguments,
@@ -162,8 +152,9 @@ impl LoadedKernel {
             ordering.value.programmaticStreamSerializationAllowed = 1;
         }
         // A cluster of one block launches sooner as no cluster.
-        let clustered = self.spec.config().cluster.blocks() > 1;
-        let mut attributes = [ordering, self.cluster_attribute()];
+        let cluster = self.cluster(arguments.splits as u32);
+        let clustered = cluster.blocks() > 1;
+        let mut attributes = [ordering, cluster_attribute(cluster)];
         let config = self.launch_config(
             launch.grid,
             stream.cu_stream(),
@@ -176,15 +167,6 @@ impl LoadedKernel {
             sys::cuLaunchKernelEx(&config, self.function, params.as_mut_ptr(), ptr::null_mut())
         }
         .result()?)
-    }
-
-    fn cluster_attribute(&self) -> sys::CUlaunchAttribute {
-        let cluster = self.spec.config().cluster;
-        let mut attribute = attribute(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
-        attribute.value.clusterDim.x = cluster.m;
-        attribute.value.clusterDim.y = cluster.n;
-        attribute.value.clusterDim.z = 1;
-        attribute
     }
 
     fn launch_config(
@@ -206,6 +188,14 @@ impl LoadedKernel {
             attrs: attributes.as_mut_ptr(),
         }
     }
+}
+
+fn cluster_attribute(cluster: ClusterShape) -> sys::CUlaunchAttribute {
+    let mut attribute = attribute(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+    attribute.value.clusterDim.x = cluster.m;
+    attribute.value.clusterDim.y = cluster.n;
+    attribute.value.clusterDim.z = 1;
+    attribute
 }
 
 fn attribute(id: Id) -> sys::CUlaunchAttribute {

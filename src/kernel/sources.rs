@@ -1,10 +1,10 @@
 //! Where kernels come from: a precompiled folder, the program itself, or the cache and nvcc.
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 use std::{env, fs};
 
-use cutlass_rs_build::{Compiler, Header, Unit, settings};
+use cutlass_rs_build::{Compiler, Header, Unit, digest, settings};
 use cutlass_rs_spec::{KernelSpec, Target};
 
 use super::built_in;
@@ -17,6 +17,9 @@ const NO_COMPILE: &str = "CUTLASS_RS_NO_COMPILE";
 /// The crate's C++, embedded so that a program can compile kernels wherever it is installed.
 const HEADERS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/headers.rs"));
 
+/// Tells kernels precompiled by this version of the crate from those of another.
+static REVISION: LazyLock<String> = LazyLock::new(|| digest(HEADERS.iter().map(|(_, text)| text)));
+
 /// A builder's choices of where to look. The environment adds to them.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sources {
@@ -25,30 +28,48 @@ pub(crate) struct Sources {
 }
 
 impl Sources {
-    pub fn find(&self, spec: &KernelSpec, target: Target) -> Result<Code> {
-        let precompiled = self.find_precompiled(spec, target)?;
-        if let (None, Some(code)) = (&precompiled, built_in::find(spec, target)) {
-            return Ok(code);
-        }
-        let unavailable = |reason: &str| {
-            let exists_for = |&other: &Target| {
-                built_in::find(spec, other).is_some()
-                    || matches!(self.find_precompiled(spec, other), Ok(Some(_)))
-            };
-            let built_for = Target::ALL.iter().copied().filter(exists_for).collect();
-            Error::KernelUnavailable { kernel: *spec, target, built_for, reason: reason.to_owned() }
+    /// The code of each spec, in order. Those that need compiling are compiled together.
+    pub fn find(&self, specs: &[KernelSpec], target: Target) -> Result<Vec<Code>> {
+        let ready = |spec| match self.find_precompiled(spec, target)? {
+            Some(unit) => Code::from_unit(&unit, spec),
+            None => Ok(built_in::find(spec, target)),
         };
-        let units = match precompiled {
-            Some(unit) => vec![unit],
-            None if self.forbid_compiling || settings::is_on(NO_COMPILE) => {
-                return Err(unavailable("compiling is forbidden"));
+        let found: Vec<Option<Code>> = specs.iter().map(ready).collect::<Result<_>>()?;
+        let missing: Vec<_> = specs
+            .iter()
+            .zip(&found)
+            .filter(|(_, code)| code.is_none())
+            .map(|(spec, _)| *spec)
+            .collect();
+        let units = match missing.first() {
+            None => Vec::new(),
+            Some(spec) if self.forbid_compiling || settings::is_on(NO_COMPILE) => {
+                return Err(self.unavailable(spec, target, "compiling is forbidden"));
             }
-            None => compiler()
-                .map_err(|cause| unavailable(&cause.to_string()))?
-                .gather(&[*spec], target)?,
+            Some(spec) => compiler()
+                .map_err(|cause| self.unavailable(spec, target, &cause.to_string()))?
+                .gather(&missing, target)?,
         };
-        let code = units.iter().find_map(|unit| Code::from_unit(unit, spec).transpose());
-        code.unwrap_or_else(|| Err(unavailable("the cache changed while it was being read")))
+        let compiled = |spec| {
+            let code = units.iter().find_map(|unit| Code::from_unit(unit, spec).transpose());
+            code.unwrap_or_else(|| {
+                Err(self.unavailable(spec, target, "the cache changed while it was being read"))
+            })
+        };
+        specs
+            .iter()
+            .zip(found)
+            .map(|(spec, code)| code.map_or_else(|| compiled(spec), Ok))
+            .collect()
+    }
+
+    fn unavailable(&self, spec: &KernelSpec, target: Target, reason: &str) -> Error {
+        let exists_for = |&other: &Target| {
+            built_in::find(spec, other).is_some()
+                || matches!(self.find_precompiled(spec, other), Ok(Some(_)))
+        };
+        let built_for = Target::ALL.iter().copied().filter(exists_for).collect();
+        Error::KernelUnavailable { kernel: *spec, target, built_for, reason: reason.to_owned() }
     }
 
     fn find_precompiled(&self, spec: &KernelSpec, target: Target) -> Result<Option<Unit>> {
@@ -57,7 +78,7 @@ impl Sources {
             env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty());
         let mut folders = self.precompiled.iter().cloned().chain(from_environment);
         Ok(folders
-            .find_map(|folder| Unit::find_precompiled(&folder, spec, target).transpose())
+            .find_map(|folder| Unit::find_precompiled(&folder, spec, target, &REVISION).transpose())
             .transpose()?)
     }
 }
@@ -92,7 +113,7 @@ pub fn precompile(kernels: &[KernelSpec], target: Target, folder: impl AsRef<Pat
     fs::create_dir_all(folder)
         .map_err(|cause| ToolchainError::Io { path: folder.to_owned(), cause })?;
     for unit in compiler()?.gather(kernels, target)? {
-        unit.ship(folder)?;
+        unit.ship(folder, &REVISION)?;
     }
     Ok(())
 }

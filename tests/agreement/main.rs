@@ -15,6 +15,7 @@ use cutlass_rs::internal::{compiler, measure};
 use cutlass_rs_build::{Artifact, Unit, map_in_parallel};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use refused::Refused;
 
 #[derive(Parser)]
 struct Options {
@@ -39,24 +40,20 @@ fn main() -> Result<ExitCode> {
     let legal =
         std::iter::repeat_with(|| random_kernel(&mut random)).flatten().take(options.random);
     let accepted: Vec<_> = samples::accepted().into_iter().chain(legal).filter(wanted).collect();
-    let mut refused =
-        if options.accepted_only { Vec::new() } else { samples::parse(refused::TABLE) };
-    refused.retain(|&(signature, config)| wanted(&KernelSpec::unchecked(signature, config)));
+    let mut refused = if options.accepted_only { Vec::new() } else { refused::samples() };
+    refused.retain(|sample| wanted(&sample.spec()));
 
     // Several to a file is much faster. Any file that fails is retried a kernel at a time below.
     for target in [Target::Sm90a, Target::Sm100a] {
         let batch: Vec<_> =
-            accepted.iter().copied().filter(|spec| target.runs(spec.arch())).collect();
+            accepted.iter().copied().filter(|spec| target_of(spec) == target).collect();
         eprintln!("compiling {} kernels for {target}", batch.len());
         compiler()?.gather(&batch, target).ok();
     }
     let mut agreed =
         map_in_parallel(&accepted, |spec| report(spec.to_string(), check_accepted(spec)));
-    agreed.extend(map_in_parallel(&refused, |&(signature, config)| {
-        report(
-            KernelSpec::unchecked(signature, config).to_string(),
-            check_refused(signature, config),
-        )
+    agreed.extend(map_in_parallel(&refused, |sample| {
+        report(sample.spec().to_string(), check_refused(sample))
     }));
 
     let failed = agreed.iter().filter(|&&agreed| !agreed).count();
@@ -73,9 +70,12 @@ fn report(name: String, outcome: Result<String>) -> bool {
     outcome.is_ok()
 }
 
+fn target_of(spec: &KernelSpec) -> Target {
+    if Target::Sm90a.runs(spec.arch()) { Target::Sm90a } else { Target::Sm100a }
+}
+
 fn compile(spec: &KernelSpec) -> Result<Unit> {
-    let target = Target::ALL.iter().find(|target| target.runs(spec.arch())).context("no target")?;
-    Ok(compiler()?.gather(&[*spec], *target)?.remove(0))
+    Ok(compiler()?.gather(&[*spec], target_of(spec))?.remove(0))
 }
 
 fn check_accepted(spec: &KernelSpec) -> Result<String> {
@@ -90,25 +90,29 @@ fn check_accepted(spec: &KernelSpec) -> Result<String> {
     Ok(format!("{} bytes as predicted, {} spilled", actual.1, spilled_bytes(&unit, spec)?))
 }
 
-fn check_refused(signature: Signature, config: Config) -> Result<String> {
-    let Err(violation) = KernelSpec::new(signature, config) else { bail!("the rules accept it") };
-    let (spec, rule) = (KernelSpec::unchecked(signature, config), violation.rule());
-    match compile(&spec) {
-        Ok(unit) => {
-            let reason =
-                refused::reason_despite_compiling(rule).context("refused, but it compiles")?;
-            Ok(format!(
+fn check_refused(sample: &Refused) -> Result<String> {
+    let Err(violation) = KernelSpec::new(sample.signature, sample.config) else {
+        bail!("the rules accept it")
+    };
+    let (spec, rule) = (sample.spec(), violation.rule());
+    let error = match (compile(&spec), sample.reason_despite_compiling) {
+        (Ok(unit), Some(reason)) => {
+            return Ok(format!(
                 "{rule:?}; compiles with {} bytes spilled, but {reason}",
                 spilled_bytes(&unit, &spec)?
-            ))
+            ));
         }
-        Err(error) => match error.downcast_ref() {
-            Some(ToolchainError::Degraded { .. }) => Ok(format!("{rule:?}; ptxas degrades it")),
-            Some(ToolchainError::Tool { output, .. }) if output.contains("error") => {
-                Ok(format!("{rule:?}; does not compile"))
-            }
-            _ => Err(error),
-        },
+        (Ok(_), None) => bail!("refused for {rule:?}, but it compiles"),
+        (Err(error), Some(_)) => return Err(error.context("it is listed as one that compiles")),
+        (Err(error), None) => error,
+    };
+    match error.downcast_ref() {
+        Some(ToolchainError::Degraded { .. }) => Ok(format!("{rule:?}; ptxas degrades it")),
+        // A diagnostic, and not a compiler that was killed.
+        Some(ToolchainError::Tool { output, .. }) if output.contains("): error") => {
+            Ok(format!("{rule:?}; does not compile"))
+        }
+        _ => Err(error),
     }
 }
 
@@ -127,18 +131,19 @@ fn random_kernel(random: &mut SmallRng) -> Option<KernelSpec> {
         choices[random.random_range(0..choices.len())]
     }
     use DataType::{Bf16, F16, F32, Tf32};
-    use Schedule::{Cooperative, OneSm, Pingpong, TwoSm, WarpSpecialized};
+    use Schedule::{Cooperative, Decode, OneSm, Pingpong, TwoSm, WarpSpecialized};
 
     let [a, b, d] = std::array::from_fn(|_| pick(random, &[Order::RowMajor, Order::ColMajor]));
     let signature =
         Signature::new(pick(random, &[F16, Bf16, Tf32]), pick(random, &[F16, Bf16, F32]))
             .with_orders(a, b, d)
             .with_source(random.random());
-    let schedule = pick(random, &[WarpSpecialized, Pingpong, Cooperative, OneSm, TwoSm]);
+    let schedule = pick(random, &[WarpSpecialized, Pingpong, Cooperative, Decode, OneSm, TwoSm]);
     let [m, n, k] =
         [(64, 4), (8, 32), (8, 16)].map(|(step, most)| step * random.random_range(1..=most));
     let [cluster_m, cluster_n] = std::array::from_fn(|_| pick(random, &[1, 1, 2, 2, 4, 8]));
     let mut config = Config::new(schedule, m, n, k).with_cluster(cluster_m, cluster_n);
     (config.stream_k, config.swapped) = (random.random_bool(0.25), random.random_bool(0.25));
+    config.direct_store = random.random_bool(0.2);
     KernelSpec::new(signature, config).ok()
 }

@@ -30,6 +30,22 @@ const ACCEPTED: &str = "
     sm90_pingpong_64x96x32_c1x1_s2                   tf32 f16  crr
     sm90_warpspecialized_64x64x64_c1x1_s2            tf32 f32  rrc
     sm90_warpspecialized_64x32x32_c1x1               tf32 f32  crr
+    sm90_cooperative_128x64x64_c1x2_direct           f16  f32  crc source
+    sm90_warpspecialized_64x64x64_c1x1_direct        bf16 bf16 rcr
+    sm90_decode_64x8x64_c1x1_s2                      bf16 bf16 rcr source
+    sm90_decode_192x32x128_c4x1                      f16  f32  rcr source
+    sm90_decode_256x128x32_c2x1_s2                   tf32 f16  rcr
+
+    sm80_multistage_128x128x32_c1x1                  bf16 bf16 rcr source
+    sm80_multistage_64x64x32_c1x1_s3_align8          f16  f32  crc source
+    sm80_multistage_64x64x32_c1x1_align2_direct      f16  bf16 rrr source
+    sm80_multistage_128x128x32_c1x1_s6_align4_direct bf16 f32  ccr
+    sm80_multistage_128x128x16_c1x1                  tf32 f32  crr source
+    sm80_multistage_64x64x16_c1x1_align4_direct      tf32 f16  rcc
+    sm80_multistage_128x128x8_c1x1                   f32  f32  rcr source
+    sm80_multistage_64x64x8_c1x1                     f32  bf16 crc
+    sm80_multistage_64x64x16_c1x1                    f64  f64  rcr source
+    sm80_multistage_64x64x16_c1x1_s3                 f64  f64  crc
 
     sm100_2sm_256x128x64_c2x1                        bf16 bf16 rcr source
     sm100_1sm_128x64x64_c1x1_streamk                 bf16 bf16 rcr source
@@ -51,6 +67,8 @@ const ACCEPTED: &str = "
     sm100_2sm_256x160x64_c2x1                        bf16 bf16 rrr
     sm100_2sm_128x224x64_c2x1                        f16  f16  ccr source
     sm100_2sm_256x256x64_c4x2                        bf16 f32  crr source
+    sm100_1sm_64x64x64_c1x1_direct                   f16  f32  rcc source
+    sm100_2sm_128x48x64_c2x1_direct                  bf16 bf16 rrr source
     sm100_1sm_128x128x32_c1x2                        tf32 f32  rcr source
     sm100_2sm_128x128x32_c2x1                        tf32 bf16 rcc
     sm100_1sm_64x32x8_c1x1                           tf32 f16  rcr
@@ -71,15 +89,19 @@ pub fn parse(table: &str) -> Vec<(Signature, Config)> {
 }
 
 fn parse_line(line: &str) -> (Signature, Config) {
-    let words: Vec<_> = line.split_whitespace().collect();
+    let (config, rest) = line.trim().split_once(' ').unwrap();
+    (signature(rest), config.parse().unwrap())
+}
+
+pub fn signature(text: &str) -> Signature {
+    let words: Vec<_> = text.split_whitespace().collect();
     let data_type = |name| {
-        let all = [DataType::F16, DataType::Bf16, DataType::Tf32, DataType::F32];
+        let all = [DataType::F16, DataType::Bf16, DataType::Tf32, DataType::F32, DataType::F64];
         all.into_iter().find(|data_type| data_type.name() == name).unwrap()
     };
     let order =
-        |index| if words[3].as_bytes()[index] == b'r' { Order::RowMajor } else { Order::ColMajor };
-    let signature = Signature::new(data_type(words[1]), data_type(words[2]))
+        |index| if words[2].as_bytes()[index] == b'r' { Order::RowMajor } else { Order::ColMajor };
+    Signature::new(data_type(words[0]), data_type(words[1]))
         .with_orders(order(0), order(1), order(2))
-        .with_source(words.get(4) == Some(&"source"));
-    (signature, words[0].parse().unwrap())
+        .with_source(words.get(3) == Some(&"source"))
 }

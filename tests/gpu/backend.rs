@@ -2,19 +2,21 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, RwLock};
 
 use anyhow::Result;
 use cudarc::driver::CudaContext;
-use cutlass_rs::config::{Arch, ComputeCapability, KernelSpec, Target};
+use cutlass_rs::config::{Arch, ComputeCapability, KernelSpec, Signature, Target};
 use cutlass_rs::internal::StandIn;
 use cutlass_rs::{Builder, built_in_kernels, gpu_count};
+use cutlass_rs_spec::catalogue;
 use libtest_mimic::Trial;
 
 use crate::kernels;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
+    Sm80,
     Sm90,
     Sm100Emulated,
     Sm100,
@@ -22,16 +24,23 @@ pub enum Backend {
 
 /// The target of this machine's first GPU.
 pub static DEVICE: LazyLock<Option<Target>> = LazyLock::new(|| {
-    let (major, minor) =
-        (gpu_count() > 0).then(|| CudaContext::new(0)?.compute_capability())?.ok()?;
+    let query = || CudaContext::new(0)?.compute_capability();
+    // A GPU that does not work must not pass for one that is absent.
+    let (major, minor) = (gpu_count() > 0).then(query)?.expect("the GPU is usable");
     Target::for_device(ComputeCapability { major: major as u32, minor: minor as u32 })
 });
 
+static GPU: RwLock<()> = RwLock::new(());
+
 impl Backend {
-    pub const ALL: &[Self] = &[Self::Sm90, Self::Sm100Emulated, Self::Sm100];
+    pub const ALL: &[Self] = &[Self::Sm80, Self::Sm90, Self::Sm100Emulated, Self::Sm100];
 
     pub fn arch(self) -> Arch {
-        if self == Self::Sm90 { Arch::Sm90 } else { Arch::Sm100 }
+        match self {
+            Self::Sm80 => Arch::Sm80,
+            Self::Sm90 => Arch::Sm90,
+            Self::Sm100Emulated | Self::Sm100 => Arch::Sm100,
+        }
     }
 
     pub fn is_emulated(self) -> bool {
@@ -39,17 +48,14 @@ impl Backend {
     }
 
     pub fn is_available(self) -> bool {
-        let hardware = if self == Self::Sm100 { Arch::Sm100 } else { Arch::Sm90 };
-        DEVICE.is_some_and(|target| target.arch() == hardware)
+        DEVICE.is_some_and(|target| {
+            target.runs(if self.is_emulated() { Arch::Sm90 } else { self.arch() })
+        })
     }
 
-    /// The target that kernels are compiled for.
+    /// The target that kernels are compiled for, if this backend is available.
     pub fn target(self) -> Target {
-        match (self, *DEVICE) {
-            (Self::Sm90, _) => Target::Sm90a,
-            (Self::Sm100, Some(Target::Sm103a)) => Target::Sm103a,
-            _ => Target::Sm100a,
-        }
+        DEVICE.filter(|_| !self.is_emulated()).unwrap_or(Target::Sm100a)
     }
 
     pub fn obstacle(self, spec: &KernelSpec) -> Option<&'static str> {
@@ -63,20 +69,60 @@ impl Backend {
         obstacle: Option<&str>,
         test: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Trial {
+        self.labelled(name, obstacle, || {
+            let _shared = GPU.read();
+            test()
+        })
+    }
+
+    /// A test that runs while no other does.
+    pub fn solo_trial(
+        self,
+        name: &str,
+        obstacle: Option<&str>,
+        test: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Trial {
+        self.labelled(name, obstacle, || {
+            let _alone = GPU.write();
+            test()
+        })
+    }
+
+    fn labelled(
+        self,
+        name: &str,
+        obstacle: Option<&str>,
+        test: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Trial {
+        // sm80 kernels run on any GPU, but a GPU that has better ones does not choose them.
+        let is_outclassed = name.starts_with("automatic")
+            && DEVICE.is_some_and(|target| self == Self::Sm80 && target.arch() != Arch::Sm80);
         let how = if self.is_emulated() { "emulated" } else { "native" };
         let note = obstacle.map(|reason| format!(" ({reason})")).unwrap_or_default();
         Trial::test(format!("{}_{how}::{name}{note}", self.arch()), || {
             test().map_err(|error| format!("{error:#}").into())
         })
-        .with_ignored_flag(!self.is_available() || obstacle.is_some())
+        .with_ignored_flag(!self.is_available() || is_outclassed || obstacle.is_some())
     }
 
     /// Points `builder` at `spec`, and at this backend's code for it.
     pub fn configure<G>(self, builder: Builder<G>, spec: &KernelSpec) -> Builder<G> {
-        let mut builder = builder.runtime_config(spec.config());
-        if !built_in_kernels()
-            .any(|(name, target)| name == spec.to_string() && target == self.target())
-        {
+        self.supply(builder.runtime_config(spec.config()), &[*spec])
+    }
+
+    /// Points `builder`, which has no configuration, at this backend's code.
+    pub fn automatic<G>(self, builder: Builder<G>, signature: Signature) -> Builder<G> {
+        self.supply(
+            builder,
+            &catalogue::automatic(self.arch(), signature).expect("the types have kernels"),
+        )
+    }
+
+    fn supply<G>(self, mut builder: Builder<G>, specs: &[KernelSpec]) -> Builder<G> {
+        let is_built_in = |spec: &KernelSpec| {
+            built_in_kernels().any(|kernel| kernel == (&spec.to_string(), self.target()))
+        };
+        if !specs.iter().all(is_built_in) {
             builder = builder.precompiled(kernels::folder().join("precompiled"));
         }
         if self.is_emulated() {

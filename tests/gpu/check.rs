@@ -27,6 +27,10 @@ pub struct Problem {
     pub shape: Shape,
     /// Elements added to every leading dimension and batch stride.
     pub padding: usize,
+    /// Whether lines keep their exact length. Otherwise they are rounded up to 8 elements.
+    pub packed: bool,
+    /// The operand that starts one element past an aligned address.
+    pub skewed: Option<Operand>,
     /// The input that is one matrix for the whole batch.
     pub broadcast: Option<Operand>,
     pub source: Source,
@@ -40,6 +44,8 @@ impl Problem {
         Self {
             shape,
             padding: 0,
+            packed: false,
+            skewed: None,
             broadcast: None,
             source: Source::Separate,
             traversal: Traversal::AUTO,
@@ -65,7 +71,12 @@ fn run(gemm: &ErasedGemm, stream: &Arc<CudaStream>, problem: &Problem) -> Result
     };
     let place = |operand, order, rows, cols, padding| {
         let batch = if problem.broadcast == Some(operand) { 1 } else { batch };
-        Placement::new(order, [rows, cols, batch], padding)
+        let placement =
+            Placement::new(order, [rows, cols, batch], if problem.packed { 1 } else { 8 }, padding);
+        Placement {
+            offset: placement.offset + usize::from(problem.skewed == Some(operand)),
+            ..placement
+        }
     };
     let a = HostMatrix::filled(
         types.a,
@@ -126,7 +137,9 @@ fn compare(problem: &Problem, [a, b, c, d]: [&HostMatrix; 4], beta: f64) -> Resu
     let Shape { m, n, k, batch, .. } = problem.shape;
     // Each addition may truncate to f32, and tf32 rounds both factors first.
     let input_rounding = if a.data_type == DataType::Tf32 { 2.0 * 2f64.powi(-11) } else { 0.0 };
-    let relative_to_magnitude = (k + 2) as f64 * 2f64.powi(-23) + input_rounding;
+    // In f64 the reference rounds as much as the kernel does.
+    let addition = 2f64.powi(if a.data_type == DataType::F64 { -51 } else { -23 });
+    let relative_to_magnitude = (k + 2) as f64 * addition + input_rounding;
 
     let (mut wrong, mut first) = (0, None);
     for matrix in 0..batch {

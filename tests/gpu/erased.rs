@@ -44,12 +44,20 @@ impl ErasedGemm {
         Self(Box::new(gemm))
     }
 
-    pub fn build(backend: Backend, spec: &KernelSpec, context: &Arc<CudaContext>) -> Result<Self> {
-        let request = Request { backend, spec, context };
-        match spec.signature().a {
+    /// With no `spec`, each call chooses its kernel.
+    pub fn build(
+        backend: Backend,
+        signature: Signature,
+        spec: Option<KernelSpec>,
+        context: &Arc<CudaContext>,
+    ) -> Result<Self> {
+        let request = Request { backend, signature, spec, context };
+        match signature.a {
             DataType::F16 => request.choose_output::<f16>(),
             DataType::Bf16 => request.choose_output::<bf16>(),
-            _ => request.choose_output::<Tf32>(),
+            DataType::Tf32 => request.choose_output::<Tf32>(),
+            DataType::F32 => request.choose_output::<f32>(),
+            _ => request.choose_layouts(Gemm::builder::<f64>()),
         }
     }
 
@@ -68,14 +76,15 @@ impl ErasedGemm {
 
 struct Request<'a> {
     backend: Backend,
-    spec: &'a KernelSpec,
+    signature: Signature,
+    spec: Option<KernelSpec>,
     context: &'a Arc<CudaContext>,
 }
 
 impl Request<'_> {
     fn choose_output<I: Inputs>(self) -> Result<ErasedGemm> {
         let builder = Gemm::builder::<I>();
-        match self.spec.signature().d {
+        match self.signature.d {
             DataType::F16 => self.choose_layouts(builder.output::<f16>()),
             DataType::Bf16 => self.choose_layouts(builder.output::<bf16>()),
             _ => self.choose_layouts(builder.output::<f32>()),
@@ -86,7 +95,7 @@ impl Request<'_> {
         self,
         builder: Builder<Gemm<I, D>>,
     ) -> Result<ErasedGemm> {
-        let signature = self.spec.signature();
+        let signature = self.signature;
         macro_rules! among {
             ($(($a:ident, $b:ident)),+) => {
                 match (signature.a_order, signature.b_order, signature.d_order) {$(
@@ -107,8 +116,11 @@ impl Request<'_> {
         self,
         builder: Builder<Gemm<I, D, L>>,
     ) -> Result<ErasedGemm> {
-        let builder = self.backend.configure(builder, self.spec);
-        Ok(match self.spec.signature().source {
+        let builder = match &self.spec {
+            Some(spec) => self.backend.configure(builder, spec),
+            None => self.backend.automatic(builder, self.signature),
+        };
+        Ok(match self.signature.source {
             true => ErasedGemm::new(builder.with_source().build(self.context)?),
             false => ErasedGemm::new(builder.build(self.context)?),
         })

@@ -1,11 +1,11 @@
 //! The kinds of fault that other CUTLASS bindings have shipped, and that need a GPU to show.
 //! `sweep` covers K = 0 and NaN in an unread C for every kernel, and `tests/dispatch` the refusals.
 
-use std::sync::{Arc, Barrier};
+use std::sync::Barrier;
 use std::{ptr, thread};
 
 use anyhow::{Context, Result, ensure};
-use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtrMut, result, sys};
+use cudarc::driver::{CudaSlice, sys};
 use cutlass_rs::config::{Arch, KernelSpec};
 use cutlass_rs::half::bf16;
 use cutlass_rs::{
@@ -17,6 +17,7 @@ use crate::backend::Backend;
 use crate::check::{Problem, check};
 use crate::erased::ErasedGemm;
 use crate::kernels;
+use crate::rig::Rig;
 
 pub fn trials(backend: Backend) -> Vec<Trial> {
     macro_rules! named {
@@ -41,20 +42,7 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
 
 type SourceGemm = Gemm<bf16, bf16, Linear, WithSource>;
 
-pub struct Rig {
-    backend: Backend,
-    context: Arc<CudaContext>,
-    stream: Arc<CudaStream>,
-}
-
 impl Rig {
-    fn new(backend: Backend) -> Result<Self> {
-        let context = CudaContext::new(0)?;
-        // SAFETY: no test shares a buffer between streams. Events between launches would hide races.
-        unsafe { context.disable_event_tracking() };
-        Ok(Self { backend, stream: context.new_stream()?, context })
-    }
-
     fn spec(&self, stream_k: bool) -> KernelSpec {
         let config = match (self.backend.arch(), stream_k) {
             (Arch::Sm90, false) => "sm90_pingpong_128x128x64_c2x1",
@@ -68,47 +56,6 @@ impl Rig {
     fn gemm(&self, stream_k: bool) -> Result<SourceGemm> {
         let builder = self.backend.configure(Gemm::builder::<bf16>(), &self.spec(stream_k));
         Ok(builder.with_source().build(&self.context)?)
-    }
-
-    fn upload(&self, len: usize, value: impl Fn(usize) -> f32) -> Result<CudaSlice<bf16>> {
-        Ok(self
-            .stream
-            .clone_htod(&Vec::from_iter((0..len).map(|index| bf16::from_f32(value(index)))))?)
-    }
-
-    fn download(&self, buffer: &CudaSlice<bf16>) -> Result<Vec<f32>> {
-        let values = self.stream.clone_dtoh(buffer)?;
-        self.stream.synchronize()?;
-        Ok(values.into_iter().map(f32::from).collect())
-    }
-
-    fn expect_all(&self, buffer: &CudaSlice<bf16>, expected: f32) -> Result<()> {
-        let wrong = self.download(buffer)?.into_iter().find(|&value| value != expected);
-        ensure!(wrong.is_none(), "found {wrong:?} where all should be {expected}");
-        Ok(())
-    }
-
-    /// Enqueues a kernel that lets its successor start at once, and 20 ms later fills `buffer`.
-    fn fill_late(&self, buffer: &mut CudaSlice<bf16>, value: f32) -> Result<()> {
-        let ptx = concat!(include_str!("fill_late.ptx"), "\0");
-        let (mut len, mut bits) = (buffer.len() as u64, bf16::from_f32(value).to_bits());
-        let (mut address, _guard) = buffer.device_ptr_mut(&self.stream);
-        let mut params = [(&raw mut address).cast(), (&raw mut len).cast(), (&raw mut bits).cast()];
-        // SAFETY: the text ends in a NUL, and the kernel takes these three and writes `len` elements.
-        unsafe {
-            let function = result::module::get_function(
-                result::module::load_data(ptx.as_ptr().cast())?,
-                c"fill_late".into(),
-            )?;
-            Ok(result::launch_kernel(
-                function,
-                (1, 1, 1),
-                (256, 1, 1),
-                0,
-                self.stream.cu_stream(),
-                &mut params,
-            )?)
-        }
     }
 }
 

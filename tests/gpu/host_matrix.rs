@@ -21,10 +21,15 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// Lines are rounded up to 16 bytes of the narrowest type, then lengthened by `padding`.
-    pub fn new(order: Order, [rows, cols, batch]: [usize; 3], padding: usize) -> Self {
+    /// Lines are rounded up to a multiple of `granule`, then lengthened by `padding`.
+    pub fn new(
+        order: Order,
+        [rows, cols, batch]: [usize; 3],
+        granule: usize,
+        padding: usize,
+    ) -> Self {
         let (lines, length) = if order == Order::RowMajor { (rows, cols) } else { (cols, rows) };
-        let ld = length.next_multiple_of(8) + padding;
+        let ld = length.next_multiple_of(granule) + padding;
         Self { order, rows, cols, batch, offset: GUARD, ld, batch_stride: lines * ld + padding }
     }
 
@@ -78,6 +83,7 @@ impl HostMatrix {
             DataType::Bf16 => {
                 self.bytes[range].copy_from_slice(&bf16::from_f64(value).to_le_bytes())
             }
+            DataType::F64 => self.bytes[range].copy_from_slice(&value.to_le_bytes()),
             _ => self.bytes[range].copy_from_slice(&(value as f32).to_le_bytes()),
         }
     }
@@ -86,6 +92,7 @@ impl HostMatrix {
         match (self.data_type, &self.bytes[self.range(position)]) {
             (DataType::F16, &[low, high]) => f16::from_le_bytes([low, high]).into(),
             (DataType::Bf16, &[low, high]) => bf16::from_le_bytes([low, high]).into(),
+            (DataType::F64, bytes) => f64::from_le_bytes(bytes.try_into().expect("eight bytes")),
             (_, bytes) => f32::from_le_bytes(bytes.try_into().expect("four bytes")).into(),
         }
     }
@@ -95,6 +102,7 @@ impl HostMatrix {
         match self.data_type {
             DataType::F16 => f16::from_f64(value).into(),
             DataType::Bf16 => bf16::from_f64(value).into(),
+            DataType::F64 => value,
             _ => (value as f32).into(),
         }
     }

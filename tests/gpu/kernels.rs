@@ -1,18 +1,19 @@
 //! The kernels under test, compiled all together before the first test needs one.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use cutlass_rs::config::{Arch, DataType, KernelSpec, Target};
+use cutlass_rs::config::{Arch, DataType, KernelSpec, Signature, Target};
 use cutlass_rs::internal::compiler;
-use cutlass_rs::precompile;
+use cutlass_rs::{built_in_kernels, precompile};
 use cutlass_rs_build::{Artifact, map_in_parallel};
 use cutlass_rs_emulator::{Emulator, isolate};
 use cutlass_rs_spec::catalogue;
 
-use crate::backend::Backend;
+use crate::backend::DEVICE;
 use crate::{planted, samples};
 
 /// Names a folder that `--prepare` has filled, as in a bundle.
@@ -25,14 +26,36 @@ pub fn built_in(arch: Arch) -> Vec<KernelSpec> {
         .collect()
 }
 
+/// The kernels of `arch` that get a test of their own.
 pub fn under_test(arch: Arch) -> Vec<KernelSpec> {
-    let mut kernels = built_in(arch);
-    let extra: Vec<_> = samples::accepted()
-        .into_iter()
-        .filter(|spec| spec.arch() == arch && !kernels.contains(spec))
-        .collect();
-    kernels.extend(extra);
-    kernels
+    without_repeats(
+        built_in(arch).into_iter().chain(samples::accepted()).filter(|spec| spec.arch() == arch),
+    )
+}
+
+pub fn automatic_signatures() -> Vec<(String, Signature)> {
+    let lines = [
+        "bf16 bf16 rcr",
+        "f16 f16 crc source",
+        "tf32 f32 rcr",
+        "f32 f32 rcr",
+        "f64 f64 rrr source",
+    ];
+    lines.map(|line| (line.replace(' ', "_"), samples::signature(line))).into()
+}
+
+/// All that the tests run on a device of `target`.
+fn needed(target: Target) -> Result<Vec<KernelSpec>> {
+    let mut kernels = [under_test(target.arch()), under_test(Arch::Sm80)].concat();
+    for (_, signature) in automatic_signatures() {
+        kernels.extend(catalogue::automatic(target.arch(), signature)?);
+    }
+    Ok(without_repeats(kernels))
+}
+
+fn without_repeats(kernels: impl IntoIterator<Item = KernelSpec>) -> Vec<KernelSpec> {
+    let mut seen = HashSet::new();
+    kernels.into_iter().filter(|spec| seen.insert(*spec)).collect()
 }
 
 /// The sample from this line of the table.
@@ -45,42 +68,43 @@ pub fn folder() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         env::var_os(PREPARED).map(PathBuf::from).unwrap_or_else(|| {
             let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("gpu-test-kernels");
-            let backends: Vec<_> =
-                Backend::ALL.iter().copied().filter(|backend| backend.is_available()).collect();
             eprintln!("compiling the kernels under test; the first time, this takes minutes");
-            prepare(&folder, &backends).unwrap_or_else(|error| panic!("{error:#}"));
+            prepare(&folder, DEVICE.as_slice()).unwrap_or_else(|error| panic!("{error:#}"));
             folder
         })
     });
     &FOLDER
 }
 
-/// Gives a bundle every backend's kernels, and CUTLASS for any that it has to compile.
+/// Gives a bundle the kernels for each target that it was built for, and CUTLASS for any that it has to compile.
 pub fn prepare_bundle(bundle: &Path) -> Result<()> {
     fs::create_dir(bundle.join("cutlass"))?;
     std::os::unix::fs::symlink(compiler()?.cutlass_include(), bundle.join("cutlass/include"))?;
-    prepare(&bundle.join("test-kernels"), Backend::ALL)
+    let targets =
+        Target::ALL.iter().filter(|&&target| built_in_kernels().any(|kernel| kernel.1 == target));
+    prepare(&bundle.join("test-kernels"), &Vec::from_iter(targets.copied()))
 }
 
-fn prepare(folder: &Path, backends: &[Backend]) -> Result<()> {
+fn prepare(folder: &Path, targets: &[Target]) -> Result<()> {
     if folder.exists() {
         fs::remove_dir_all(folder)?;
     }
-    for backend in backends {
-        precompile(&under_test(backend.arch()), backend.target(), folder.join("precompiled"))?;
+    let emulates = targets.contains(&Target::Sm90a);
+    for &target in targets.iter().chain(emulates.then_some(&Target::Sm100a)) {
+        precompile(&needed(target)?, target, folder.join("precompiled"))?;
     }
-    if !backends.contains(&Backend::Sm100Emulated) {
+    if !emulates {
         return Ok(());
     }
 
     let mut jobs = planted::sources(folder)?;
-    for spec in under_test(Arch::Sm100) {
+    for spec in needed(Target::Sm100a)? {
         jobs.push((folder.join("emulated"), spec, ptx(&spec)?));
     }
     let emulator = Emulator::new(compiler()?.nvcc())?;
     let lower = |(parent, spec, ptx): &(PathBuf, KernelSpec, String)| -> Result<()> {
         fs::create_dir_all(parent)?;
-        let cubin = emulator.assemble(ptx).with_context(|| format!("lowering {spec}"))?;
+        let cubin = emulator.assemble(spec, ptx).with_context(|| format!("lowering {spec}"))?;
         Ok(fs::write(parent.join(format!("{spec}.cubin")), cubin)?)
     };
     map_in_parallel(&jobs, lower).into_iter().collect()

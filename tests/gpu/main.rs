@@ -1,6 +1,7 @@
 //! The tests that run kernels. One set of cases serves every [`Backend`], and each test's label says
 //! whether it ran natively or under emulation. What this machine cannot run shows as ignored.
 
+mod automatic;
 mod backend;
 mod check;
 mod erased;
@@ -8,6 +9,7 @@ mod faults;
 mod host_matrix;
 mod kernels;
 mod planted;
+mod rig;
 #[path = "../common/samples.rs"]
 mod samples;
 mod sweep;
@@ -38,7 +40,11 @@ fn trials(backend: Backend) -> Vec<Trial> {
         trials
             .push(backend.trial(&name, backend.obstacle(&spec), move || sweep::run(backend, spec)));
     }
-    trials.extend(faults::trials(backend));
+    trials.extend(automatic::trials(backend));
+    // These need TMA's alignment or stream-K.
+    if backend != Backend::Sm80 {
+        trials.extend(faults::trials(backend));
+    }
     if backend == Backend::Sm100Emulated {
         trials.extend(planted::trials());
     }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use cudarc::driver::CudaContext;
-use cutlass_rs::config::{KernelSpec, Order};
+use cutlass_rs::config::{Arch, KernelSpec, Order, Schedule};
 use cutlass_rs::{Operand, Raster, Shape, Split, Swizzle, Traversal};
 
 use crate::backend::Backend;
@@ -11,18 +11,31 @@ use crate::erased::ErasedGemm;
 
 pub fn run(backend: Backend, spec: KernelSpec) -> Result<()> {
     let context = CudaContext::new(0)?;
-    let gemm = ErasedGemm::build(backend, &spec, &context)?;
+    let gemm = ErasedGemm::build(backend, spec.signature(), Some(spec), &context)?;
     let stream = context.new_stream()?;
     problems(backend, &spec)
         .into_iter()
-        .try_for_each(|problem| check(&gemm, &stream, &storable(problem, &spec)))
+        .try_for_each(|problem| check(&gemm, &stream, &vectorized(problem, &spec)))
 }
 
-/// Lengthens D's lines to whole TMA stores.
-fn storable(mut problem: Problem, spec: &KernelSpec) -> Problem {
-    let (signature, shape) = (spec.signature(), &mut problem.shape);
-    let line = if signature.d_order == Order::RowMajor { &mut shape.n } else { &mut shape.m };
-    *line = line.next_multiple_of(16 / signature.d.bytes() as usize);
+/// Lengthens the lines that the kernel moves in whole vectors. Where it needs no alignment, it gets none.
+fn vectorized(mut problem: Problem, spec: &KernelSpec) -> Problem {
+    let (config, signature, Shape { m, n, k, .. }) =
+        (spec.config(), spec.signature(), &mut problem.shape);
+    let lengthen = |order, rows: &mut usize, cols: &mut usize, elements: u32| {
+        let line = if order == Order::RowMajor { cols } else { rows };
+        *line = line.next_multiple_of(elements as usize);
+    };
+    if spec.arch() == Arch::Sm80 {
+        lengthen(signature.a_order, m, k, config.load_bytes / signature.a.bytes());
+        lengthen(signature.b_order, k, n, config.load_bytes / signature.b.bytes());
+    }
+    if !config.direct_store {
+        lengthen(signature.d_order, m, n, 16 / signature.d.bytes());
+    } else if problem.padding > 0 {
+        problem.skewed =
+            Some(if config.load_bytes == signature.a.bytes() { Operand::B } else { Operand::D });
+    }
     problem
 }
 
@@ -69,6 +82,18 @@ fn problems(backend: Backend, spec: &KernelSpec) -> Vec<Problem> {
         ..problem(shape(7, 6, 1, 8))
     });
 
+    if config.schedule == Schedule::Decode {
+        for ways in [1, 2, 3, 8] {
+            let traversal = Traversal::AUTO.split(Split::Ways(ways));
+            problems.push(Problem { traversal, ..problem(shape(3, 1, 4, 19 * depth - 3)) });
+            problems.push(Problem {
+                traversal,
+                padding: 8,
+                source: Source::InPlace,
+                ..problem(shape(2, 2, 5, 2 * depth + 1).batched(2))
+            });
+        }
+    }
     if config.stream_k {
         // A unit of stream-K takes at least eight steps along K.
         let (one_wave, k) = (clusters / 10 + 1, 19 * depth - 3);

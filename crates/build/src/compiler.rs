@@ -82,7 +82,7 @@ impl Compiler {
     /// If a kernel does not compile, or the cache cannot be written.
     pub fn compile(&self, specs: &[KernelSpec], target: Target) -> Result<Vec<Unit>, Error> {
         self.nvcc.require_support_for(target)?;
-        let mut groups = BTreeMap::<&str, Vec<KernelSpec>>::new();
+        let mut groups = BTreeMap::<String, Vec<KernelSpec>>::new();
         for spec in specs {
             let group = groups.entry(spec.cpp_prelude()).or_default();
             if !group.contains(spec) {
@@ -127,7 +127,8 @@ impl Compiler {
     fn shelf(&self, spec: &KernelSpec) -> PathBuf {
         let toolchain = [ARCH, self.nvcc.version(), &self.cutlass_fingerprint];
         let (device, host) = (generate::device_source(&[]), generate::host_source(&[]));
-        let sources = self.with_included_headers(vec![&device, &host, spec.cpp_prelude()]);
+        let prelude = spec.cpp_prelude();
+        let sources = self.with_included_headers(vec![&device, &host, &prelude]);
         // Rewording a comment should not cost an hour of compiling.
         let code = (sources.into_iter().flat_map(str::lines).map(str::trim))
             .filter(|line| !line.is_empty() && !line.starts_with("//"));

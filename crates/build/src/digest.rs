@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 /// 128 bits of SHA-256 over a sequence of byte strings, in hexadecimal.
-pub(crate) fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let mut hasher = Sha256::new();
     for part in parts {
         // The length keeps ["ab", "c"] apart from ["a", "bc"].

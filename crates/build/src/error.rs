@@ -54,6 +54,10 @@ pub enum Error {
     #[error("{} is damaged: {cause}. Delete its folder and precompile again", path.display())]
     Damaged { path: PathBuf, cause: String },
 
+    /// A stored kernel's host code is for another kind of processor.
+    #[error("{} was compiled on {found}, and this machine is {}. Precompile on the same kind", path.display(), std::env::consts::ARCH)]
+    WrongProcessor { path: PathBuf, found: String },
+
     /// A stored kernel is in a format that this version does not know.
     #[error(
         "{} has format {found}, and this version of cutlass-rs reads format {supported}. \

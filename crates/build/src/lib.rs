@@ -17,6 +17,7 @@ pub mod settings;
 mod unit;
 
 pub use compiler::{Compiler, Header};
+pub use digest::digest;
 pub use error::Error;
 pub use nvcc::Nvcc;
 pub use parallel::map_in_parallel;

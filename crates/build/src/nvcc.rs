@@ -19,6 +19,8 @@ const WHEELS: [&str; 7] = [
     "nvidia-cuda-nvdisasm==13.2.51",
 ];
 
+const WHEEL_NVCC: &str = "nvidia/cu13/bin/nvcc";
+
 /// ptxas's warnings that it serialized `wgmma` or ignored `setmaxnreg`.
 const DEGRADATIONS: [&str; 3] =
     ["Potential Performance Loss", "are serialized", "'setmaxnreg' ignored"];
@@ -33,7 +35,7 @@ pub struct Nvcc {
 }
 
 impl Nvcc {
-    /// Looks in `NVCC`, the toolkit variables, `PATH` and the usual place, then installs if allowed.
+    /// Looks in `NVCC`, the toolkit variables, `PATH`, the usual place and the cache, then installs if allowed.
     ///
     /// # Errors
     /// If there is none, or it does not run.
@@ -42,18 +44,24 @@ impl Nvcc {
             return Self::open(&which::which(&path).unwrap_or(path));
         }
         let toolkits = settings::TOOLKIT.into_iter().filter_map(settings::path);
-        let mut candidates = (toolkits.map(|toolkit| toolkit.join("bin/nvcc")))
+        let installed = settings::cache_folder()?.join("nvcc-13.0.88");
+        let candidates = (toolkits.map(|toolkit| toolkit.join("bin/nvcc")))
             .chain(which::which("nvcc"))
-            .chain([PathBuf::from("/usr/local/cuda/bin/nvcc")]);
-        match candidates.find(|path| path.is_file()) {
-            Some(path) => Self::open(&path),
-            None if settings::is_on(settings::INSTALL_NVCC) => open_or_fill(
-                &settings::cache_folder()?.join("nvcc-13.0.88"),
-                |folder| Self::open(&folder.join("nvidia/cu13/bin/nvcc")),
-                install,
-            ),
-            None => Err(Error::NvccMissing),
+            .chain([PathBuf::from("/usr/local/cuda/bin/nvcc"), installed.join(WHEEL_NVCC)]);
+        let mut first_refusal = None;
+        for path in candidates.filter(|path| path.is_file()) {
+            // A distribution's old nvcc on PATH should not hide a newer one.
+            match Self::open(&path)
+                .and_then(|nvcc| nvcc.require_support_for(Target::Sm80).map(|()| nvcc))
+            {
+                Ok(nvcc) => return Ok(nvcc),
+                Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
+            }
         }
+        if !settings::is_on(settings::INSTALL_NVCC) {
+            return Err(first_refusal.unwrap_or(Error::NvccMissing));
+        }
+        open_or_fill(&installed, |folder| Self::open(&folder.join(WHEEL_NVCC)), install)
     }
 
     fn open(path: &Path) -> Result<Self, Error> {
@@ -101,7 +109,11 @@ impl Nvcc {
     }
 
     pub(crate) fn require_support_for(&self, target: Target) -> Result<(), Error> {
-        let needed = if target == Target::Sm103a { (12, 9) } else { (12, 8) };
+        let needed = match target {
+            Target::Sm110 => (13, 0),
+            Target::Sm103a => (12, 9),
+            _ => (12, 8),
+        };
         if self.release < needed {
             return Err(Error::NvccTooOld { path: self.path.clone(), found: self.release, needed });
         }

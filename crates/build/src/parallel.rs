@@ -32,7 +32,12 @@ fn workers() -> usize {
     available_kib().map_or(cores, |kib| cores.min(kib / KIB_PER_JOB)).max(1)
 }
 
+/// The least of the machine's free memory and a container's limit.
 fn available_kib() -> Option<usize> {
+    let number_in = |text: &str| text.split_whitespace().next()?.parse::<usize>().ok();
     let report = fs::read_to_string("/proc/meminfo").ok()?;
-    report.split_once("MemAvailable:")?.1.split_whitespace().next()?.parse().ok()
+    let free = number_in(report.split_once("MemAvailable:")?.1)?;
+    let limit =
+        fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|text| number_in(&text));
+    Some(limit.map_or(free, |bytes| free.min(bytes / 1024)))
 }

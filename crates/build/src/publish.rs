@@ -32,7 +32,7 @@ pub(crate) fn open_or_fill<T>(
     fs::create_dir(&fresh).at(&fresh)?;
     fill(&fresh)?;
     if folder.exists() {
-        log::warn!("replacing {}, which is damaged", folder.display());
+        log::warn!("replacing {}, which is damaged or out of date", folder.display());
         fs::rename(folder, scratch.path().join("damaged")).at(folder)?;
     }
     fs::rename(&fresh, folder).at(folder)?;

@@ -57,10 +57,12 @@ struct Manifest {
     /// The processor that the host code is for.
     host: String,
     target: String,
+    /// Identifies the version of the crate's C++ that precompiled the unit.
+    revision: String,
     /// The function that returns the host half of the kernel at an index.
     symbol: String,
     kernels: Vec<String>,
-    /// Each file's digest covers the fields above too, so an edit to them shows as damage.
+    /// Each file's digest covers the fields that name the code too, so an edit to them shows as damage.
     files: BTreeMap<String, String>,
 }
 
@@ -99,9 +101,7 @@ impl Manifest {
     }
 
     fn holds(&self, spec: &KernelSpec, target: Target) -> bool {
-        self.host == ARCH
-            && self.target == target.to_string()
-            && self.kernels.contains(&spec.to_string())
+        self.target == target.to_string() && self.kernels.contains(&spec.to_string())
     }
 }
 
@@ -124,6 +124,7 @@ impl Unit {
             format: FORMAT,
             host: ARCH.to_owned(),
             target: target.to_string(),
+            revision: String::new(),
             symbol,
             kernels: specs.iter().map(KernelSpec::to_string).collect(),
             files: BTreeMap::new(),
@@ -133,6 +134,9 @@ impl Unit {
 
     pub(crate) fn open(folder: &Path, artifacts: &[Artifact]) -> Result<Self, Error> {
         let manifest = Manifest::read(folder)?;
+        if manifest.host != ARCH {
+            return Err(Error::WrongProcessor { path: folder.to_owned(), found: manifest.host });
+        }
         for &artifact in artifacts {
             if manifest.files.get(artifact.file_name())
                 != Some(&manifest.digest_of(folder, artifact)?)
@@ -144,7 +148,7 @@ impl Unit {
         Ok(Self { folder: folder.to_owned(), manifest })
     }
 
-    /// Searches a folder of precompiled kernels.
+    /// Searches a folder of precompiled kernels. A unit of this `revision` wins over one left by another.
     ///
     /// # Errors
     /// If `parent` cannot be read, or if the kernel is not found and a unit that may have held it
@@ -153,15 +157,16 @@ impl Unit {
         parent: &Path,
         spec: &KernelSpec,
         target: Target,
+        revision: &str,
     ) -> Result<Option<Self>, Error> {
-        let mut absent = Ok(None);
-        for candidate in Self::search(parent, spec, target, Artifact::SHIPPED)? {
-            match candidate {
-                Ok(unit) => return Ok(Some(unit)),
-                Err(damage) => absent = Err(damage),
-            }
-        }
-        absent
+        let rank = |candidate: &Result<Self, Error>| match candidate {
+            Ok(unit) => u8::from(unit.manifest.revision != revision),
+            Err(_) => 2,
+        };
+        Self::search(parent, spec, target, Artifact::SHIPPED)?
+            .into_iter()
+            .min_by_key(rank)
+            .transpose()
     }
 
     /// Opens each unit under `parent` that holds the kernel, or is too damaged to tell.
@@ -187,19 +192,22 @@ impl Unit {
     ///
     /// # Errors
     /// If `parent` cannot be written.
-    pub fn ship(&self, parent: &Path) -> Result<Self, Error> {
+    pub fn ship(&self, parent: &Path, revision: &str) -> Result<(), Error> {
         let copy = |folder: &Path| {
             for &artifact in Artifact::SHIPPED {
                 fs::copy(self.path(artifact), folder.join(artifact.file_name())).at(folder)?;
             }
-            self.manifest.clone().write(folder, Artifact::SHIPPED)
+            Manifest { revision: revision.to_owned(), ..self.manifest.clone() }
+                .write(folder, Artifact::SHIPPED)
         };
-        open_or_fill(&parent.join(self.key()), |folder| Self::open(folder, Artifact::SHIPPED), copy)
-    }
-
-    /// A name that differs between any two units whose contents differ.
-    pub fn key(&self) -> &std::ffi::OsStr {
-        self.folder.file_name().unwrap_or_default()
+        let is_current = |folder: &Path| match Self::open(folder, Artifact::SHIPPED)? {
+            unit if unit.manifest.revision == revision => Ok(()),
+            _ => Err(Error::Damaged {
+                path: folder.to_owned(),
+                cause: "another version wrote it".to_owned(),
+            }),
+        };
+        open_or_fill(&parent.join(self.folder.file_name().unwrap_or_default()), is_current, copy)
     }
 
     /// Where one of the unit's files is.

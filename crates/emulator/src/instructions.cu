@@ -46,7 +46,11 @@ __device__ uint32_t cluster_index() {
 }
 
 __device__ uint32_t worker_count() {
-  return min((cluster_count() - 1) / kTilesPerWorker + 1,
+  const dim3 grid = __clusterGridDimInClusters();
+  // Some units of stream-K are empty, and a worker that took one would stop with tiles left. They
+  // all lie in the first wave, so that runs whole, as it does on the hardware.
+  const uint32_t first_wave = STREAM_K ? grid.x * grid.y : 1;
+  return min(max((cluster_count() - 1) / kTilesPerWorker + 1, first_wave),
              kMaxWorkerBlocks / __clusterSizeInBlocks());
 }
 

@@ -21,7 +21,7 @@ pub fn obstacle(spec: &KernelSpec) -> Option<&'static str> {
     let k_major = (signature.a_order, signature.b_order) == (Order::RowMajor, Order::ColMajor);
     let m_major_output = (signature.d_order == Order::ColMajor) != spec.config().swapped;
     if (signature.a == DataType::Tf32 && !k_major)
-        || (signature.d == DataType::F32 && m_major_output)
+        || (signature.d == DataType::F32 && m_major_output && !spec.config().direct_store)
     {
         Some("Hopper's TMA lacks the swizzle of its transposed 32-bit tiles")
     } else if spec.resources().shared_bytes + EXTRA_SHARED_BYTES > 227 * 1024 {
@@ -35,7 +35,8 @@ pub fn obstacle(spec: &KernelSpec) -> Option<&'static str> {
 #[derive(Debug)]
 pub struct Emulator<'a> {
     nvcc: &'a Nvcc,
-    library: String,
+    /// The PTX of `instructions.cu`, without and with stream-K.
+    libraries: [String; 2],
 }
 
 impl<'a> Emulator<'a> {
@@ -46,23 +47,23 @@ impl<'a> Emulator<'a> {
     pub fn new(nvcc: &'a Nvcc) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         fs::write(folder.path().join("instructions.cu"), include_str!("instructions.cu"))?;
-        // Relocatable, or nvcc would drop functions that nothing calls yet.
-        let arguments =
-            ["-std=c++17", "--ptx", "-rdc=true", "-arch=compute_90a", "instructions.cu"];
-        run(nvcc.command().args(arguments).current_dir(&folder))?;
-        Ok(Self { nvcc, library: fs::read_to_string(folder.path().join("instructions.ptx"))? })
+        let compile = |stream_k: &str| -> Result<String> {
+            // Relocatable, or nvcc would drop functions that nothing calls yet.
+            let flags = ["-std=c++17", "--ptx", "-rdc=true", "-arch=compute_90a", stream_k];
+            run(nvcc.command().args(flags).arg("instructions.cu").current_dir(&folder))?;
+            Ok(fs::read_to_string(folder.path().join("instructions.ptx"))?)
+        };
+        Ok(Self { nvcc, libraries: [compile("-DSTREAM_K=0")?, compile("-DSTREAM_K=1")?] })
     }
 
     /// The cubin for one kernel's PTX, as [`isolate`] gives it.
     ///
     /// # Errors
     /// If the kernel has an instruction that neither Hopper nor the emulation implements.
-    pub fn assemble(&self, kernel: &str) -> Result<Vec<u8>> {
+    pub fn assemble(&self, spec: &KernelSpec, kernel: &str) -> Result<Vec<u8>> {
+        let library = &self.libraries[usize::from(spec.config().stream_k)];
         let folder = tempfile::tempdir()?;
-        fs::write(
-            folder.path().join(Artifact::Ptx.file_name()),
-            lower::lower(kernel, &self.library)?,
-        )?;
+        fs::write(folder.path().join(Artifact::Ptx.file_name()), lower::lower(kernel, library)?)?;
         self.nvcc.assemble(folder.path(), Target::Sm90a)?;
         Ok(fs::read(folder.path().join(Artifact::Cubin.file_name()))?)
     }

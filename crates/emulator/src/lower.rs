@@ -60,9 +60,11 @@ pub(crate) fn lower(kernel: &str, library: &str) -> Result<String> {
         };
         copied = whole.end();
     }
+    // Only a kernel that asks for more tiles can do the work of cancelled clusters.
+    let prologue = if body.contains("try_cancel") { PROLOGUE } else { "" };
     let header = header.replace(".target sm_100a", ".target sm_90a");
     Ok(format!(
-        "{header}{END_OF_HEADER}{functions}{declarations}\n{{{PROLOGUE}{lowered}{}",
+        "{header}{END_OF_HEADER}{functions}{declarations}\n{{{prologue}{lowered}{}",
         &body[copied..]
     ))
 }

@@ -1,6 +1,7 @@
-//! The kernels that are built in, and the ones that a `Gemm` with no configuration uses.
+//! The kernels that are built in, and the ones that a `Gemm` with no configuration chooses from.
 
-use crate::Schedule::{Cooperative, Pingpong, TwoSm};
+use crate::Schedule::{self, Cooperative, Decode, Multistage, OneSm, Pingpong, TwoSm};
+use crate::rules::multistage_depth;
 use crate::typed::{ReferenceOneSm, ReferenceTwoSm, TypedConfig};
 use crate::{Arch, Config, DataType, KernelSpec, Signature, Violation};
 
@@ -13,34 +14,126 @@ pub const REFERENCE: [KernelSpec; 2] = {
     ]
 };
 
-/// The kernel for a `Gemm` with no configuration.
+/// The kernels that a `Gemm` with no configuration chooses from. Between them they take any call.
 ///
 /// # Errors
 /// If no kernel multiplies these types.
-pub fn automatic(arch: Arch, signature: Signature) -> Result<KernelSpec, Violation> {
-    let k = 128 / signature.a.bytes();
-    let config = match arch {
-        Arch::Sm90 => Config::new(Pingpong, 128, 128, k).with_cluster(2, 1),
-        Arch::Sm100 => Config::new(TwoSm, 256, 256, k),
+pub fn automatic(arch: Arch, signature: Signature) -> Result<Vec<KernelSpec>, Violation> {
+    let has_tma_kernels =
+        arch != Arch::Sm80 && !matches!(signature.a, DataType::F32 | DataType::F64);
+    let mut configs = match arch {
+        _ if !has_tma_kernels => sm80(signature.a),
+        Arch::Sm100 => sm100(signature),
+        _ => sm90(signature),
     };
-    KernelSpec::new(signature, config)
+    configs.extend(misaligned(signature.a));
+    let mut kernels = Vec::new();
+    for config in configs {
+        let spec = KernelSpec::new(signature, config)?;
+        if !kernels.contains(&spec) {
+            kernels.push(spec);
+        }
+    }
+    Ok(kernels)
 }
 
 /// The kernels that are built in for `X·Wᵀ` with this input and output type.
 pub fn built_in(arch: Arch, element: DataType) -> Vec<KernelSpec> {
     let signature = Signature::new(element, element);
-    let mut kernels = Vec::from_iter(automatic(arch, signature));
-    match arch {
-        Arch::Sm90 => kernels.extend(
-            [
-                Config::new(Cooperative, 128, 256, 64).with_cluster(2, 1),
-                Config::new(Cooperative, 256, 128, 64).with_cluster(1, 2),
-            ]
-            .map(|config| KernelSpec::expect(signature, config)),
-        ),
-        Arch::Sm100 => {
-            kernels.extend(REFERENCE.iter().filter(|spec| spec.signature() == signature))
-        }
-    }
+    let mut kernels = automatic(arch, signature).unwrap_or_default();
+    kernels.extend(
+        REFERENCE.iter().filter(|spec| (spec.arch(), spec.signature()) == (arch, signature)),
+    );
     kernels
+}
+
+/// Makes a configuration whose tile K is a number of 128-byte lines.
+fn tiles(signature: Signature) -> impl Fn(Schedule, u32, u32, u32) -> Config {
+    move |schedule, m, n, lines| Config::new(schedule, m, n, lines * 128 / signature.a.bytes())
+}
+
+fn sm90(signature: Signature) -> Vec<Config> {
+    let tile = tiles(signature);
+    let mut configs = vec![
+        tile(Pingpong, 128, 128, 1).with_cluster(2, 1),
+        tile(Pingpong, 64, 128, 1),
+        tile(Pingpong, 128, 128, 1).with_cluster(2, 1).with_direct_store(),
+    ];
+    if signature.is_linear() {
+        configs.extend([
+            tile(Decode, 64, 16, 2).with_stages(5),
+            tile(Decode, 64, 16, 4),
+            tile(Decode, 128, 16, 1).with_stages(6),
+            tile(Decode, 128, 16, 2).with_stages(3),
+            tile(Decode, 128, 16, 2),
+            tile(Decode, 256, 16, 1),
+            tile(Decode, 128, 32, 1).with_stages(5),
+            tile(Decode, 64, 32, 2).with_stages(4),
+            tile(Decode, 64, 64, 1).with_stages(7),
+            tile(Decode, 64, 64, 2),
+            tile(Decode, 128, 64, 1).with_stages(4),
+            tile(Decode, 128, 64, 2),
+            tile(Decode, 128, 64, 1),
+            tile(Decode, 256, 64, 1),
+            tile(Decode, 64, 128, 1),
+            tile(Decode, 128, 128, 1),
+            tile(Decode, 128, 128, 1).with_cluster(2, 1),
+            tile(Decode, 256, 128, 1),
+            tile(Decode, 192, 128, 1),
+            tile(Decode, 64, 192, 1),
+            tile(Decode, 128, 192, 1),
+            tile(Decode, 128, 192, 1).with_cluster(2, 1),
+            tile(Decode, 128, 256, 1).with_cluster(2, 1),
+            tile(Decode, 128, 96, 1),
+            tile(Pingpong, 128, 128, 1).with_cluster(1, 2),
+            tile(Pingpong, 128, 192, 1).with_cluster(2, 1),
+            tile(Pingpong, 128, 192, 1).with_cluster(1, 2),
+            tile(Pingpong, 128, 160, 1).with_cluster(2, 1),
+            tile(Pingpong, 64, 224, 1).with_cluster(2, 1),
+            tile(Pingpong, 64, 128, 1).with_cluster(2, 1),
+            tile(Pingpong, 64, 96, 2).with_cluster(2, 1),
+            tile(Pingpong, 64, 64, 2).with_cluster(2, 1),
+            tile(Cooperative, 128, 256, 1).with_cluster(1, 2),
+            tile(Cooperative, 128, 256, 1).with_cluster(2, 1),
+            tile(Cooperative, 128, 224, 1).with_cluster(2, 1),
+            tile(Cooperative, 128, 192, 1).with_cluster(2, 1),
+            tile(Cooperative, 128, 128, 1),
+            tile(Cooperative, 128, 96, 1).with_cluster(2, 1),
+        ]);
+    }
+    configs
+}
+
+/// The tiles that vLLM and PyTorch use. None has been timed here.
+fn sm100(signature: Signature) -> Vec<Config> {
+    let tile = tiles(signature);
+    let mut configs = vec![
+        tile(TwoSm, 256, 256, 1),
+        tile(OneSm, 64, 128, 1),
+        tile(TwoSm, 256, 128, 1).with_direct_store(),
+    ];
+    if signature.is_linear() {
+        configs.extend([
+            tile(TwoSm, 128, 32, 1).with_cluster(4, 1).with_swap(),
+            tile(TwoSm, 128, 64, 2).with_cluster(4, 1).with_swap(),
+            tile(TwoSm, 128, 128, 1),
+            tile(TwoSm, 256, 128, 1).with_cluster(2, 2),
+            tile(OneSm, 128, 256, 1).with_cluster(2, 1),
+        ]);
+    }
+    configs
+}
+
+fn sm80_tile(input: DataType, side: u32) -> Config {
+    let side = if input == DataType::F64 { 64 } else { side };
+    Config::new(Multistage, side, side, multistage_depth(input))
+}
+
+fn sm80(input: DataType) -> Vec<Config> {
+    vec![sm80_tile(input, 128), sm80_tile(input, 64), sm80_tile(input, 128).with_direct_store()]
+}
+
+/// `cp.async` down to 4 bytes, and plain loads below that.
+fn misaligned(input: DataType) -> [Config; 2] {
+    [4, input.bytes()].map(|bytes| sm80_tile(input, 128).with_load_bytes(bytes).with_direct_store())
 }

@@ -6,12 +6,17 @@ use crate::Arch;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Schedule {
+    /// sm80: every warp loads and multiplies, with no TMA.
+    Multistage,
     /// sm90: a producer and one consumer warpgroup, with a block for each tile.
     WarpSpecialized,
     /// sm90, persistent: two consumers alternate tiles, so one stores while the other multiplies.
     Pingpong,
     /// sm90, persistent: two consumers share each tile.
     Cooperative,
+    /// sm90, for few tokens: streams the weights, and can split K across a cluster. It is always
+    /// swapped, so the tile's M counts rows of the weights and its N tokens.
+    Decode,
     /// sm100: each block issues its own `tcgen05.mma`.
     OneSm,
     /// sm100: a pair of blocks shares each `tcgen05.mma`, and the tile spans the pair.
@@ -19,13 +24,21 @@ pub enum Schedule {
 }
 
 impl Schedule {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::WarpSpecialized, Self::Pingpong, Self::Cooperative, Self::OneSm, Self::TwoSm];
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Multistage,
+        Self::WarpSpecialized,
+        Self::Pingpong,
+        Self::Cooperative,
+        Self::Decode,
+        Self::OneSm,
+        Self::TwoSm,
+    ];
 
     /// The architecture that has this mainloop.
     pub const fn arch(self) -> Arch {
         match self {
-            Self::WarpSpecialized | Self::Pingpong | Self::Cooperative => Arch::Sm90,
+            Self::Multistage => Arch::Sm80,
+            Self::WarpSpecialized | Self::Pingpong | Self::Cooperative | Self::Decode => Arch::Sm90,
             Self::OneSm | Self::TwoSm => Arch::Sm100,
         }
     }
@@ -35,11 +48,18 @@ impl Schedule {
         if matches!(self, Self::TwoSm) { 2 } else { 1 }
     }
 
+    /// Whether a fixed number of blocks loop over the tiles, and share registers by `setmaxnreg`.
+    pub(crate) const fn is_persistent(self) -> bool {
+        matches!(self, Self::Pingpong | Self::Cooperative)
+    }
+
     pub(crate) const fn name(self) -> &'static str {
         match self {
             Self::WarpSpecialized => "warpspecialized",
             Self::Pingpong => "pingpong",
             Self::Cooperative => "cooperative",
+            Self::Multistage => "multistage",
+            Self::Decode => "decode",
             Self::OneSm => "1sm",
             Self::TwoSm => "2sm",
         }
@@ -86,12 +106,17 @@ pub struct Config {
     pub tile: TileShape,
     /// The cluster.
     pub cluster: ClusterShape,
-    /// The depth of the load pipeline. `None` is the most that fit in shared memory.
+    /// The depth of the load pipeline. `None` is the most that fit in shared memory, or on sm80,
+    /// where blocks share an SM, the most up to 4.
     pub stages: Option<u32>,
     /// Whether blocks can share a tile's K range, for stream-K and split-K.
     pub stream_k: bool,
     /// Whether the kernel computes `Dᵀ = Bᵀ·Aᵀ`, so that the tile's N covers the problem's M.
     pub swapped: bool,
+    /// Whether threads read C and write D themselves, so that those need no alignment.
+    pub direct_store: bool,
+    /// The bytes in one load of A or B, which is how those must be aligned. Only sm80 can go below 16.
+    pub load_bytes: u32,
 }
 
 impl Config {
@@ -103,7 +128,9 @@ impl Config {
             cluster: ClusterShape { m: schedule.blocks_per_tile(), n: 1 },
             stages: None,
             stream_k: false,
-            swapped: false,
+            swapped: matches!(schedule, Schedule::Decode),
+            direct_store: matches!(schedule, Schedule::Decode),
+            load_bytes: 16,
         }
     }
 
@@ -125,6 +152,16 @@ impl Config {
     /// Sets [`swapped`](Self::swapped).
     pub const fn with_swap(self) -> Self {
         Self { swapped: true, ..self }
+    }
+
+    /// Sets [`direct_store`](Self::direct_store).
+    pub const fn with_direct_store(self) -> Self {
+        Self { direct_store: true, ..self }
+    }
+
+    /// Sets [`load_bytes`](Self::load_bytes).
+    pub const fn with_load_bytes(self, load_bytes: u32) -> Self {
+        Self { load_bytes, ..self }
     }
 
     /// The rows of D that one block computes.

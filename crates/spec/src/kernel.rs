@@ -1,6 +1,8 @@
 //! The one description of a kernel.
 
-use crate::{Arch, Config, DataType, Resources, Signature, Violation, resources, rules};
+use crate::{
+    Arch, Config, DataType, Order, Resources, Schedule, Signature, Violation, resources, rules,
+};
 
 /// A signature and a configuration that have passed the rules.
 ///
@@ -43,12 +45,24 @@ impl KernelSpec {
     }
 
     const fn draft(signature: Signature, mut config: Config) -> Self {
-        // wgmma reads tf32 from shared memory only along K, and only A can come from registers
-        // instead. So a lone N-major B has to take A's place.
-        config.swapped |= matches!(config.schedule.arch(), Arch::Sm90)
-            && matches!(signature.a, DataType::Tf32)
-            && signature.a_is_k_major()
-            && !signature.b_is_k_major();
+        match config.schedule {
+            Schedule::Decode => (config.swapped, config.direct_store) = (true, true),
+            Schedule::Multistage => {
+                // These kernels store only row-major, and move f32 and f64 an element at a time.
+                config.swapped = matches!(signature.d_order, Order::ColMajor);
+                if matches!(signature.a, DataType::F32 | DataType::F64) {
+                    (config.load_bytes, config.direct_store) = (signature.a.bytes(), true);
+                }
+            }
+            // wgmma reads tf32 from shared memory only along K, and only A can come from registers
+            // instead. So a lone N-major B has to take A's place.
+            Schedule::WarpSpecialized | Schedule::Pingpong | Schedule::Cooperative => {
+                config.swapped |= matches!(signature.a, DataType::Tf32)
+                    && signature.a_is_k_major()
+                    && !signature.b_is_k_major();
+            }
+            Schedule::OneSm | Schedule::TwoSm => {}
+        }
         Self { signature, config }
     }
 
@@ -76,7 +90,7 @@ impl KernelSpec {
     pub const fn stages(&self) -> u32 {
         match self.config.stages {
             Some(stages) => stages,
-            None => resources::most_stages(self),
+            None => resources::default_stages(self),
         }
     }
 
@@ -88,6 +102,13 @@ impl KernelSpec {
     /// The product as the C++ template sees it, which is transposed if the operands are swapped.
     pub(crate) const fn template_signature(&self) -> Signature {
         if self.config.swapped { self.signature.transposed() } else { self.signature }
+    }
+
+    /// Whether the kernel can pull its first weights into L2 before the previous kernel ends.
+    pub(crate) const fn prefetches(&self) -> bool {
+        let config = self.config;
+        matches!(config.schedule, Schedule::Decode)
+            || (config.schedule.is_persistent() && !config.swapped && !config.stream_k)
     }
 
     /// Whether A passes through registers on its way to `wgmma`.

@@ -12,6 +12,7 @@ mod kernel;
 mod name;
 mod resources;
 mod rules;
+pub mod select;
 mod signature;
 mod staging;
 mod target;

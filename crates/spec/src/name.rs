@@ -13,10 +13,17 @@ impl fmt::Display for Config {
         if let Some(stages) = self.stages {
             write!(f, "_s{stages}")?;
         }
+        if self.load_bytes != 16 {
+            write!(f, "_align{}", self.load_bytes)?;
+        }
+        let is_implied = self.schedule == Schedule::Decode;
+        if self.direct_store && !is_implied {
+            f.write_str("_direct")?;
+        }
         if self.stream_k {
             f.write_str("_streamk")?;
         }
-        if self.swapped {
+        if self.swapped && !is_implied {
             f.write_str("_swapped")?;
         }
         Ok(())
@@ -71,12 +78,19 @@ impl FromStr for Config {
                 config.cluster = ClusterShape { m, n };
             } else if let Some([stages]) = word.strip_prefix('s').and_then(numbers) {
                 config.stages = Some(stages);
+            } else if let Some([bytes]) = word.strip_prefix("align").and_then(numbers) {
+                config.load_bytes = bytes;
+            } else if word == "direct" {
+                config.direct_store = true;
             } else if word == "streamk" {
                 config.stream_k = true;
             } else if word == "swapped" {
                 config.swapped = true;
             } else {
-                return Err(error("a cluster, a stage count, streamk or swapped", word));
+                return Err(error(
+                    "a cluster, a stage count, an alignment, direct, streamk or swapped",
+                    word,
+                ));
             }
         }
         Ok(config)

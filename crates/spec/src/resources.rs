@@ -3,10 +3,8 @@
 use std::fmt;
 
 use crate::staging::{StagedTile, swizzle_span};
-use crate::{Arch, KernelSpec, Order, Schedule};
+use crate::{Arch, DataType, KernelSpec, Order, Schedule};
 
-/// The most dynamic shared memory that an sm90 or sm100 block can have.
-pub(crate) const SHARED_CAPACITY: u32 = 227 * 1024;
 pub(crate) const TENSOR_MEMORY_COLUMNS: u32 = 512;
 pub(crate) const WARPGROUP: u32 = 128;
 /// A pipeline stage has a full and an empty barrier, of 8 bytes each.
@@ -35,19 +33,21 @@ pub struct Resources {
 impl Resources {
     pub(crate) const fn of(spec: &KernelSpec) -> Self {
         let config = spec.config();
-        let shares_registers =
-            matches!(config.schedule, Schedule::Pingpong | Schedule::Cooperative);
         let accumulator_registers = match spec.arch() {
+            Arch::Sm80 => {
+                config.tile.m * config.tile.n / threads(spec)
+                    * if spec.signature().a.bytes() == 8 { 2 } else { 1 }
+            }
             Arch::Sm90 => rows_per_consumer(spec) * config.tile.n / WARPGROUP,
             Arch::Sm100 => 0,
         };
         let accumulator_stages = accumulator_stages(spec);
         Self {
-            threads: if shares_registers { 3 * WARPGROUP } else { 2 * WARPGROUP },
+            threads: threads(spec),
             stage_bytes: stage_bytes(spec),
             shared_bytes: shared_bytes(spec, spec.stages()) as u32,
             accumulator_registers,
-            register_split: match (shares_registers, accumulator_registers) {
+            register_split: match (config.schedule.is_persistent(), accumulator_registers) {
                 (false, _) => None,
                 (true, ..208) => Some((40, 232)),
                 (true, _) => Some((24, 240)),
@@ -74,16 +74,46 @@ impl fmt::Display for Resources {
     }
 }
 
-/// The rows of the tile that one sm90 consumer warpgroup accumulates.
+/// The most dynamic shared memory that a block can have. For sm80 kernels, on any supported GPU.
+pub(crate) const fn shared_capacity(spec: &KernelSpec) -> u32 {
+    1024 * if matches!(spec.arch(), Arch::Sm80) { 99 } else { 227 }
+}
+
+const fn threads(spec: &KernelSpec) -> u32 {
+    match spec.config().schedule {
+        Schedule::Multistage => {
+            let (rows, columns) = warp_tile(spec);
+            32 * (spec.config().tile.m / rows) * (spec.config().tile.n / columns)
+        }
+        Schedule::WarpSpecialized | Schedule::OneSm | Schedule::TwoSm => 2 * WARPGROUP,
+        Schedule::Pingpong | Schedule::Cooperative => 3 * WARPGROUP,
+        Schedule::Decode => consumers_per_tile(spec) * WARPGROUP + 32,
+    }
+}
+
+/// The part of an sm80 tile that one warp computes.
+pub(crate) const fn warp_tile(spec: &KernelSpec) -> (u32, u32) {
+    let tile = spec.config().tile;
+    (if matches!(spec.signature().a, DataType::F32) { 32 } else { tile.m / 2 }, tile.n / 2)
+}
+
+/// The sm90 warpgroups that share a tile's rows.
+pub(crate) const fn consumers_per_tile(spec: &KernelSpec) -> u32 {
+    match (spec.config().schedule, spec.config().tile.m) {
+        (Schedule::Cooperative, _) | (Schedule::Decode, 128 | 256) => 2,
+        (Schedule::Decode, 192) => 3,
+        _ => 1,
+    }
+}
+
 pub(crate) const fn rows_per_consumer(spec: &KernelSpec) -> u32 {
-    let config = spec.config();
-    if matches!(config.schedule, Schedule::Cooperative) { config.tile.m / 2 } else { config.tile.m }
+    spec.config().tile.m / consumers_per_tile(spec)
 }
 
 const fn accumulator_stages(spec: &KernelSpec) -> u32 {
     let config = spec.config();
     match spec.arch() {
-        Arch::Sm90 => 0,
+        Arch::Sm80 | Arch::Sm90 => 0,
         Arch::Sm100 => min(4, 128 * TENSOR_MEMORY_COLUMNS / (config.block_rows() * config.tile.n)),
     }
 }
@@ -95,11 +125,20 @@ const fn stage_bytes(spec: &KernelSpec) -> u32 {
             + config.staged_columns() * signature.b.bytes())
 }
 
+pub(crate) const fn default_stages(spec: &KernelSpec) -> u32 {
+    match (spec.arch(), spec.config().load_bytes) {
+        // cp.async moves at least 4 bytes. Below that, loads pass through two sets of registers.
+        (Arch::Sm80, ..4) => 2,
+        (Arch::Sm80, _) => min(4, most_stages(spec)),
+        _ => most_stages(spec),
+    }
+}
+
 /// The deepest pipeline that fits in shared memory.
 pub(crate) const fn most_stages(spec: &KernelSpec) -> u32 {
-    let mut stages = SHARED_CAPACITY / stage_bytes(spec);
+    let mut stages = shared_capacity(spec) / stage_bytes(spec);
     while stages > 0
-        && (shared_bytes(spec, stages) > SHARED_CAPACITY as u64
+        && (shared_bytes(spec, stages) > shared_capacity(spec) as u64
             || !StagedTile::b(spec).stages_fit_period(stages))
     {
         stages -= 1;
@@ -119,6 +158,7 @@ pub(crate) const fn epilogue_tile(spec: &KernelSpec) -> (u32, u32) {
     let (config, signature) = (spec.config(), spec.signature());
     let (rows, n) = (config.block_rows(), config.tile.n);
     let (rows, preferred_columns): (u32, u32) = match config.schedule {
+        Schedule::Multistage | Schedule::Decode => return (rows, n),
         Schedule::WarpSpecialized | Schedule::Pingpong => (64, 32),
         Schedule::Cooperative => (128, 32),
         Schedule::OneSm | Schedule::TwoSm => match (signature.source, signature.d.bytes()) {
@@ -161,10 +201,17 @@ impl Extent {
 /// `sizeof(SharedStorage)` with this many stages.
 pub(crate) const fn shared_bytes(spec: &KernelSpec, stages: u32) -> u64 {
     let mainloop = Extent::new(stages as u64 * stage_bytes(spec) as u64, mainloop_alignment(spec));
-    let (epilogue, source_stages) = epilogue_storage(spec);
+    let config = spec.config();
+    let (epilogue, source_stages) =
+        if config.direct_store { (Extent::new(1, 1), 0) } else { epilogue_storage(spec) };
     let load_barriers = (stages as u64 + source_stages as u64) * BARRIER_PAIR;
     // The barriers that order the warps, and the tile scheduler's state.
-    let other_barriers = match spec.config().schedule {
+    let other_barriers = match config.schedule {
+        Schedule::Multistage => return max(mainloop.bytes, sm80_epilogue_bytes(spec)),
+        Schedule::Decode => {
+            let sums = (config.tile.m + 4) * config.tile.n * 4;
+            return max(mainloop.bytes, sums as u64) + load_barriers;
+        }
         Schedule::WarpSpecialized => {
             return mainloop.or(epilogue).then(Extent::new(load_barriers, 16)).bytes;
         }
@@ -173,6 +220,11 @@ pub(crate) const fn shared_bytes(spec: &KernelSpec, stages: u32) -> u64 {
         Schedule::OneSm | Schedule::TwoSm => 132 + accumulator_stages(spec) as u64 * BARRIER_PAIR,
     };
     Extent::new(load_barriers + other_barriers, 16).then(epilogue.then(mainloop)).bytes
+}
+
+/// Eight rows of accumulators for each row of warps, padded, and double-buffered.
+const fn sm80_epilogue_bytes(spec: &KernelSpec) -> u64 {
+    2 * 16 * (spec.config().tile.n as u64 + 8) * 4
 }
 
 const fn mainloop_alignment(spec: &KernelSpec) -> u64 {

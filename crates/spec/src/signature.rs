@@ -14,6 +14,8 @@ pub enum DataType {
     Tf32,
     /// IEEE single precision.
     F32,
+    /// IEEE double precision.
+    F64,
 }
 
 impl DataType {
@@ -22,6 +24,7 @@ impl DataType {
         match self {
             Self::F16 | Self::Bf16 => 2,
             Self::Tf32 | Self::F32 => 4,
+            Self::F64 => 8,
         }
     }
 
@@ -32,6 +35,7 @@ impl DataType {
             Self::Bf16 => "bf16",
             Self::Tf32 => "tf32",
             Self::F32 => "f32",
+            Self::F64 => "f64",
         }
     }
 }
@@ -115,6 +119,11 @@ impl Signature {
             d_order: self.d_order.transposed(),
             ..self
         }
+    }
+
+    /// Whether the layouts are those of a linear layer, as [`new`](Self::new) gives them.
+    pub(crate) const fn is_linear(self) -> bool {
+        self.a_is_k_major() && self.b_is_k_major() && matches!(self.d_order, Order::RowMajor)
     }
 
     pub(crate) const fn a_is_k_major(self) -> bool {

@@ -38,7 +38,7 @@ impl StagedTile {
         let span =
             if !k_major && spec.loads_a_into_registers() { 32 } else { swizzle_span(line_bytes) };
         let period = match (span, k_major, spec.arch()) {
-            (16, _, _) => 1,
+            (16, _, _) | (_, _, Arch::Sm80) => 1,
             (_, false, Arch::Sm100) => 16,
             _ => 8 * element_bytes,
         };

@@ -4,7 +4,11 @@ use std::marker::PhantomData;
 
 use crate::{Config, Schedule};
 
-/// A Hopper kernel. `S` is [`WarpSpecialized`], [`Pingpong`] or [`Cooperative`].
+/// A kernel for Ampere and later, whose loads of A and B are `LOAD_BYTES` wide.
+#[derive(Debug)]
+pub struct Sm80<T, St = MaxStages, const LOAD_BYTES: u32 = 16>(PhantomData<(T, St)>);
+
+/// A Hopper kernel. `S` is [`WarpSpecialized`], [`Pingpong`], [`Cooperative`] or [`Decode`].
 #[derive(Debug)]
 pub struct Sm90<S, T, C, St = MaxStages>(PhantomData<(S, T, C, St)>);
 
@@ -20,6 +24,10 @@ pub struct StreamK<C>(PhantomData<C>);
 #[derive(Debug)]
 pub struct Swapped<C>(PhantomData<C>);
 
+/// The configuration `C` with an epilogue that takes a C and a D of any alignment.
+#[derive(Debug)]
+pub struct DirectStore<C>(PhantomData<C>);
+
 /// An M×N×K tile. A [`TwoSm`] tile spans the pair of blocks.
 #[derive(Debug)]
 pub enum Tile<const M: u32, const N: u32, const K: u32> {}
@@ -32,7 +40,7 @@ pub enum Cluster<const M: u32, const N: u32> {}
 #[derive(Debug)]
 pub enum Stages<const N: u32> {}
 
-/// The deepest load pipeline that fits in shared memory.
+/// The deepest load pipeline that fits in shared memory. On sm80, at most 4 stages.
 #[derive(Debug)]
 pub enum MaxStages {}
 
@@ -53,7 +61,7 @@ mod sealed {
     /// A marker for one of the schedules of `Arch`.
     #[diagnostic::on_unimplemented(
         message = "`{Self}` is not a schedule of this architecture",
-        note = "`Sm90` has `WarpSpecialized`, `Pingpong` and `Cooperative`; `Sm100` has `OneSm` and `TwoSm`"
+        note = "`Sm90` has `WarpSpecialized`, `Pingpong`, `Cooperative` and `Decode`; `Sm100` has `OneSm` and `TwoSm`"
     )]
     pub trait ScheduleOf<const ARCH: u32> {
         const SCHEDULE: crate::Schedule;
@@ -100,8 +108,25 @@ macro_rules! architecture {
     };
 }
 
-architecture!(Sm90 = 90: WarpSpecialized, Pingpong, Cooperative);
+architecture!(Sm90 = 90: WarpSpecialized, Pingpong, Cooperative, Decode);
 architecture!(Sm100 = 100: OneSm, TwoSm);
+
+impl<T, St, const LOAD_BYTES: u32> sealed::Sealed for Sm80<T, St, LOAD_BYTES> {}
+
+impl<St: sealed::StageCount, const M: u32, const N: u32, const K: u32, const LOAD_BYTES: u32>
+    TypedConfig for Sm80<Tile<M, N, K>, St, LOAD_BYTES>
+{
+    const CONFIG: Config = Config {
+        stages: St::STAGES,
+        ..Config::new(Schedule::Multistage, M, N, K).with_load_bytes(LOAD_BYTES)
+    };
+}
+
+impl<C> sealed::Sealed for DirectStore<C> {}
+
+impl<C: TypedConfig> TypedConfig for DirectStore<C> {
+    const CONFIG: Config = C::CONFIG.with_direct_store();
+}
 
 impl<C> sealed::Sealed for StreamK<C> {}
 

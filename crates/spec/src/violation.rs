@@ -26,6 +26,8 @@ pub enum Rule {
     OperandLayout,
     /// The stages divide into the periods of their shared-memory swizzle.
     Swizzle,
+    /// The mainloop can load this few bytes at a time.
+    Alignment,
     /// The mainloop supports stream-K.
     StreamK,
     /// The accumulators fit in tensor memory.
@@ -53,6 +55,7 @@ impl Rule {
             Self::Multicast => "multicast",
             Self::OperandLayout => "operand layout",
             Self::Swizzle => "swizzle",
+            Self::Alignment => "alignment",
             Self::StreamK => "stream-K",
             Self::TensorMemory => "tensor memory",
             Self::RegisterFile => "register file",

@@ -1,6 +1,8 @@
 //! The rules at run time. `tests/ui` has their wording, and `tests/agreement` compares them with nvcc.
 
-use cutlass_rs_spec::Schedule::{Cooperative, OneSm, Pingpong, TwoSm, WarpSpecialized};
+use cutlass_rs_spec::Schedule::{
+    Cooperative, Decode, Multistage, OneSm, Pingpong, TwoSm, WarpSpecialized,
+};
 use cutlass_rs_spec::{Config, DataType, KernelSpec, Order, Rule, Signature};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -76,7 +78,8 @@ fn names_are_read_in_any_case_and_refused_with_the_cause() {
 
 fn configs() -> impl Strategy<Value = Config> {
     let size = |step: u32, most: u32| prop_oneof![9 => (0..=most).prop_map(move |n| n * step), 1 => any::<u32>()];
-    let schedule = select(&[WarpSpecialized, Pingpong, Cooperative, OneSm, TwoSm][..]);
+    let schedule =
+        select(&[Multistage, WarpSpecialized, Pingpong, Cooperative, Decode, OneSm, TwoSm][..]);
     let cluster = || prop_oneof![select(&[1, 2, 4][..]), size(1, 17)];
     (
         schedule,
@@ -87,7 +90,8 @@ fn configs() -> impl Strategy<Value = Config> {
     )
         .prop_map(|(schedule, (m, n, k), cluster, stages, [stream_k, swapped])| {
             let mut config = Config::new(schedule, m, n, k).with_cluster(cluster.0, cluster.1);
-            (config.stages, config.stream_k, config.swapped) = (stages, stream_k, swapped);
+            (config.stages, config.stream_k, config.swapped) =
+                (stages, stream_k, swapped || config.swapped);
             config
         })
 }

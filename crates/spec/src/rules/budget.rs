@@ -1,8 +1,9 @@
 //! The kernel against an SM's tensor memory, registers and shared memory.
 
-use super::Verdict;
+use super::{Verdict, usual_n_step};
 use crate::resources::{
-    SHARED_CAPACITY, TENSOR_MEMORY_COLUMNS, WARPGROUP, most_stages, rows_per_consumer, shared_bytes,
+    TENSOR_MEMORY_COLUMNS, WARPGROUP, min, most_stages, rows_per_consumer, shared_bytes,
+    shared_capacity,
 };
 use crate::staging::StagedTile;
 use crate::{Arch, KernelSpec};
@@ -42,9 +43,13 @@ pub(super) const fn registers(spec: &KernelSpec) -> Verdict {
     let others = WORKING_REGISTERS + a_fragments;
     let share = match resources.register_split {
         Some((_, consumer)) => consumer,
-        None => MAX_THREAD_REGISTERS,
+        None => min(
+            MAX_THREAD_REGISTERS,
+            REGISTER_FILE / resources.threads.next_multiple_of(WARPGROUP) / 8 * 8,
+        ),
     };
-    let fitting_n = share.saturating_sub(others) * WARPGROUP / rows / 8 * 8;
+    let n_step = usual_n_step(spec);
+    let fitting_n = share.saturating_sub(others) * WARPGROUP / rows / n_step * n_step;
     require!(
         fitting_n > 0,
         ConsumerRegisters,
@@ -88,7 +93,7 @@ pub(super) const fn shared_memory(spec: &KernelSpec) -> Verdict {
         SharedMemory,
         "even two stages of this tile need # bytes, and a block has #; use a tile K of #",
         shared_bytes(spec, 2),
-        SHARED_CAPACITY,
+        shared_capacity(spec),
         128 / spec.signature().a.bytes(),
     );
     let stages = spec.stages();
@@ -100,12 +105,12 @@ pub(super) const fn shared_memory(spec: &KernelSpec) -> Verdict {
         most,
     );
     require!(
-        shared_bytes(spec, stages) <= SHARED_CAPACITY as u64,
+        shared_bytes(spec, stages) <= shared_capacity(spec) as u64,
         SharedMemory,
         "# stages need # bytes, and a block has #; use at most # stages",
         stages,
         shared_bytes(spec, stages),
-        SHARED_CAPACITY,
+        shared_capacity(spec),
         most,
     );
     require!(

@@ -11,14 +11,18 @@ pub(super) const fn check(spec: &KernelSpec) -> Verdict {
         tile.m == side && tile.n == side,
         TileM,
         "an sm80 tile is 64x64 or, except for f64, 128x128, not #x#; use #x#",
-        tile.m, tile.n, side, side,
+        tile.m,
+        tile.n,
+        side,
+        side,
     );
     require!(tile.k == depth, TileK about input.name(), "an sm80 stage of @ is not # deep; use #", tile.k, depth);
     require!(
         config.cluster.m == 1 && config.cluster.n == 1,
         ClusterSize,
         "sm80 has no clusters, so #x# is too many blocks; use 1x1",
-        config.cluster.m, config.cluster.n,
+        config.cluster.m,
+        config.cluster.n,
     );
     require!(
         config.load_bytes.is_power_of_two() && config.load_bytes >= input.bytes() && config.load_bytes <= 16,
@@ -33,7 +37,12 @@ pub(super) const fn check(spec: &KernelSpec) -> Verdict {
         "loads under 4 bytes pass through registers, which hold no # stages; use 2",
         stages,
     );
-    require!(config.load_bytes < 4 || stages >= 3, Stages, "cp.async needs more than # stages; use 3 or 4", stages);
+    require!(
+        config.load_bytes < 4 || stages >= 3,
+        Stages,
+        "cp.async needs more than # stages; use 3 or 4",
+        stages
+    );
     Ok(())
 }
 

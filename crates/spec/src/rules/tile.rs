@@ -1,6 +1,6 @@
 //! The tile against the instruction, the types and the layouts.
 
-use super::{Verdict, is_multiple_up_to, nearest_multiple};
+use super::{Verdict, is_multiple_up_to, nearest_multiple, usual_n_step};
 use crate::staging::StagedTile;
 use crate::{Arch, DataType, KernelSpec, Schedule};
 
@@ -13,13 +13,17 @@ pub(super) const fn rows(spec: &KernelSpec) -> Verdict {
     let config = spec.config();
     let m = config.tile.m;
     match spec.arch() {
-        Arch::Sm90 => {
+        Arch::Sm80 | Arch::Sm90 => {
             require!(
                 is_multiple_up_to(m, 64, MAX_BOX),
                 TileM,
                 "# is not a multiple of wgmma's 64 rows, up to the 256 that one TMA load covers; use #",
                 m,
-                nearest_multiple(m, 64, MAX_BOX),
+                nearest_multiple(
+                    m,
+                    if matches!(config.schedule, Schedule::Cooperative) { 128 } else { 64 },
+                    MAX_BOX
+                ),
             );
             require!(
                 !matches!(config.schedule, Schedule::Cooperative) || m.is_multiple_of(128),
@@ -55,7 +59,7 @@ pub(super) const fn columns(spec: &KernelSpec) -> Verdict {
         "the @ mainloop's instruction takes a multiple of # columns up to 256, not #; use #",
         step,
         n,
-        nearest_multiple(n, step, 256),
+        nearest_multiple(n, usual_n_step(spec), 256),
     );
     Ok(())
 }

@@ -27,9 +27,16 @@ impl Candidate {
     ///
     /// # Errors
     /// Those of `count`.
-    pub fn new<E>(spec: KernelSpec, mut count: impl FnMut(u32) -> Result<u32, E>) -> Result<Self, E> {
+    pub fn new<E>(
+        spec: KernelSpec,
+        mut count: impl FnMut(u32) -> Result<u32, E>,
+    ) -> Result<Self, E> {
         let config = spec.config();
-        let most_splits = if config.schedule == Schedule::Decode { PORTABLE_CLUSTER / config.cluster.m as usize } else { 1 };
+        let most_splits = if config.schedule == Schedule::Decode {
+            PORTABLE_CLUSTER / config.cluster.m as usize
+        } else {
+            1
+        };
         let mut clusters = [0; PORTABLE_CLUSTER];
         for (splits, slot) in (1..).zip(&mut clusters[..most_splits]) {
             *slot = count(splits)?;
@@ -41,24 +48,40 @@ impl Candidate {
     pub fn splits(&self, problem: &Problem) -> impl Iterator<Item = u32> + use<'_> {
         let steps = problem.shape.k.div_ceil(self.spec.config().tile.k as usize).max(1);
         let most = if problem.may_split { steps } else { 1 };
-        (1..).zip(&self.clusters).take(most).take_while(|&(_, &clusters)| clusters > 0).map(|(splits, _)| splits)
+        (1..)
+            .zip(&self.clusters)
+            .take(most)
+            .take_while(|&(_, &clusters)| clusters > 0)
+            .map(|(splits, _)| splits)
     }
 }
 
 /// Every way to run `problem` on a kernel that can take its operands, with the kernel's index.
-pub fn plans<'a>(candidates: &'a [Candidate], problem: &'a Problem, hardware: &'a Hardware) -> impl Iterator<Item = (usize, Plan)> + 'a {
-    let suitable = candidates.iter().enumerate().filter(|(_, candidate)| problem.suits(&candidate.spec));
+pub fn plans<'a>(
+    candidates: &'a [Candidate],
+    problem: &'a Problem,
+    hardware: &'a Hardware,
+) -> impl Iterator<Item = (usize, Plan)> + 'a {
+    let suitable =
+        candidates.iter().enumerate().filter(|(_, candidate)| problem.suits(&candidate.spec));
     // Narrow loads are only for operands that allow no others. That also keeps to one kind of
     // instruction, and so to one rounding, whatever M is.
     let load_bytes = |candidate: &Candidate| candidate.spec.config().load_bytes;
     let widest = suitable.clone().map(|(_, candidate)| load_bytes(candidate)).max();
     let suitable = suitable.filter(move |(_, candidate)| Some(load_bytes(candidate)) == widest);
     suitable.flat_map(move |(index, candidate)| {
-        candidate.splits(problem).map(move |splits| (index, Plan::new(candidate, splits, problem.shape, hardware)))
+        candidate
+            .splits(problem)
+            .map(move |splits| (index, Plan::new(candidate, splits, problem.shape, hardware)))
     })
 }
 
 /// The plan that the cost model expects to be fastest, with its kernel's index.
-pub fn choose(candidates: &[Candidate], problem: &Problem, hardware: &Hardware) -> Option<(usize, Plan)> {
-    plans(candidates, problem, hardware).min_by(|(_, a), (_, b)| a.estimate.total.total_cmp(&b.estimate.total))
+pub fn choose(
+    candidates: &[Candidate],
+    problem: &Problem,
+    hardware: &Hardware,
+) -> Option<(usize, Plan)> {
+    plans(candidates, problem, hardware)
+        .min_by(|(_, a), (_, b)| a.estimate.total.total_cmp(&b.estimate.total))
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::cost::{Estimate, Tiling};
 use super::{Candidate, Hardware, Shape};
-use crate::{Arch, KernelSpec};
+use crate::{Arch, KernelSpec, Schedule};
 
 /// The direction in which consecutive blocks move across D.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,9 +42,9 @@ pub struct Plan {
     pub kernel: KernelSpec,
     /// How many blocks of a cluster share each tile's K.
     pub splits: u32,
-    /// The raster order. The decode and sm80 kernels have their own.
+    /// The raster order, if the kernel [follows one](Self::follows_traversal).
     pub raster: Raster,
-    /// The swizzle. The decode and sm80 kernels have their own.
+    /// The swizzle, likewise.
     pub swizzle: Swizzle,
     /// Steps along K whose weights a block pulls into L2 while it waits for the previous kernel.
     pub prefetch_steps: u32,
@@ -74,21 +74,39 @@ impl Plan {
             tuned: false,
         }
     }
+
+    /// Whether the raster order and swizzle have any effect.
+    pub fn follows_traversal(&self) -> bool {
+        !matches!(
+            self.kernel.config().schedule,
+            Schedule::Multistage | Schedule::Decode | Schedule::WarpSpecialized
+        )
+    }
 }
 
-fn traversal(kernel: &KernelSpec, tiling: &Tiling, shape: Shape, hardware: &Hardware) -> (Raster, Swizzle) {
+fn traversal(
+    kernel: &KernelSpec,
+    tiling: &Tiling,
+    shape: Shape,
+    hardware: &Hardware,
+) -> (Raster, Swizzle) {
     // Across the shorter side, so that the larger operand is read once and the smaller stays in L2.
     let mut along_m = shape.m <= shape.n;
     if kernel.arch() == Arch::Sm100 && tiling.blocks_m.max(tiling.blocks_n) > MAX_GRID_YZ {
         // The side that is rastered along becomes the grid's first dimension, which has no such limit.
         along_m = !along_m;
     }
-    let smaller_bytes = shape.m.min(shape.n) as f32 * shape.k as f32 * kernel.signature().a.bytes() as f32;
+    let smaller_bytes =
+        shape.m.min(shape.n) as f32 * shape.k as f32 * kernel.signature().a.bytes() as f32;
     // CUTLASS pads both sides to a multiple of the swizzle, and computes the padding.
-    let divides = |swizzle: &Swizzle| (tiling.clusters_m | tiling.clusters_n).is_multiple_of(*swizzle as u64);
+    let divides =
+        |swizzle: &Swizzle| (tiling.clusters_m | tiling.clusters_n).is_multiple_of(*swizzle as u64);
     let widest = Swizzle::ALL.iter().copied().rfind(divides).unwrap_or(Swizzle::Off);
     let stays_in_l2 = smaller_bytes <= hardware.l2_bytes / 4.0;
-    (if along_m { Raster::AlongM } else { Raster::AlongN }, if stays_in_l2 { Swizzle::Off } else { widest })
+    (
+        if along_m { Raster::AlongM } else { Raster::AlongN },
+        if stays_in_l2 { Swizzle::Off } else { widest },
+    )
 }
 
 fn prefetch_steps(kernel: &KernelSpec, tiling: &Tiling, hardware: &Hardware) -> u32 {
@@ -113,7 +131,11 @@ impl fmt::Display for Plan {
         writeln!(f, "  K split {splits} ways, raster {raster:?}, swizzle {}", *swizzle as u8)?;
         write!(f, "  {estimate}")?;
         if kernel.arch() != Arch::Sm90 {
-            write!(f, "\n  The model was fitted to sm90 kernels. For {} it is untimed.", kernel.arch())?;
+            write!(
+                f,
+                "\n  The model was fitted to sm90 kernels. For {} it is untimed.",
+                kernel.arch()
+            )?;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Arch, KernelSpec, Order, Signature};
+use crate::{Arch, KernelSpec, Order, Schedule, Signature};
 
 /// The sizes of a product: `batch` times, an M×K matrix by a K×N one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -64,8 +64,15 @@ impl Alignment {
         let line = |order, rows: usize, cols: usize, bytes: u32| {
             (if order == Order::RowMajor { cols } else { rows } as u64).wrapping_mul(bytes.into())
         };
-        let inputs = Self::of([line(signature.a_order, m, k, signature.a.bytes()), line(signature.b_order, k, n, signature.b.bytes())]);
-        Self { input_starts: inputs, inputs, output: Self::of([line(signature.d_order, m, n, signature.d.bytes())]) }
+        let inputs = Self::of([
+            line(signature.a_order, m, k, signature.a.bytes()),
+            line(signature.b_order, k, n, signature.b.bytes()),
+        ]);
+        Self {
+            input_starts: inputs,
+            inputs,
+            output: Self::of([line(signature.d_order, m, n, signature.d.bytes())]),
+        }
     }
 }
 
@@ -78,14 +85,43 @@ pub struct Problem {
     pub alignment: Alignment,
     /// Whether K may be split, which changes the order of the additions.
     pub may_split: bool,
+    /// Whether every kernel that could be chosen, for any M, must round alike.
+    pub same_rounding: bool,
 }
 
 impl Problem {
-    /// Whether `spec` can take the operands.
+    /// A call that any suitable kernel may run.
+    pub const fn new(shape: Shape, alignment: Alignment) -> Self {
+        Self { shape, alignment, may_split: true, same_rounding: false }
+    }
+
+    /// Allows only plans that give a row of D the same bits whatever M is.
+    pub const fn batch_invariant(mut self, signature: Signature) -> Self {
+        // The alignment of an operand whose lines run along M comes and goes with M.
+        if matches!(signature.a_order, Order::ColMajor) {
+            (self.alignment.input_starts, self.alignment.inputs) =
+                (signature.a.bytes(), signature.a.bytes());
+        }
+        if matches!(signature.d_order, Order::ColMajor) {
+            self.alignment.output = signature.d.bytes();
+        }
+        Self { may_split: false, same_rounding: true, ..self }
+    }
+
+    /// Whether `spec` can run this.
     pub fn suits(&self, spec: &KernelSpec) -> bool {
-        let config = spec.config();
-        let loads = if spec.arch() == Arch::Sm80 { self.alignment.inputs } else { self.alignment.input_starts };
-        loads >= config.load_bytes && (config.direct_store || self.alignment.output == 16)
+        let (config, aligned_output) = (spec.config(), self.alignment.output == 16);
+        let loads = if spec.arch() == Arch::Sm80 {
+            self.alignment.inputs
+        } else {
+            self.alignment.input_starts
+        };
+        // CUTLASS's direct epilogues round beta·C first, and the other epilogues alpha·A·B.
+        let rounds_source_first = config.direct_store && config.schedule != Schedule::Decode;
+        let rounds_alike = spec.arch() == Arch::Sm80 || rounds_source_first != aligned_output;
+        loads >= config.load_bytes
+            && (config.direct_store || aligned_output)
+            && (rounds_alike || !self.same_rounding)
     }
 }
 

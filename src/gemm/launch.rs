@@ -1,0 +1,144 @@
+//! The way from a call, through the checks, to a launch.
+
+use std::mem;
+
+use cudarc::driver::CudaStream;
+use cutlass_rs_spec::DataType;
+
+use super::call::Call;
+use super::checks::{self, MAX_TILES};
+use super::operands::{Operands, Placed};
+use super::planner::{Choice, Planner};
+use super::{KernelSet, Raster, Shape, Split};
+use crate::device::in_context;
+use crate::kernel::abi::{Arguments, Decomposition, Matrix};
+use crate::matrix::Access;
+use crate::{Operand, Result};
+
+pub(super) fn launch(planner: &Planner, mut call: Call<'_>, stream: &CudaStream) -> Result<()> {
+    let kernels = &*planner.kernels;
+    let shape = checks::shape(&call)?;
+    checks::contexts(&call, &kernels.device.context, stream.context())?;
+    if shape.is_empty() {
+        return Ok(());
+    }
+    checks::extents(shape)?;
+
+    in_context(stream.context(), || {
+        // These make the stream wait for other streams' use of the buffers. Their guards must live
+        // until the kernel is enqueued.
+        let a = call.a.0.read(stream);
+        let b = call.b.0.read(stream);
+        let c = call.c.filter(|_| call.beta != 0.0).map(|(c, geometry)| (c.read(stream), geometry));
+        let d = call.d.0.write(stream);
+        let workspace = call
+            .workspace
+            .as_mut()
+            .map(|workspace| (workspace.elements(), workspace.write(stream)));
+        stream.context().check_err()?;
+
+        let types = kernels.signature;
+        let place = |operand, access: &Access<'_>, geometry, element: DataType| {
+            Placed::new(operand, access.0, geometry, element.bytes())
+        };
+        let (c, c_geometry) = c.as_ref().map_or((&d, call.d.1), |(c, geometry)| (c, *geometry));
+        let operands = Operands {
+            a: place(Operand::A, &a, call.a.1, types.a),
+            b: place(Operand::B, &b, call.b.1, types.b),
+            c: place(Operand::C, c, c_geometry, types.d),
+            d: place(Operand::D, &d, call.d.1, types.d),
+            workspace: workspace.as_ref().map_or((0, 0), |(len, access)| (access.0, *len)),
+        };
+        let problem = planner.problem(shape, operands.alignment(kernels.batch_invariant));
+        let choice = planner.plan(problem, call.traversal)?;
+        let mut arguments = kernels.arguments(shape, &choice, call.traversal.split)?;
+        (arguments.alpha, arguments.beta) = (call.alpha, call.beta);
+        // SAFETY: the context is current and is the stream's. Each view lies within its buffer, and
+        // cudarc frees a buffer only after the work that its guards record.
+        unsafe { kernels.enqueue(choice.0, arguments, &operands, stream) }
+    })
+}
+
+impl KernelSet {
+    /// Checks the operands against the kernel at `index`, and launches it.
+    ///
+    /// # Safety
+    /// This set's context is current, and `stream` belongs to it. `arguments` are this set's for that
+    /// kernel and the operands' shape, and the operands' memory outlives the kernel.
+    pub(crate) unsafe fn enqueue(
+        &self,
+        index: usize,
+        mut arguments: Arguments,
+        operands: &Operands,
+        stream: &CudaStream,
+    ) -> Result<()> {
+        let kernel = &self.loaded[index];
+        operands.check(&kernel.spec, kernel.workspace_bytes(&arguments))?;
+
+        let zero = Matrix { address: kernel.zeros, ..Matrix::default() };
+        [arguments.a, arguments.b] =
+            if arguments.k == 0 { [zero; 2] } else { [operands.a.to_abi(), operands.b.to_abi()] };
+        if kernel.spec.config().swapped {
+            mem::swap(&mut arguments.a, &mut arguments.b);
+        }
+        (arguments.c, arguments.d, arguments.workspace) =
+            (operands.c.to_abi(), operands.d.to_abi(), operands.workspace.0);
+        // SAFETY: the checks have passed, and the caller vouches for the rest.
+        unsafe { kernel.launch(&arguments, stream, self.dependent_launch) }
+    }
+
+    /// All of a call's arguments that do not depend on its buffers or scalars. The shape has passed
+    /// [`checks::extents`].
+    pub(crate) fn arguments(
+        &self,
+        shape: Shape,
+        (index, plan): &Choice,
+        split: Option<Split>,
+    ) -> Result<Arguments> {
+        let config = plan.kernel.config();
+        let (m, n) = if config.swapped { (shape.n, shape.m) } else { (shape.m, shape.n) };
+        let (decomposition, splits) = match split {
+            _ if !config.stream_k => (Decomposition::DataParallel, plan.splits),
+            Some(Split::Off | Split::Ways(0 | 1)) => (Decomposition::DataParallel, 1),
+            Some(Split::StreamK) => (Decomposition::StreamK, 1),
+            Some(Split::Ways(ways)) => (Decomposition::SplitK, ways.into()),
+            None if self.batch_invariant => (Decomposition::DataParallel, 1),
+            None => (Decomposition::Heuristic, 1),
+        };
+
+        let padded = |extent: usize, per_cluster: u32| {
+            extent.div_ceil(per_cluster as usize).next_multiple_of(plan.swizzle as usize) as u128
+        };
+        let clusters = padded(m, config.block_rows() * config.cluster.m)
+            * padded(n, config.tile.n * config.cluster.n);
+        let tiles = clusters * u128::from(config.cluster.blocks()) * shape.batch as u128;
+        checks::at_most(Operand::D, "tiles", tiles, MAX_TILES)?;
+        if config.stream_k {
+            let steps = tiles * shape.k.div_ceil(config.tile.k as usize) as u128;
+            checks::at_most(Operand::D, "tiles times steps along K", steps, MAX_TILES)?;
+        }
+
+        Ok(Arguments {
+            m: m as i32,
+            n: n as i32,
+            k: shape.k as i32,
+            batch: shape.batch as i32,
+            a: Matrix::default(),
+            b: Matrix::default(),
+            c: Matrix::default(),
+            d: Matrix::default(),
+            alpha: 1.0,
+            beta: 0.0,
+            raster_along_m: (plan.raster == Raster::AlongM) != config.swapped,
+            decomposition,
+            swizzle: plan.swizzle as i32,
+            splits: splits as i32,
+            prefetch_steps: if self.dependent_launch { plan.prefetch_steps as i32 } else { 0 },
+            workspace: 0,
+            sm_count: self.device.hardware.sm_count as i32,
+            max_active_clusters: self.candidates[*index].clusters[plan.splits as usize - 1] as i32,
+            encode_tiled: self.device.encode_tiled,
+            driver_version: self.device.driver_version,
+        })
+    }
+}

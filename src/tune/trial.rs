@@ -1,0 +1,119 @@
+//! Scratch operands of one shape, and graphs that run a plan on them.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
+use cutlass_rs_spec::{DataType, Order};
+use half::{bf16, f16};
+
+use super::timing::{Replay, weight_copies};
+use crate::gemm::{Choice, KernelSet, Operands, Placed};
+use crate::matrix::Geometry;
+use crate::{Operand, Result, Shape};
+
+/// Each operand starts as aligned as an allocation of its own.
+const ALIGNMENT: usize = 256;
+const NOISE_ELEMENTS: usize = 65_521;
+
+pub(super) struct Trial<'a> {
+    kernels: &'a KernelSet,
+    stream: &'a Arc<CudaStream>,
+    shape: Shape,
+    /// One for each copy of the weights.
+    operands: Vec<Operands>,
+    /// What `operands` point into. It is freed in the order of `stream`.
+    _memory: CudaSlice<u8>,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(kernels: &'a KernelSet, stream: &'a Arc<CudaStream>, shape: Shape) -> Result<Self> {
+        let (types, Shape { m, n, k, batch, .. }) = (kernels.signature, shape);
+        let packed = |order, rows: usize, cols: usize, element: DataType| {
+            let ld = if order == Order::RowMajor { cols } else { rows };
+            let geometry = Geometry {
+                batch,
+                batch_stride: rows * cols,
+                ..Geometry::new(order, rows, cols, ld)
+            };
+            // Far more than any GPU has, so that the allocation fails and no sum overflows.
+            let bytes = (geometry.span() * u128::from(element.bytes())).min(1 << 50) as usize;
+            (geometry, bytes.next_multiple_of(ALIGNMENT))
+        };
+        let (a, a_bytes) = packed(types.a_order, m, k, types.a);
+        let (b, b_bytes) = packed(types.b_order, k, n, types.b);
+        let (d, d_bytes) = packed(types.d_order, m, n, types.d);
+        let copies = weight_copies(b_bytes, kernels.device.hardware.l2_bytes as usize);
+
+        let mut memory = stream.alloc_zeros::<u8>(d_bytes + a_bytes + copies * b_bytes)?;
+        fill_with_noise(&mut memory, types.a)?;
+        let base = memory.device_ptr(stream).0;
+        let place = |operand, offset: usize, geometry, element: DataType| {
+            Placed::new(operand, base + offset as u64, geometry, element.bytes())
+        };
+        let with_copy = |copy| Operands {
+            a: place(Operand::A, d_bytes, a, types.a),
+            b: place(Operand::B, d_bytes + a_bytes + copy * b_bytes, b, types.b),
+            c: place(Operand::C, 0, d, types.d),
+            d: place(Operand::D, 0, d, types.d),
+            workspace: (0, 0),
+        };
+        Ok(Self {
+            kernels,
+            stream,
+            shape,
+            operands: (0..copies).map(with_copy).collect(),
+            _memory: memory,
+        })
+    }
+
+    pub fn weight_copies(&self) -> usize {
+        self.operands.len()
+    }
+
+    /// The graph must be replayed only while this trial lives.
+    pub fn capture(&self, choice: &Choice, calls: usize) -> Result<Replay> {
+        // There is no workspace to split K through.
+        let arguments = self.kernels.arguments(self.shape, choice, Some(crate::Split::Off))?;
+        Replay::capture(self.stream, calls, |call| {
+            // SAFETY: capturing has made the stream's context current, and the operands were laid out
+            // for this shape in memory that the trial owns.
+            unsafe {
+                self.kernels.enqueue(
+                    choice.0,
+                    arguments,
+                    &self.operands[call % self.operands.len()],
+                    self.stream,
+                )
+            }
+        })
+    }
+}
+
+/// Zeros would draw less power than real data, and run at a higher clock.
+fn fill_with_noise(memory: &mut CudaSlice<u8>, element: DataType) -> Result<()> {
+    let mut state = 1u64;
+    let mut noise = Vec::new();
+    for _ in 0..NOISE_ELEMENTS {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        // The sum of four uniform bytes is close enough to normal.
+        let value = (state.to_be_bytes()[..4].iter().map(|&byte| f64::from(byte)).sum::<f64>()
+            - 510.0)
+            / 147.8;
+        match element {
+            DataType::F16 => noise.extend(f16::from_f64(value).to_le_bytes()),
+            DataType::Bf16 => noise.extend(bf16::from_f64(value).to_le_bytes()),
+            DataType::F64 => noise.extend(value.to_le_bytes()),
+            _ => noise.extend((value as f32).to_le_bytes()),
+        }
+    }
+    let (stream, len) = (memory.stream().clone(), memory.len());
+    let mut filled = noise.len().min(len);
+    stream.memcpy_htod(&noise[..filled], memory)?;
+    while filled < len {
+        let count = filled.min(len - filled);
+        let (done, mut rest) = memory.split_at_mut(filled);
+        stream.memcpy_dtod(&done.slice(..count), &mut rest)?;
+        filled += count;
+    }
+    Ok(stream.synchronize()?)
+}
