@@ -9,7 +9,7 @@ use crate::gemm::{Choice, Planner, check_extents};
 use crate::{Raster, Result, Shape, Swizzle};
 
 /// A plan that the cost model expects to take this many times as long as its favourite is not timed.
-const WORTH_TIMING: f32 = 1.8;
+const WORTH_TIMING: f32 = 1.45;
 const HEAT_MICROSECONDS: f64 = 1000.0;
 const FINAL_MICROSECONDS: f64 = 3000.0;
 /// The fastest kernels of the first heat, which are then tried in other traversals.

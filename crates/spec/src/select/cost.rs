@@ -1,50 +1,36 @@
 //! The cost model: how long the SMs, L2 and memory would each take if nothing else held them up.
+//!
+//! The costs are in SM cycles. They were fitted to the tuner's timings of 126 shapes on an H200.
 
 use std::fmt;
 
 use super::plan::MAX_GRID_YZ;
-use super::{Candidate, Hardware, Shape};
-use crate::{Arch, KernelSpec, Schedule};
+use super::tiling::Tiling;
+use super::{Hardware, Shape};
+use crate::{Arch, DataType, KernelSpec, Schedule};
 
-/// How a kernel covers a problem, in the template's own M and N.
-pub(super) struct Tiling {
-    pub clusters_m: u64,
-    pub clusters_n: u64,
-    pub blocks_m: u64,
-    pub blocks_n: u64,
-    /// All of them, over the batch and the splits.
-    pub blocks: u64,
-    pub splits: u32,
-    /// Steps along K in one block.
-    pub steps: u64,
-    /// Blocks that run at once.
-    pub slots: u64,
-}
+const LAUNCH: f32 = 2950.0;
+/// What a step along K costs whatever its size.
+const STEP: f32 = 132.0;
+const BYTE_INTO_AN_SM: f32 = 0.0104;
+/// For each SM's share of L2's bandwidth.
+const BYTE_FROM_L2: f32 = 0.0203;
+/// TMA is slower to fill a row with zeros than to load it.
+const OVERHANG_PENALTY: f32 = 2.07;
 
-impl Tiling {
-    pub fn new(candidate: &Candidate, splits: u32, shape: Shape) -> Self {
-        let config = candidate.spec.config();
-        let (m, n) = if config.swapped { (shape.n, shape.m) } else { (shape.m, shape.n) };
-        let clusters_m = (m as u64).div_ceil((config.block_rows() * config.cluster.m).into());
-        let clusters_n = (n as u64).div_ceil((config.tile.n * config.cluster.n).into());
-        let (blocks_m, blocks_n) =
-            (clusters_m * u64::from(config.cluster.m), clusters_n * u64::from(config.cluster.n));
-        Self {
-            clusters_m,
-            clusters_n,
-            blocks_m,
-            blocks_n,
-            blocks: blocks_m
-                .saturating_mul(blocks_n)
-                .saturating_mul(shape.batch as u64)
-                .saturating_mul(splits.into()),
-            splits,
-            steps: (shape.k as u64).div_ceil((config.tile.k * splits).into()),
-            slots: (candidate.clusters[splits as usize - 1] * config.cluster.blocks() * splits)
-                .into(),
-        }
-    }
-}
+const STORED_ELEMENT: f32 = 0.044;
+/// Both cooperative warpgroups stop multiplying to store.
+const COOPERATIVE_ELEMENT: f32 = 0.345;
+const DIRECT_ELEMENT: f32 = 0.303;
+
+/// A decode block waits for its first stage, and stores, with nothing to overlap either.
+const DECODE_LAUNCH: f32 = 3920.0;
+const DECODE_ELEMENT: f32 = 0.018;
+const REDUCED_ELEMENT: f32 = 0.25;
+const FURTHER_SPLIT: f32 = 438.0;
+/// Hidden if two blocks fit in an SM, since the next then starts while this one finishes.
+const FURTHER_DECODE_WAVE: f32 = 2460.0;
+const HALF_OF_AN_SM_BYTES: u32 = 113 * 1024;
 
 /// What the cost model expects of a plan. Times are microseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,32 +55,74 @@ impl Estimate {
         shape: Shape,
         hardware: &Hardware,
     ) -> Self {
-        let (config, signature) = (kernel.config(), kernel.signature());
-        let (rows, columns) = (config.block_rows() as f32, config.tile.n as f32);
-        let line_bytes = (config.tile.k * signature.a.bytes()) as f32;
-        let (steps, waves) = (tiling.steps as f32, tiling.blocks.div_ceil(tiling.slots) as f32);
-        let multiply = rows * columns * line_bytes
-            / 4096.0
-            / if kernel.arch() == Arch::Sm100 { 2.0 } else { 1.0 };
-        let step = multiply.max((rows + columns) * line_bytes / 48.0);
-        let compute = waves * steps * step / hardware.megahertz * 1.2;
-        let loaded = rows / config.cluster.n as f32 + columns / config.cluster.m as f32;
-        let l2 = tiling.blocks as f32 * steps * loaded * line_bytes
-            / (24.0 * hardware.sm_count as f32 * hardware.megahertz);
-        let [m, n, k, batch] = [shape.m, shape.n, shape.k, shape.batch].map(|extent| extent as f32);
-        let memory = batch
-            * ((m + n) * k * signature.a.bytes() as f32 + m * n * signature.d.bytes() as f32)
-            / hardware.bytes_per_microsecond;
-        let fits = config.schedule.is_persistent()
+        let compute = compute_cycles(kernel, tiling) / hardware.megahertz;
+        let l2 =
+            l2_bytes(kernel, tiling) * BYTE_FROM_L2 / hardware.sm_count as f32 / hardware.megahertz;
+        let memory = memory_bytes(kernel, shape) / hardware.bytes_per_microsecond;
+        let fits_grid = kernel.config().schedule.is_persistent()
             || (shape.batch as u64).max(tiling.blocks_n * u64::from(tiling.splits)) <= MAX_GRID_YZ;
-        let direct =
-            if config.direct_store && config.schedule != Schedule::Decode { 1.2 } else { 1.0 };
-        let total = if fits {
-            2.0 + tiling.splits as f32 * 0.3 + direct * compute.max(l2).max(memory)
+        let total = if fits_grid {
+            overlapped([compute, l2, memory]) + exposed_cycles(kernel, tiling) / hardware.megahertz
         } else {
             f32::INFINITY
         };
         Self { waves: tiling.blocks as f32 / tiling.slots as f32, compute, l2, memory, total }
+    }
+}
+
+/// The longest time, and somewhat more as others come close to it.
+fn overlapped<const N: usize>(times: [f32; N]) -> f32 {
+    times.map(|time| f64::from(time).powi(4)).iter().sum::<f64>().sqrt().sqrt() as f32
+}
+
+fn line_bytes(kernel: &KernelSpec) -> f32 {
+    (kernel.config().tile.k * kernel.signature().a.bytes()) as f32
+}
+
+fn compute_cycles(kernel: &KernelSpec, tiling: &Tiling) -> f32 {
+    let config = kernel.config();
+    // An SM's multiplications in a cycle, times the bytes of an element.
+    let rate = match (kernel.arch(), kernel.signature().a) {
+        (_, DataType::F32 | DataType::F64) => 512.0,
+        (Arch::Sm80, _) => 2048.0,
+        (Arch::Sm90, _) => 4096.0,
+        (Arch::Sm100, _) => 8192.0,
+    };
+    let multiply = (config.block_rows() * config.tile.n) as f32 * line_bytes(kernel) / rate;
+    let loaded = (tiling.rows + tiling.columns) as f32 * line_bytes(kernel);
+    let load = loaded * BYTE_INTO_AN_SM * (1.0 + OVERHANG_PENALTY * tiling.overhang);
+    tiling.waves() as f32 * tiling.steps as f32 * (STEP + overlapped([multiply, load]))
+}
+
+fn l2_bytes(kernel: &KernelSpec, tiling: &Tiling) -> f32 {
+    // Multicast reads once for all the blocks that share a tile.
+    let cluster = kernel.config().cluster;
+    let lines = tiling.rows as f32 / cluster.n as f32 + tiling.columns as f32 / cluster.m as f32;
+    tiling.blocks as f32 * tiling.steps as f32 * lines * line_bytes(kernel)
+}
+
+fn memory_bytes(kernel: &KernelSpec, shape: Shape) -> f32 {
+    let [m, n, k, batch] = [shape.m, shape.n, shape.k, shape.batch].map(|extent| extent as f32);
+    let signature = kernel.signature();
+    batch * ((m + n) * k * signature.a.bytes() as f32 + m * n * signature.d.bytes() as f32)
+}
+
+/// The launch, and the part of each tile's ending that no mainloop hides.
+fn exposed_cycles(kernel: &KernelSpec, tiling: &Tiling) -> f32 {
+    let (config, waves, splits) = (kernel.config(), tiling.waves() as f32, tiling.splits as f32);
+    let elements = config.block_rows() as f32 * tiling.columns as f32;
+    let when = |applies: bool, cycles: f32| if applies { cycles } else { 0.0 };
+    if config.schedule == Schedule::Decode {
+        let per_element = DECODE_ELEMENT / splits + when(tiling.splits > 1, REDUCED_ELEMENT);
+        let fills_sm = kernel.resources().shared_bytes > HALF_OF_AN_SM_BYTES;
+        DECODE_LAUNCH
+            + waves * (elements * per_element + (splits - 1.0) * FURTHER_SPLIT)
+            + when(fills_sm, (waves - 1.0) * FURTHER_DECODE_WAVE)
+    } else {
+        let per_element = STORED_ELEMENT
+            + when(config.schedule == Schedule::Cooperative, (waves - 1.0) * COOPERATIVE_ELEMENT)
+            + when(config.direct_store, waves * DIRECT_ELEMENT);
+        LAUNCH + elements * per_element
     }
 }
 

@@ -3,6 +3,7 @@
 mod cost;
 mod plan;
 mod problem;
+mod tiling;
 
 pub use cost::Estimate;
 pub use plan::{Plan, Raster, Swizzle};

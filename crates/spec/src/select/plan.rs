@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::cost::{Estimate, Tiling};
+use super::cost::Estimate;
+use super::tiling::Tiling;
 use super::{Candidate, Hardware, Shape};
 use crate::{Arch, KernelSpec, Schedule};
 

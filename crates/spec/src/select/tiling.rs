@@ -1,0 +1,74 @@
+//! How a kernel covers a problem.
+
+use super::{Candidate, Shape};
+use crate::Schedule;
+
+/// In the template's own M and N, which swapping exchanges.
+pub(super) struct Tiling {
+    pub clusters_m: u64,
+    pub clusters_n: u64,
+    pub blocks_m: u64,
+    pub blocks_n: u64,
+    /// All of them, over the batch and the splits.
+    pub blocks: u64,
+    /// Blocks that run at once.
+    pub slots: u64,
+    pub splits: u32,
+    /// Steps along K in one block.
+    pub steps: u64,
+    /// The rows that a block loads. Only the decode kernel loads less than its tile.
+    pub rows: u64,
+    /// The columns, likewise.
+    pub columns: u64,
+    /// The share of one operand's loads that lies outside it, for whichever has more.
+    pub overhang: f32,
+}
+
+impl Tiling {
+    pub fn new(candidate: &Candidate, splits: u32, shape: Shape) -> Self {
+        let config = candidate.spec.config();
+        let [m, n, k, batch] =
+            [shape.m, shape.n, shape.k, shape.batch].map(|extent| extent.max(1) as u64);
+        let (m, n) = if config.swapped { (n, m) } else { (m, n) };
+        let (cluster_m, cluster_n) = (u64::from(config.cluster.m), u64::from(config.cluster.n));
+        let active_clusters = u64::from(candidate.clusters[splits as usize - 1].max(1));
+
+        let (mut rows, mut columns) = (u64::from(config.block_rows()), u64::from(config.tile.n));
+        let clusters_n = n.div_ceil(columns * cluster_n);
+        if config.schedule == Schedule::Decode {
+            // As `Decode::params` does: the fewest rows that need no more waves than whole tiles.
+            let passes = clusters_n.saturating_mul(batch);
+            let waves =
+                m.div_ceil(rows * cluster_m).saturating_mul(passes).div_ceil(active_clusters);
+            let blocks_per_pass =
+                (waves.saturating_mul(active_clusters) / passes).max(1) * cluster_m;
+            rows = m.div_ceil(blocks_per_pass).min(rows).next_multiple_of(8);
+            columns = n.div_ceil(clusters_n);
+        }
+        let clusters_m = m.div_ceil(rows * cluster_m);
+        let (blocks_m, blocks_n) = (clusters_m * cluster_m, clusters_n * cluster_n);
+        let outside = |extent: u64, blocks: u64, each: u64| {
+            1.0 - extent as f32 / (blocks as f32 * each as f32)
+        };
+        Self {
+            clusters_m,
+            clusters_n,
+            blocks_m,
+            blocks_n,
+            blocks: [blocks_n, batch, splits.into()]
+                .into_iter()
+                .fold(blocks_m, u64::saturating_mul),
+            slots: active_clusters * cluster_m * cluster_n * u64::from(splits),
+            splits,
+            steps: k.div_ceil((config.tile.k * splits).into()),
+            rows,
+            columns,
+            overhang: outside(m, blocks_m, rows).max(outside(n, blocks_n, columns)),
+        }
+    }
+
+    /// How many tiles the busiest SM takes.
+    pub fn waves(&self) -> u64 {
+        self.blocks.div_ceil(self.slots)
+    }
+}
