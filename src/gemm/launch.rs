@@ -4,6 +4,7 @@ use std::mem;
 
 use cudarc::driver::CudaStream;
 use cutlass_rs_spec::DataType;
+use cutlass_rs_spec::select::MAX_GRID_YZ;
 
 use super::call::Call;
 use super::checks::{self, MAX_TILES};
@@ -83,8 +84,26 @@ impl KernelSet {
         }
         (arguments.c, arguments.d, arguments.workspace) =
             (operands.c.to_abi(), operands.d.to_abi(), operands.workspace.0);
-        // SAFETY: the checks have passed, and the caller vouches for the rest.
-        unsafe { kernel.launch(&arguments, stream, self.dependent_launch) }
+
+        // Most kernels lay the batch along the grid's third dimension, so a long one goes in parts.
+        let config = kernel.spec.config();
+        let is_one_grid = config.schedule.is_persistent() || config.stream_k;
+        let (batch, types) = (arguments.batch, self.signature);
+        let part = if is_one_grid { batch } else { MAX_GRID_YZ as i32 };
+        for first in (0..batch).step_by(part as usize) {
+            let from_first = |matrix: Matrix, element: DataType| Matrix {
+                address: matrix.address
+                    + first as u64 * matrix.batch_stride as u64 * u64::from(element.bytes()),
+                ..matrix
+            };
+            let [a, b] = [arguments.a, arguments.b].map(|input| from_first(input, types.a));
+            let [c, d] = [arguments.c, arguments.d].map(|output| from_first(output, types.d));
+            let arguments = Arguments { batch: part.min(batch - first), a, b, c, d, ..arguments };
+            // SAFETY: the checks have passed, these matrices are among those that were checked, and
+            // the caller vouches for the rest.
+            unsafe { kernel.launch(&arguments, stream, self.dependent_launch) }?;
+        }
+        Ok(())
     }
 
     /// All of a call's arguments that do not depend on its buffers or scalars. The shape has passed

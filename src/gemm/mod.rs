@@ -116,7 +116,9 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
     /// # Errors
     /// If the shape is too large.
     pub fn plan(&self, shape: Shape) -> Result<Plan> {
-        Ok(self.choice(shape, Traversal::AUTO)?.1)
+        let choice = self.choice(shape, Traversal::AUTO)?;
+        self.planner.kernels.arguments(shape, &choice, None)?;
+        Ok(choice.1)
     }
 
     fn choice(&self, shape: Shape, traversal: Traversal) -> Result<Choice> {
@@ -142,10 +144,11 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
     /// A `Gemm` with the same kernels, which follows `tuning` for its shapes.
     ///
     /// # Errors
-    /// If the tuning is for another device or another set of kernels.
+    /// If the tuning is for another device or another set of kernels, or has a plan that this `Gemm`
+    /// cannot follow, as a batch-invariant one cannot follow a split.
     pub fn with_tuning(&self, tuning: &Tuning) -> Result<Self> {
         let kernels = self.planner.kernels.clone();
-        let tuned = tuning.resolve(&kernels)?;
+        let tuned = tuning.resolve(&self.planner)?;
         Ok(Self { planner: Arc::new(Planner::new(kernels, tuned)), types: PhantomData })
     }
 }

@@ -32,7 +32,9 @@ impl Operands {
                 .into_iter()
                 .filter(|operand| !operand.bytes.is_empty())
                 .flat_map(|operand| {
-                    let unused_ld = if any_m { operand.geometry.ld as u64 } else { 0 };
+                    let geometry = operand.geometry;
+                    let unused_ld =
+                        if any_m { geometry.ld.max(geometry.lines().1) as u64 } else { 0 };
                     operand
                         .measures(with_line)
                         .map(|(_, bytes)| bytes)

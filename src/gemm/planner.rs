@@ -57,7 +57,7 @@ impl Planner {
                 (0, Plan::new(&only, splits, problem.shape, &kernels.device.hardware))
             }
             Some(_) if only.spec.config().stream_k => self.choose(&problem),
-            Some(_) => return Err(Error::CannotSplit { kernel: only.spec }),
+            Some(_) => return Err(Error::CannotSplit { kernel: self.choose(&problem).1.kernel }),
         };
         plan.raster = traversal.raster.unwrap_or(plan.raster);
         plan.swizzle = traversal.swizzle.unwrap_or(plan.swizzle);
@@ -83,14 +83,20 @@ impl Planner {
         choice
     }
 
+    /// Whether the kernel at `index` can run `problem` with this many splits.
+    pub fn allows(&self, problem: &Problem, index: usize, splits: u32) -> bool {
+        select::plans(&self.kernels.candidates, problem, &self.kernels.device.hardware)
+            .any(|(other, plan)| (other, plan.splits) == (index, splits))
+    }
+
     fn work_out(&self, problem: &Problem) -> Choice {
         let KernelSet { candidates, device, .. } = &*self.kernels;
-        let plans = || select::plans(candidates, problem, &device.hardware);
         // The tuner saw packed operands, and these may not allow its choice.
-        let is_allowed = |(index, tuned): &&Choice| {
-            plans().any(|(other, plan)| (other, plan.splits) == (*index, tuned.splits))
-        };
-        let tuned = self.tuned.get(&problem.shape).filter(is_allowed).copied();
+        let tuned = self
+            .tuned
+            .get(&problem.shape)
+            .copied()
+            .filter(|(index, plan)| self.allows(problem, *index, plan.splits));
         tuned.or_else(|| select::choose(candidates, problem, &device.hardware)).unwrap_or_else(
             || {
                 // No kernel can take the operands. The checks of the least demanding will say why.

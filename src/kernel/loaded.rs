@@ -5,15 +5,13 @@ use std::{fmt, mem, ptr};
 
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUlaunchAttributeID as Id};
 use cudarc::driver::{CudaStream, DriverError, result};
+use cutlass_rs_spec::select::MAX_GRID_YZ;
 use cutlass_rs_spec::{Arch, ClusterShape, KernelSpec, Schedule};
 
 use super::abi::{Arguments, Launch};
 use super::module::Code;
 
 use crate::{Error, Operand, Result};
-
-/// The most blocks in a grid's second and third dimensions.
-const MAX_GRID_YZ: u32 = 65535;
 
 pub(crate) struct LoadedKernel {
     pub spec: KernelSpec,

@@ -5,10 +5,9 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use cutlass_rs_spec::select::{Alignment, Problem};
 use serde::{Deserialize, Serialize};
 
-use crate::gemm::{Choice, KernelSet, check_extents};
+use crate::gemm::{Choice, KernelSet, Planner, check_extents};
 use crate::{Plan, Raster, Result, Shape, Swizzle};
 
 const FORMAT: u32 = 1;
@@ -162,11 +161,9 @@ impl Tuning {
         self.0.plans.iter().map(Entry::shape)
     }
 
-    /// Checks every plan against `kernels`, since the file may have been edited.
-    pub(crate) fn resolve(
-        &self,
-        kernels: &KernelSet,
-    ) -> Result<HashMap<Shape, Choice>, TuningError> {
+    /// Checks every plan against the `Gemm`, since the file may have been edited.
+    pub(crate) fn resolve(&self, planner: &Planner) -> Result<HashMap<Shape, Choice>, TuningError> {
+        let kernels = &*planner.kernels;
         let describe = |name: &str, sm_count| format!("{name} with {sm_count} SMs");
         let (tuned_on, this) = (
             describe(&self.0.device, self.0.sm_count),
@@ -184,7 +181,7 @@ impl Tuning {
         let mut tuned = HashMap::new();
         for entry in &self.0.plans {
             let bad = |cause| TuningError::BadPlan { shape: entry.shape(), cause };
-            if tuned.insert(entry.shape(), entry.resolve(kernels, &ours).map_err(bad)?).is_some() {
+            if tuned.insert(entry.shape(), entry.resolve(planner, &ours).map_err(bad)?).is_some() {
                 return Err(bad("a second entry".to_owned()));
             }
         }
@@ -197,20 +194,20 @@ impl Entry {
         Shape::new(self.m, self.n, self.k).batched(self.batch)
     }
 
-    fn resolve(&self, kernels: &KernelSet, names: &[String]) -> Result<Choice, String> {
+    fn resolve(&self, planner: &Planner, names: &[String]) -> Result<Choice, String> {
         let Self { kernel, splits, swizzle, prefetch_steps, .. } = self;
         check_extents(self.shape()).map_err(|_| "a size that no kernel takes")?;
         let index = names
             .iter()
             .position(|name| name == kernel)
             .ok_or_else(|| format!("an unknown kernel, {kernel:?}"))?;
-        let candidate = &kernels.candidates[index];
-        let problem =
-            Problem::new(self.shape(), Alignment::packed(kernels.signature, self.shape()));
-        if !candidate.splits(&problem).any(|allowed| allowed == *splits) {
-            return Err(format!("{splits} splits, which its kernel cannot make"));
+        if !planner.allows(&planner.packed(self.shape()), index, *splits) {
+            return Err(format!(
+                "K split {splits} ways by {kernel}, which this Gemm cannot do for that shape"
+            ));
         }
-        let mut plan = Plan::new(candidate, *splits, self.shape(), &kernels.device.hardware);
+        let KernelSet { candidates, device, .. } = &*planner.kernels;
+        let mut plan = Plan::new(&candidates[index], *splits, self.shape(), &device.hardware);
         plan.raster = if self.raster_along_m { Raster::AlongM } else { Raster::AlongN };
         plan.swizzle = (Swizzle::ALL.iter().copied().find(|&known| known as u8 == *swizzle))
             .ok_or_else(|| format!("a swizzle of {swizzle}, which is not 1, 2, 4 or 8"))?;

@@ -42,7 +42,10 @@ impl<'a> Trial<'a> {
         let (a, a_bytes) = packed(types.a_order, m, k, types.a);
         let (b, b_bytes) = packed(types.b_order, k, n, types.b);
         let (d, d_bytes) = packed(types.d_order, m, n, types.d);
-        let copies = weight_copies(b_bytes, kernels.device.hardware.l2_bytes as usize);
+        // A large A or D pushes the weights out of L2 by itself.
+        let l2_bytes =
+            (kernels.device.hardware.l2_bytes as usize).saturating_sub((a_bytes + d_bytes) / 3);
+        let copies = weight_copies(b_bytes, l2_bytes);
 
         let mut memory = stream.alloc_zeros::<u8>(d_bytes + a_bytes + copies * b_bytes)?;
         fill_with_noise(&mut memory, types.a)?;

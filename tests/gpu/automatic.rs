@@ -31,10 +31,10 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
             trials.push(backend.trial(concat!("automatic::", stringify!($test)), $obstacle, move || $test(&Rig::new(backend)?)));
         )+};
     }
-    add!(None; an_odd_output_keeps_the_fast_mainloop, weights_are_not_read_before_the_previous_kernel_ends);
+    add!(None; an_odd_output_keeps_the_fast_mainloop, inputs_are_not_read_before_the_previous_kernel_ends);
     let obstacle = backend.is_emulated().then_some("too slow under emulation");
     add!(obstacle; the_same_call_gives_the_same_bits, a_rows_bits_can_be_independent_of_m, a_captured_chain_of_dependent_launches_is_right,
-        eight_threads_share_one_gemm, a_tuning_is_saved_loaded_and_followed);
+        eight_threads_share_one_gemm, a_batch_may_be_longer_than_a_grid, offsets_pass_32_bits, a_tuning_is_saved_loaded_and_followed);
     trials.push(backend.solo_trial("automatic::memory_stays_flat", obstacle, move || {
         memory_stays_flat(&Rig::new(backend)?)
     }));
@@ -90,15 +90,18 @@ fn an_odd_output_keeps_the_fast_mainloop(rig: &Rig) -> Result<()> {
 }
 
 /// The weights are prefetched early, and that must not show.
-fn weights_are_not_read_before_the_previous_kernel_ends(rig: &Rig) -> Result<()> {
+fn inputs_are_not_read_before_the_previous_kernel_ends(rig: &Rig) -> Result<()> {
     let gemm = builder(rig).build(&rig.context)?;
     let n = if rig.backend.is_emulated() { 256 } else { 4096 };
     for (m, k) in [(8, 256), (1024, 128), (40, 127)] {
-        let (x, mut w, mut y) =
-            (rig.upload(m * k, |_| 1.0)?, rig.upload(n * k, |_| 0.0)?, rig.upload(m * n, |_| 0.0)?);
-        rig.fill_late(&mut w, 1.0)?;
-        linear(rig, &gemm, &x, &w, &mut y, Shape::new(m, n, k))?;
-        rig.expect_all(&y, k as f32)?;
+        for late in 0..2 {
+            let value = |input| f32::from(input != late);
+            let mut inputs = [rig.upload(m * k, |_| value(0))?, rig.upload(n * k, |_| value(1))?];
+            let mut y = rig.upload(m * n, |_| 0.0)?;
+            rig.fill_late(&mut inputs[late], 1.0)?;
+            linear(rig, &gemm, &inputs[0], &inputs[1], &mut y, Shape::new(m, n, k))?;
+            rig.expect_all(&y, k as f32)?;
+        }
     }
     Ok(())
 }
@@ -173,6 +176,34 @@ fn a_captured_chain_of_dependent_launches_is_right(rig: &Rig) -> Result<()> {
         chain.launch()?;
         let expected = (0..m * side).map(|index| start(index / side * side + (index + 200) % side));
         ensure!(rig.download(&buffers[0])?.into_iter().eq(expected), "wrong at M = {m}");
+    }
+    Ok(())
+}
+
+fn a_batch_may_be_longer_than_a_grid(rig: &Rig) -> Result<()> {
+    let gemm = ErasedGemm::new(builder(rig).build(&rig.context)?);
+    [8, 3].into_iter().try_for_each(|side| {
+        let shape = Shape::new(2, side, side).batched(70_000);
+        check(&gemm, &rig.stream, &Problem { packed: true, ..Problem::new(shape) })
+    })
+}
+
+/// The second rows of X and Y lie over 2³¹ elements from their first.
+fn offsets_pass_32_bits(rig: &Rig) -> Result<()> {
+    let (gemm, n, k) = (builder(rig).build(&rig.context)?, 64, 64);
+    let w = rig.upload(n * k, |_| 1.0)?;
+    // An even stride goes to the decode kernel, and an odd one to an sm80 kernel.
+    for ld in [(1 << 31) + 8, (1 << 31) + 1] {
+        let (mut x, mut y) =
+            (rig.stream.alloc_zeros::<bf16>(ld + k)?, rig.stream.alloc_zeros::<bf16>(ld + n)?);
+        rig.stream.memcpy_htod(&vec![bf16::ONE; k], &mut x.slice_mut(ld..))?;
+        let (a, d) = (
+            MatRef::row_major_strided(&x, 2, k, ld)?,
+            MatMut::row_major_strided(&mut y, 2, n, ld)?,
+        );
+        gemm.matmul(a, MatRef::row_major(&w, n, k)?.t(), d).launch(&rig.stream)?;
+        ensure!(rig.stream.clone_dtoh(&y.slice(ld..))? == vec![bf16::from_f32(k as f32); n]);
+        ensure!(rig.stream.clone_dtoh(&y.slice(..n))? == vec![bf16::ZERO; n]);
     }
     Ok(())
 }

@@ -12,10 +12,14 @@ static STATEMENT: LazyLock<Regex> = LazyLock::new(|| {
         .expect("a valid pattern")
 });
 
-/// Runs first in every thread: notes the time for the watchdog, and retires a cancelled cluster.
-const PROLOGUE: &str = "
-    .reg .b64 %started; .reg .b32 %cancelled; .reg .pred %leave;
+/// Runs first in every thread, for the watchdog.
+const NOTE_THE_TIME: &str = "
+    .reg .b64 %started;
     mov.u64 %started, %globaltimer;
+";
+
+const LEAVE_IF_CANCELLED: &str = "
+    .reg .b32 %cancelled; .reg .pred %leave;
     call (%cancelled), emulate_is_cancelled, ();
     setp.ne.b32 %leave, %cancelled, 0;
     @%leave exit;
@@ -61,10 +65,10 @@ pub(crate) fn lower(kernel: &str, library: &str) -> Result<String> {
         copied = whole.end();
     }
     // Only a kernel that asks for more tiles can do the work of cancelled clusters.
-    let prologue = if body.contains("try_cancel") { PROLOGUE } else { "" };
+    let leave = if body.contains("try_cancel") { LEAVE_IF_CANCELLED } else { "" };
     let header = header.replace(".target sm_100a", ".target sm_90a");
     Ok(format!(
-        "{header}{END_OF_HEADER}{functions}{declarations}\n{{{prologue}{lowered}{}",
+        "{header}{END_OF_HEADER}{functions}{declarations}\n{{{NOTE_THE_TIME}{leave}{lowered}{}",
         &body[copied..]
     ))
 }

@@ -14,7 +14,7 @@ pub const REFERENCE: [KernelSpec; 2] = {
     ]
 };
 
-/// The kernels that a `Gemm` with no configuration chooses from. Between them they take any call.
+/// The kernels that a `Gemm` with no configuration chooses from. Between them they take any alignment.
 ///
 /// # Errors
 /// If no kernel multiplies these types.
@@ -68,12 +68,12 @@ fn sm90(signature: Signature) -> Vec<Config> {
             tile(Decode, 64, 192, 1),
             tile(Decode, 128, 96, 1),
             tile(Decode, 128, 128, 1),
-            tile(Decode, 128, 160, 1),
+            tile(Decode, 128, 144, 1),
             tile(Pingpong, 64, 64, 2).with_cluster(2, 1),
             tile(Pingpong, 64, 128, 1).with_cluster(2, 1),
             tile(Pingpong, 64, 224, 1).with_cluster(2, 1),
             tile(Pingpong, 128, 160, 1).with_cluster(2, 1),
-            tile(Pingpong, 128, 192, 1).with_cluster(2, 1),
+            tile(Pingpong, 128, 192, 1).with_cluster(2, 1).with_swap(),
             tile(Pingpong, 128, 192, 1).with_cluster(1, 2),
             tile(Cooperative, 128, 96, 1).with_cluster(2, 1),
             tile(Cooperative, 128, 256, 1).with_cluster(1, 2),

@@ -49,7 +49,8 @@ impl Schedule {
     }
 
     /// Whether a fixed number of blocks loop over the tiles, and share registers by `setmaxnreg`.
-    pub(crate) const fn is_persistent(self) -> bool {
+    #[doc(hidden)]
+    pub const fn is_persistent(self) -> bool {
         matches!(self, Self::Pingpong | Self::Cooperative)
     }
 

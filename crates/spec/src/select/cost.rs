@@ -4,7 +4,6 @@
 
 use std::fmt;
 
-use super::plan::MAX_GRID_YZ;
 use super::tiling::Tiling;
 use super::{Hardware, Shape};
 use crate::{Arch, DataType, KernelSpec, Schedule};
@@ -59,13 +58,8 @@ impl Estimate {
         let l2 =
             l2_bytes(kernel, tiling) * BYTE_FROM_L2 / hardware.sm_count as f32 / hardware.megahertz;
         let memory = memory_bytes(kernel, shape) / hardware.bytes_per_microsecond;
-        let fits_grid = kernel.config().schedule.is_persistent()
-            || (shape.batch as u64).max(tiling.blocks_n * u64::from(tiling.splits)) <= MAX_GRID_YZ;
-        let total = if fits_grid {
-            overlapped([compute, l2, memory]) + exposed_cycles(kernel, tiling) / hardware.megahertz
-        } else {
-            f32::INFINITY
-        };
+        let total =
+            overlapped([compute, l2, memory]) + exposed_cycles(kernel, tiling) / hardware.megahertz;
         Self { waves: tiling.blocks as f32 / tiling.slots as f32, compute, l2, memory, total }
     }
 }

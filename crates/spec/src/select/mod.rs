@@ -9,8 +9,12 @@ pub use cost::Estimate;
 pub use plan::{Plan, Raster, Swizzle};
 pub use problem::{Alignment, Hardware, Problem, Shape};
 
+use tiling::Tiling;
+
 use crate::{KernelSpec, Schedule};
 
+/// The most blocks in a grid's second and third dimensions.
+pub const MAX_GRID_YZ: u32 = 65535;
 /// The most blocks in a cluster that every device with clusters can schedule.
 const PORTABLE_CLUSTER: usize = 8;
 
@@ -73,6 +77,9 @@ pub fn plans<'a>(
     suitable.flat_map(move |(index, candidate)| {
         candidate
             .splits(problem)
+            .filter(|&splits| {
+                Tiling::new(candidate, splits, problem.shape).fits_grid(&candidate.spec)
+            })
             .map(move |splits| (index, Plan::new(candidate, splits, problem.shape, hardware)))
     })
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::cost::Estimate;
 use super::tiling::Tiling;
-use super::{Candidate, Hardware, Shape};
+use super::{Candidate, Hardware, MAX_GRID_YZ, Shape};
 use crate::{Arch, KernelSpec, Schedule};
 
 /// The direction in which consecutive blocks move across D.
@@ -57,11 +57,10 @@ pub struct Plan {
 
 /// About how long memory would otherwise idle between two kernels.
 const HANDOVER_MICROSECONDS: f32 = 2.6;
-/// The most blocks in a grid's second and third dimensions.
-pub(super) const MAX_GRID_YZ: u64 = 65535;
 
 impl Plan {
     /// Runs `candidate` with this many splits, and chooses the rest.
+    #[doc(hidden)]
     pub fn new(candidate: &Candidate, splits: u32, shape: Shape, hardware: &Hardware) -> Self {
         let (kernel, tiling) = (candidate.spec, Tiling::new(candidate, splits, shape));
         let (raster, swizzle) = traversal(&kernel, &tiling, shape, hardware);
@@ -93,7 +92,7 @@ fn traversal(
 ) -> (Raster, Swizzle) {
     // Across the shorter side, so that the larger operand is read once and the smaller stays in L2.
     let mut along_m = shape.m <= shape.n;
-    if kernel.arch() == Arch::Sm100 && tiling.blocks_m.max(tiling.blocks_n) > MAX_GRID_YZ {
+    if kernel.arch() == Arch::Sm100 && tiling.blocks_m.max(tiling.blocks_n) > MAX_GRID_YZ.into() {
         // The side that is rastered along becomes the grid's first dimension, which has no such limit.
         along_m = !along_m;
     }

@@ -118,7 +118,9 @@ impl Problem {
         };
         // CUTLASS's direct epilogues round beta·C first, and the other epilogues alpha·A·B.
         let rounds_source_first = config.direct_store && config.schedule != Schedule::Decode;
-        let rounds_alike = spec.arch() == Arch::Sm80 || rounds_source_first != aligned_output;
+        let rounds_alike = !spec.signature().source
+            || spec.arch() == Arch::Sm80
+            || rounds_source_first != aligned_output;
         loads >= config.load_bytes
             && (config.direct_store || aligned_output)
             && (rounds_alike || !self.same_rounding)

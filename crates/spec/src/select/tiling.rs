@@ -1,7 +1,7 @@
 //! How a kernel covers a problem.
 
-use super::{Candidate, Shape};
-use crate::Schedule;
+use super::{Candidate, MAX_GRID_YZ, Shape};
+use crate::{Arch, KernelSpec, Schedule};
 
 /// In the template's own M and N, which swapping exchanges.
 pub(super) struct Tiling {
@@ -65,6 +65,16 @@ impl Tiling {
             columns,
             overhang: outside(m, blocks_m, rows).max(outside(n, blocks_n, columns)),
         }
+    }
+
+    pub fn fits_grid(&self, kernel: &KernelSpec) -> bool {
+        let second_dimension = match kernel.arch() {
+            _ if kernel.config().schedule.is_persistent() => 1,
+            // The raster order chooses which side comes first.
+            Arch::Sm100 => self.blocks_m.min(self.blocks_n),
+            _ => self.blocks_n * u64::from(self.splits),
+        };
+        second_dimension <= MAX_GRID_YZ.into()
     }
 
     /// How many tiles the busiest SM takes.
