@@ -7,12 +7,8 @@ use cutlass_rs_build::{Artifact, Unit, map_in_parallel, run};
 use cutlass_rs_emulator::{Emulator, isolate};
 use cutlass_rs_spec::catalogue;
 
-fn built_in(target: Target) -> Result<Vec<(KernelSpec, Unit)>> {
-    let elements = [DataType::Bf16, DataType::F16].into_iter();
-    compile(
-        &Vec::from_iter(elements.flat_map(|element| catalogue::built_in(target.arch(), element))),
-        target,
-    )
+fn built_in(arch: Arch) -> Vec<KernelSpec> {
+    [DataType::Bf16, DataType::F16].map(|element| catalogue::built_in(arch, element)).concat()
 }
 
 fn compile(specs: &[KernelSpec], target: Target) -> Result<Vec<(KernelSpec, Unit)>> {
@@ -26,7 +22,7 @@ fn ptx(spec: &KernelSpec, unit: &Unit) -> Result<String> {
     isolate(&String::from_utf8(unit.read(Artifact::Ptx)?)?, &spec.to_string())
 }
 
-fn inspect((spec, unit): &(KernelSpec, Unit)) -> Result<()> {
+fn inspect(spec: &KernelSpec, unit: &Unit, target: Target) -> Result<()> {
     let mut cuobjdump = compiler()?.nvcc().tool("cuobjdump");
     let sass = run(cuobjdump
         .args(["--dump-sass", "--function", &spec.to_string()])
@@ -34,15 +30,17 @@ fn inspect((spec, unit): &(KernelSpec, Unit)) -> Result<()> {
     let (config, resources) = (spec.config(), spec.resources());
     let multicasts = config.cluster.blocks() > config.schedule.blocks_per_tile();
     for (instruction, expected) in [
-        ("UTMALDG", true),
-        ("UTMASTG", true),
+        ("UTMALDG", spec.arch() != Arch::Sm80),
+        ("UTMASTG", spec.arch() != Arch::Sm80 && !config.direct_store),
+        (" HMMA", spec.arch() == Arch::Sm80),
+        ("LDGSTS", spec.arch() == Arch::Sm80 && config.load_bytes >= 4),
         ("HGMMA", spec.arch() == Arch::Sm90),
         ("UTCHMMA", spec.arch() == Arch::Sm100),
         ("UTCHMMA.2CTA", config.schedule == Schedule::TwoSm),
         ("UTMALDG.3D.MULTICAST", multicasts),
         ("USETMAXREG", resources.register_split.is_some()),
         // The wait for the previous kernel, without which a dependent launch is a race.
-        ("ACQBULK", true),
+        ("ACQBULK", target != Target::Sm80),
         // Spills, and the calls of a debug build.
         (" STL", false),
         (" LDL", false),
@@ -65,25 +63,35 @@ fn inspect((spec, unit): &(KernelSpec, Unit)) -> Result<()> {
     Ok(())
 }
 
+fn inspect_all(specs: &[KernelSpec], target: Target) -> Result<()> {
+    compile(specs, target)?.iter().try_for_each(|(spec, unit)| inspect(spec, unit, target))
+}
+
 #[test]
 fn hopper_kernels_are_what_they_claim() -> Result<()> {
-    built_in(Target::Sm90a)?.iter().try_for_each(inspect)
+    inspect_all(&built_in(Arch::Sm90), Target::Sm90a)
 }
 
 #[test]
 fn b200_kernels_are_what_they_claim() -> Result<()> {
-    built_in(Target::Sm100a)?.iter().try_for_each(inspect)
+    inspect_all(&built_in(Arch::Sm100), Target::Sm100a)
 }
 
 #[test]
 fn the_reference_kernels_compile_for_b300() -> Result<()> {
-    compile(&catalogue::REFERENCE, Target::Sm103a)?.iter().try_for_each(inspect)
+    inspect_all(&catalogue::REFERENCE, Target::Sm103a)
+}
+
+#[test]
+fn sm80_kernels_compile_for_ampere_and_consumer_blackwell() -> Result<()> {
+    let specs = catalogue::built_in(Arch::Sm80, DataType::Bf16);
+    [Target::Sm80, Target::Sm120].into_iter().try_for_each(|target| inspect_all(&specs, target))
 }
 
 #[test]
 fn sm100_kernels_lower_to_hopper_and_assemble() -> Result<()> {
     let emulator = Emulator::new(compiler()?.nvcc())?;
-    let kernels = built_in(Target::Sm100a)?;
+    let kernels = compile(&built_in(Arch::Sm100), Target::Sm100a)?;
     for cubin in
         map_in_parallel(&kernels, |(spec, unit)| emulator.assemble(spec, &ptx(spec, unit)?))
     {
@@ -94,7 +102,7 @@ fn sm100_kernels_lower_to_hopper_and_assemble() -> Result<()> {
 
 #[test]
 fn an_ignored_setmaxnreg_or_a_serialized_wgmma_fails_the_build() -> Result<()> {
-    let (spec, unit) = built_in(Target::Sm90a)?
+    let (spec, unit) = compile(&built_in(Arch::Sm90), Target::Sm90a)?
         .into_iter()
         .find(|(spec, _)| spec.resources().register_split.is_some())
         .context("none")?;

@@ -177,13 +177,19 @@ fn sizes_must_not_overflow() {
         huge.map(drop),
         "D has 70368744177664 tiles, and this kernel takes at most 2147483647",
     );
+}
 
+#[test]
+fn a_batch_that_is_too_long_for_a_grid_goes_in_parts() {
+    let mut bench = plain();
     let x = MatRef::row_major(&bench.a, 8, 8).unwrap();
-    let y = MatMut::row_major(&mut bench.d, 8, 8).unwrap().batched(65536, 64).unwrap();
-    assert_refused(
-        bench.gemm.matmul(x, x.t(), y).launch(&bench.context.default_stream()),
-        "D has 65536 matrices or splits, and this kernel takes at most 65535",
-    );
+    let y = MatMut::row_major(&mut bench.d, 8, 8).unwrap().batched(65537, 64).unwrap();
+    bench.gemm.matmul(x, x.t(), y).launch(&bench.context.default_stream()).unwrap();
+    let journal = journal();
+    let grids = journal.iter().filter_map(|line| line.strip_prefix("launch ")?.split(' ').next());
+    assert_eq!(Vec::from_iter(grids), ["2,1,65535", "2,1,2"]);
+    let last_part = format!("map at {} extents 8,8,2 strides 16,128", D + 65535 * 128);
+    assert!(journal.contains(&last_part), "{journal:#?}");
 }
 
 #[test]
@@ -211,7 +217,7 @@ fn everything_must_be_in_one_context() {
     bench.b = buffer(&context(90), B);
     assert_refused(
         bench.launch([SQUARE; 3]),
-        "B belongs to a context on device 90, and the stream to another, on device 100",
+        "B belongs to one CudaContext, on device 90, and the stream to another, on device 100",
     );
     bench.context = context(90);
     assert_refused(
@@ -235,7 +241,8 @@ fn splitting_needs_its_kernel_and_a_workspace_that_is_cleared_every_time() {
     let (shape, traversal) = (Shape::new(64, 64, 4096), Traversal::AUTO.split(Split::Ways(4)));
     assert_refused(
         plain().gemm.workspace_bytes(shape, traversal).map(drop),
-        "sm100_2sm_256x128x64_c2x1_s4_f16_f16_f16_rcr cannot split K; wrap its configuration in StreamK",
+        "sm100_2sm_256x128x64_c2x1_s4_f16_f16_f16_rcr cannot split K as asked; that needs \
+         a fixed configuration: StreamK, or Decode for Split::Ways",
     );
 
     let Bench { context, gemm, a, mut d, .. } = stream_k();

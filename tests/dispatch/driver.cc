@@ -77,6 +77,14 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
       return give(value, device % 10, __func__);
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
       return give(value, 132, __func__);
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
+      return give(value, 1'980'000, __func__);
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE:
+      return give(value, 3'200'000, __func__);
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH:
+      return give(value, 6016, __func__);
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
+      return give(value, 50 << 20, __func__);
     default:
       return give(value, 0, __func__);
   }

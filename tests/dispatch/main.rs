@@ -1,7 +1,9 @@
 //! What reaches the driver, and what is refused before it. These tests use the real API, checks and
 //! C++ host code over a driver that only records, so they need no GPU and show nothing of results.
 
+mod automatic;
 mod building;
 mod calls;
 mod deploying;
 mod recorder;
+mod tuning_files;

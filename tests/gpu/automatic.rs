@@ -27,17 +27,26 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         }));
     }
     macro_rules! add {
-        ($obstacle:expr; $($test:ident),+) => {$(
-            trials.push(backend.trial(concat!("automatic::", stringify!($test)), $obstacle, move || $test(&Rig::new(backend)?)));
+        ($kind:ident, $obstacle:expr; $($test:ident),+) => {$(
+            let name = concat!("automatic::", stringify!($test));
+            trials.push(backend.$kind(name, $obstacle, move || $test(&Rig::new(backend)?)));
         )+};
     }
-    add!(None; an_odd_output_keeps_the_fast_mainloop, inputs_are_not_read_before_the_previous_kernel_ends);
+    add!(trial, None;
+        an_odd_output_keeps_the_fast_mainloop,
+        inputs_are_not_read_before_the_previous_kernel_ends);
     let obstacle = backend.is_emulated().then_some("too slow under emulation");
-    add!(obstacle; the_same_call_gives_the_same_bits, a_rows_bits_can_be_independent_of_m, a_captured_chain_of_dependent_launches_is_right,
-        eight_threads_share_one_gemm, a_batch_may_be_longer_than_a_grid, offsets_pass_32_bits, a_tuning_is_saved_loaded_and_followed);
-    trials.push(backend.solo_trial("automatic::memory_stays_flat", obstacle, move || {
-        memory_stays_flat(&Rig::new(backend)?)
-    }));
+    add!(trial, obstacle;
+        the_same_call_gives_the_same_bits,
+        a_rows_bits_can_be_independent_of_m,
+        eight_threads_share_one_gemm,
+        a_batch_may_be_longer_than_a_grid,
+        offsets_pass_32_bits);
+    // Another test's allocations would count, and its waiting for the context would end a capture.
+    add!(solo_trial, obstacle;
+        memory_stays_flat,
+        a_captured_chain_of_dependent_launches_is_right,
+        a_tuning_is_saved_loaded_and_followed);
     trials
 }
 

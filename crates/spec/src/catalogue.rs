@@ -68,7 +68,8 @@ fn sm90(signature: Signature) -> Vec<Config> {
             tile(Decode, 64, 192, 1),
             tile(Decode, 128, 96, 1),
             tile(Decode, 128, 128, 1),
-            tile(Decode, 128, 144, 1),
+            // The next size up whose tokens fill whole periods of the swizzle.
+            tile(Decode, 128, 128 + 8 * signature.a.bytes(), 1),
             tile(Pingpong, 64, 64, 2).with_cluster(2, 1),
             tile(Pingpong, 64, 128, 1).with_cluster(2, 1),
             tile(Pingpong, 64, 224, 1).with_cluster(2, 1),
@@ -76,7 +77,7 @@ fn sm90(signature: Signature) -> Vec<Config> {
             tile(Pingpong, 128, 192, 1).with_cluster(2, 1).with_swap(),
             tile(Pingpong, 128, 192, 1).with_cluster(1, 2),
             tile(Cooperative, 128, 96, 1).with_cluster(2, 1),
-            tile(Cooperative, 128, 256, 1).with_cluster(1, 2),
+            tile(Pingpong, 64, 96, 2).with_cluster(2, 1),
         ]);
     }
     configs
