@@ -111,8 +111,8 @@ pub fn host_time<I: Uniform>(
             stream.synchronize()?;
             let start = Instant::now();
             for _ in 0..BURST {
-                // SAFETY: the operands have the plan's type and shape, and are freed in stream order.
                 if side == 0 {
+                    // SAFETY: the operands have the plan's type and shape, and are freed in stream order.
                     unsafe { plan.launch(0, addresses) }
                 } else {
                     operands.launch(gemm, 0)

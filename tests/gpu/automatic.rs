@@ -148,7 +148,10 @@ fn the_same_call_gives_the_same_bits(rig: &Rig) -> Result<()> {
     let mut result =
         || linear(rig, &gemm, &x, &w, &mut y, Shape::new(m, n, k)).and_then(|()| rig.download(&y));
     let first = result()?;
-    (0..50).try_for_each(|_| Ok(ensure!(result()? == first)))
+    for _ in 0..50 {
+        ensure!(result()? == first);
+    }
+    Ok(())
 }
 
 fn a_rows_bits_can_be_independent_of_m(rig: &Rig) -> Result<()> {

@@ -25,7 +25,7 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
             vec![$(backend.trial(concat!("fault::", stringify!($test)), None, move || $test(&Rig::new(backend)?))),+]
         };
     }
-    named![
+    let mut trials = named![
         a_window_is_all_that_is_touched,
         a_refusal_leaves_d_and_the_context_intact,
         empty_outputs_write_nothing,
@@ -36,8 +36,14 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         two_threads_split_k_at_once,
         a_kernel_can_be_built_in_and_loaded,
         a_stale_error_is_left_for_its_owner,
-        a_graph_replays_after_its_gemm_is_dropped,
-    ]
+    ];
+    // Another test's waiting for the context would end the capture.
+    trials.push(backend.solo_trial(
+        "fault::a_graph_replays_after_its_gemm_is_dropped",
+        None,
+        move || a_graph_replays_after_its_gemm_is_dropped(&Rig::new(backend)?),
+    ));
+    trials
 }
 
 type SourceGemm = Gemm<bf16, bf16, Linear, WithSource>;
