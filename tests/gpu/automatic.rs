@@ -8,6 +8,7 @@ use cutlass_rs::config::{Arch, Schedule, Signature};
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
 use cutlass_rs::{Builder, Gemm, MatMut, MatRef, Operand, Shape, Tuning};
+use cutlass_rs_spec::catalogue;
 use libtest_mimic::Trial;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -22,7 +23,10 @@ use crate::rig::Rig;
 pub fn trials(backend: Backend) -> Vec<Trial> {
     let mut trials = Vec::new();
     for (name, signature) in kernels::automatic_signatures() {
-        trials.push(backend.trial(&format!("automatic::any_call::{name}"), None, move || {
+        let catalogue =
+            catalogue::automatic(backend.arch(), signature).expect("the types have kernels");
+        let obstacle = catalogue.iter().find_map(|spec| backend.obstacle(spec));
+        trials.push(backend.trial(&format!("automatic::any_call::{name}"), obstacle, move || {
             any_call(backend, signature)
         }));
     }

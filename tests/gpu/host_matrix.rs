@@ -100,8 +100,8 @@ impl HostMatrix {
     /// `value` as this matrix would store it.
     pub fn rounded(&self, value: f64) -> f64 {
         match self.data_type {
-            DataType::F16 => f16::from_f64(value).into(),
-            DataType::Bf16 => bf16::from_f64(value).into(),
+            DataType::F16 => f16::from_f32(round_to_odd(value)).into(),
+            DataType::Bf16 => bf16::from_f32(round_to_odd(value)).into(),
             DataType::F64 => value,
             _ => (value as f32).into(),
         }
@@ -114,5 +114,18 @@ impl HostMatrix {
             self.bytes[range].fill(POISON);
         }
         self.bytes.iter().filter(|&&byte| byte != POISON).count()
+    }
+}
+
+/// An `f32` that rounds to any narrower type as `value` does. `half` converts an `f64` by dropping
+/// its low word, which makes a tie of a value just past one.
+fn round_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    if f64::from(nearest) == value || nearest.to_bits() % 2 == 1 {
+        nearest
+    } else if f64::from(nearest) < value {
+        nearest.next_up()
+    } else {
+        nearest.next_down()
     }
 }

@@ -26,7 +26,7 @@ pub fn automatic(arch: Arch, signature: Signature) -> Result<Vec<KernelSpec>, Vi
         Arch::Sm100 => sm100(signature),
         _ => sm90(signature),
     };
-    configs.extend(misaligned(signature.a));
+    configs.extend(misaligned(arch, signature.a));
     let mut kernels = Vec::new();
     for config in configs {
         let spec = KernelSpec::new(signature, config)?;
@@ -113,6 +113,10 @@ fn sm80(input: DataType) -> Vec<Config> {
 }
 
 /// `cp.async` down to 4 bytes, and plain loads below that.
-fn misaligned(input: DataType) -> [Config; 2] {
-    [4, input.bytes()].map(|bytes| sm80_tile(input, 128).with_load_bytes(bytes).with_direct_store())
+fn misaligned(arch: Arch, input: DataType) -> [Config; 2] {
+    [4, input.bytes()].map(|bytes| {
+        // On sm100, plain loads of the larger tile spill registers.
+        let side = if arch == Arch::Sm100 && bytes < 4 { 64 } else { 128 };
+        sm80_tile(input, side).with_load_bytes(bytes).with_direct_store()
+    })
 }
