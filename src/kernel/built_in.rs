@@ -17,8 +17,8 @@ macro_rules! unit {
         unsafe extern "C" {
             fn $symbol(index: usize) -> *const super::bridge::Kernel;
         }
-        // SAFETY: the file is a cubin, as ptxas wrote it.
         static IMAGE: Image =
+            // SAFETY: the file is a cubin, as ptxas wrote it.
             unsafe { Image::new(std::borrow::Cow::Borrowed(include_bytes!($cubin))) };
         BuiltInUnit { target: Target::$target, kernels: &$kernels, table: $symbol, image: &IMAGE }
     }};
