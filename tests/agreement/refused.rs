@@ -30,6 +30,7 @@ const DO_NOT_COMPILE: &str = "
     sm90_pingpong_128x128x64_c2x1_s7            bf16 bf16 rcr source
     sm100_1sm_128x128x64_c2x2_s7                bf16 bf16 rcr
     sm100_2sm_256x128x64_c2x2_s9                bf16 bf16 rcr
+    sm90_pingpong_128x192x32_c2x1               tf32 f32  ccr
     sm90_decode_64x16x32_c1x1                   bf16 bf16 rcr
     sm90_decode_128x64x64_c1x1_s10              bf16 bf16 rcr
     sm80_multistage_128x128x32_c1x1_s7          bf16 bf16 rcr
@@ -57,8 +58,7 @@ const COMPILE: [(&str, &str); 8] = [
     ("TMA would fault on its slices' addresses", "sm90_pingpong_64x8x64_c16x1_s4 f16 f16 rcr"),
     (
         "it is at or past the point of spilling",
-        "sm90_warpspecialized_128x224x64_c1x1 bf16 bf16 rcr
-         sm90_pingpong_128x192x32_c2x1        tf32 f32  ccr",
+        "sm90_warpspecialized_128x224x64_c1x1 bf16 bf16 rcr",
     ),
     ("only two sm80 tiles are modelled and tested", "sm80_multistage_128x64x32_c1x1 bf16 bf16 rcr"),
 ];
