@@ -83,12 +83,6 @@ impl Planner {
         choice
     }
 
-    /// Whether the kernel at `index` can run `problem` with this many splits.
-    pub fn allows(&self, problem: &Problem, index: usize, splits: u32) -> bool {
-        select::plans(&self.kernels.candidates, problem, &self.kernels.device.hardware)
-            .any(|(other, plan)| (other, plan.splits) == (index, splits))
-    }
-
     fn work_out(&self, problem: &Problem) -> Choice {
         let KernelSet { candidates, device, .. } = &*self.kernels;
         // The tuner saw packed operands, and these may not allow its choice.
@@ -96,7 +90,7 @@ impl Planner {
             .tuned
             .get(&problem.shape)
             .copied()
-            .filter(|(index, plan)| self.allows(problem, *index, plan.splits));
+            .filter(|(index, plan)| select::allows(candidates, problem, *index, plan.splits));
         tuned.or_else(|| select::choose(candidates, problem, &device.hardware)).unwrap_or_else(
             || {
                 // No kernel can take the operands. The checks of the least demanding will say why.

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use cutlass_rs_spec::select;
 use serde::{Deserialize, Serialize};
 
 use crate::gemm::{Choice, KernelSet, Planner, check_extents};
@@ -201,12 +202,12 @@ impl Entry {
             .iter()
             .position(|name| name == kernel)
             .ok_or_else(|| format!("an unknown kernel, {kernel:?}"))?;
-        if !planner.allows(&planner.packed(self.shape()), index, *splits) {
+        let KernelSet { candidates, device, .. } = &*planner.kernels;
+        if !select::allows(candidates, &planner.packed(self.shape()), index, *splits) {
             return Err(format!(
                 "K split {splits} ways by {kernel}, which this Gemm cannot do for that shape"
             ));
         }
-        let KernelSet { candidates, device, .. } = &*planner.kernels;
         let mut plan = Plan::new(&candidates[index], *splits, self.shape(), &device.hardware);
         plan.raster = if self.raster_along_m { Raster::AlongM } else { Raster::AlongN };
         plan.swizzle = (Swizzle::ALL.iter().copied().find(|&known| known as u8 == *swizzle))

@@ -75,6 +75,14 @@ fn one_more_row_does_not_cost_another_wave() {
 }
 
 #[test]
+fn a_larger_tile_is_not_worth_a_ragged_last_wave() {
+    for k in [4096, 14336] {
+        let plan = hopper(packed(4096, 4096, k));
+        assert!(plan.estimate.waves / plan.estimate.waves.ceil() > 0.95, "{plan}");
+    }
+}
+
+#[test]
 fn loads_are_as_wide_as_the_operands_allow() {
     for (k, bytes) in [(4096, 16), (4098, 4), (4097, 2)] {
         for arch in ARCHES {

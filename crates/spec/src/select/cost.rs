@@ -1,6 +1,6 @@
 //! The cost model: how long the SMs, L2 and memory would each take if nothing else held them up.
 //!
-//! The costs are in SM cycles. They were fitted to the tuner's timings of 126 shapes on an H200.
+//! The costs are in SM cycles. They were fitted to the tuner's timings of some 120 shapes on an H200.
 
 use std::fmt;
 
@@ -8,27 +8,29 @@ use super::tiling::Tiling;
 use super::{Hardware, Shape};
 use crate::{Arch, DataType, KernelSpec, Schedule};
 
-const LAUNCH: f32 = 2950.0;
+const LAUNCH: f32 = 3230.0;
 /// What a step along K costs whatever its size.
-const STEP: f32 = 132.0;
-const BYTE_INTO_AN_SM: f32 = 0.0104;
+const STEP: f32 = 30.0;
+/// Busy tensor cores draw enough power to hold the clock this far below its highest.
+const THROTTLING: f32 = 1.33;
+const BYTE_INTO_AN_SM: f32 = 0.0125;
 /// For each SM's share of L2's bandwidth.
-const BYTE_FROM_L2: f32 = 0.0203;
+const BYTE_FROM_L2: f32 = 0.0231;
 /// TMA is slower to fill a row with zeros than to load it.
-const OVERHANG_PENALTY: f32 = 2.07;
+const OVERHANG_PENALTY: f32 = 2.0;
 
-const STORED_ELEMENT: f32 = 0.044;
+const STORED_ELEMENT: f32 = 0.043;
 /// Both cooperative warpgroups stop multiplying to store.
-const COOPERATIVE_ELEMENT: f32 = 0.345;
-const DIRECT_ELEMENT: f32 = 0.303;
+const COOPERATIVE_ELEMENT: f32 = 0.32;
+const DIRECT_ELEMENT: f32 = 0.33;
 
 /// A decode block waits for its first stage, and stores, with nothing to overlap either.
-const DECODE_LAUNCH: f32 = 3920.0;
+const DECODE_LAUNCH: f32 = 3580.0;
 const DECODE_ELEMENT: f32 = 0.018;
-const REDUCED_ELEMENT: f32 = 0.25;
-const FURTHER_SPLIT: f32 = 438.0;
+const REDUCED_ELEMENT: f32 = 0.32;
+const FURTHER_SPLIT: f32 = 390.0;
 /// Hidden if two blocks fit in an SM, since the next then starts while this one finishes.
-const FURTHER_DECODE_WAVE: f32 = 2460.0;
+const FURTHER_DECODE_WAVE: f32 = 2500.0;
 const HALF_OF_AN_SM_BYTES: u32 = 113 * 1024;
 
 /// What the cost model expects of a plan. Times are microseconds.
@@ -82,7 +84,8 @@ fn compute_cycles(kernel: &KernelSpec, tiling: &Tiling) -> f32 {
         (Arch::Sm90, _) => 4096.0,
         (Arch::Sm100, _) => 8192.0,
     };
-    let multiply = (config.block_rows() * config.tile.n) as f32 * line_bytes(kernel) / rate;
+    let multiply =
+        (config.block_rows() * config.tile.n) as f32 * line_bytes(kernel) / rate * THROTTLING;
     let loaded = (tiling.rows + tiling.columns) as f32 * line_bytes(kernel);
     let load = loaded * BYTE_INTO_AN_SM * (1.0 + OVERHANG_PENALTY * tiling.overhang);
     tiling.waves() as f32 * tiling.steps as f32 * (STEP + overlapped([multiply, load]))

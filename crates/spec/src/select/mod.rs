@@ -67,21 +67,37 @@ pub fn plans<'a>(
     problem: &'a Problem,
     hardware: &'a Hardware,
 ) -> impl Iterator<Item = (usize, Plan)> + 'a {
+    suitable(candidates, problem).flat_map(move |(index, candidate)| {
+        tilings(candidate, problem).map(move |tiling| {
+            (index, Plan::from_tiling(candidate.spec, &tiling, problem.shape, hardware))
+        })
+    })
+}
+
+/// Whether one of the [`plans`] has the kernel at `index` and this many splits.
+pub fn allows(candidates: &[Candidate], problem: &Problem, index: usize, splits: u32) -> bool {
+    suitable(candidates, problem).any(|(other, candidate)| {
+        other == index && tilings(candidate, problem).any(|tiling| tiling.splits == splits)
+    })
+}
+
+fn suitable<'a>(
+    candidates: &'a [Candidate],
+    problem: &'a Problem,
+) -> impl Iterator<Item = (usize, &'a Candidate)> {
     let suitable =
         candidates.iter().enumerate().filter(|(_, candidate)| problem.suits(&candidate.spec));
     // Narrow loads are only for operands that allow no others. That also keeps to one kind of
     // instruction, and so to one rounding, whatever M is.
     let load_bytes = |candidate: &Candidate| candidate.spec.config().load_bytes;
     let widest = suitable.clone().map(|(_, candidate)| load_bytes(candidate)).max();
-    let suitable = suitable.filter(move |(_, candidate)| Some(load_bytes(candidate)) == widest);
-    suitable.flat_map(move |(index, candidate)| {
-        candidate
-            .splits(problem)
-            .filter(|&splits| {
-                Tiling::new(candidate, splits, problem.shape).fits_grid(&candidate.spec)
-            })
-            .map(move |splits| (index, Plan::new(candidate, splits, problem.shape, hardware)))
-    })
+    suitable.filter(move |(_, candidate)| Some(load_bytes(candidate)) == widest)
+}
+
+fn tilings<'a>(candidate: &'a Candidate, problem: &'a Problem) -> impl Iterator<Item = Tiling> {
+    (candidate.splits(problem))
+        .map(|splits| Tiling::new(candidate, splits, problem.shape))
+        .filter(|tiling| tiling.fits_grid(&candidate.spec))
 }
 
 /// The plan that the cost model expects to be fastest, with its kernel's index.

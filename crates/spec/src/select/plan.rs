@@ -62,15 +62,23 @@ impl Plan {
     /// Runs `candidate` with this many splits, and chooses the rest.
     #[doc(hidden)]
     pub fn new(candidate: &Candidate, splits: u32, shape: Shape, hardware: &Hardware) -> Self {
-        let (kernel, tiling) = (candidate.spec, Tiling::new(candidate, splits, shape));
-        let (raster, swizzle) = traversal(&kernel, &tiling, shape, hardware);
+        Self::from_tiling(candidate.spec, &Tiling::new(candidate, splits, shape), shape, hardware)
+    }
+
+    pub(super) fn from_tiling(
+        kernel: KernelSpec,
+        tiling: &Tiling,
+        shape: Shape,
+        hardware: &Hardware,
+    ) -> Self {
+        let (raster, swizzle) = traversal(&kernel, tiling, shape, hardware);
         Self {
             kernel,
-            splits,
+            splits: tiling.splits,
             raster,
             swizzle,
-            prefetch_steps: prefetch_steps(&kernel, &tiling, hardware),
-            estimate: Estimate::new(&kernel, &tiling, shape, hardware),
+            prefetch_steps: prefetch_steps(&kernel, tiling, hardware),
+            estimate: Estimate::new(&kernel, tiling, shape, hardware),
             tuned: false,
         }
     }
