@@ -2,63 +2,50 @@
 
 use cudarc::driver::{DeviceRepr, ValidAsZeroBits};
 use cutlass_rs_spec::DataType;
+use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
-use num_traits::Num;
 
 use crate::sealed::Sealed;
 
-/// A type that a matrix can hold.
+/// A type that a buffer can hold.
 pub trait Element: Sealed + DeviceRepr + ValidAsZeroBits + Copy + Send + Sync + 'static {}
 
 /// A type that a product can be stored as.
-pub trait Output: Element + Num {
+pub trait Output: Element {
     /// The type as a value.
     const DATA_TYPE: DataType;
 }
 
-/// What A and B hold, and how they are multiplied. Products accumulate in `f32`, or `f64` for `f64`.
-#[diagnostic::on_unimplemented(note = "use `f16`, `bf16`, `Tf32`, `f32` or `f64`")]
-pub trait Inputs: Sealed + 'static {
-    /// What A's buffer holds.
-    type A: Element;
-    /// What B's buffer holds.
-    type B: Element;
-    /// What D holds unless [`Builder::output`](crate::Builder::output) says otherwise.
-    type Output: Output;
-    /// How the kernel reads A and B.
+/// An [`Output`] other than `i32`, which can therefore be scaled, biased and activated.
+pub trait FloatOutput: Output {}
+
+/// `f16`, `bf16`, `f32` or `f64`.
+pub trait Float: FloatOutput + num_traits::Float {}
+
+/// `F8E4M3`, `F8E5M2` or `i8`: a byte that needs a scale.
+pub trait Narrow: Element {
+    /// The type as a value.
     const DATA_TYPE: DataType;
 }
 
-/// Buffers of `f32`, rounded to 10 bits of mantissa and multiplied on tensor cores.
-#[derive(Debug)]
-pub enum Tf32 {}
+/// `F8E4M3` or `F8E5M2`.
+pub trait Fp8: Narrow + FloatOutput {}
 
-impl Sealed for Tf32 {}
-
-macro_rules! outputs {
-    ($($element:ty => $data_type:ident),+) => {$(
-        impl Sealed for $element {}
-        impl Element for $element {}
-        impl Output for $element {
+macro_rules! implement {
+    ($name:ident for $($element:ty),+) => { $(impl $name for $element {})+ };
+    ($name:ident for $($element:ty => $data_type:ident),+) => {$(
+        impl $name for $element {
             const DATA_TYPE: DataType = DataType::$data_type;
         }
     )+};
 }
 
-macro_rules! inputs {
-    ($($inputs:ty: $element:ty => $data_type:ident),+) => {$(
-        impl Inputs for $inputs {
-            type A = $element;
-            type B = $element;
-            type Output = $element;
-            const DATA_TYPE: DataType = DataType::$data_type;
-        }
-    )+};
-}
-
-outputs!(f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64);
-inputs!(f16: f16 => F16, bf16: bf16 => Bf16, Tf32: f32 => Tf32, f32: f32 => F32, f64: f64 => F64);
-
-// Workspaces are bytes.
-impl Sealed for u8 {}
-impl Element for u8 {}
+// Workspaces are `u8`.
+implement!(Sealed for f16, bf16, f32, f64, F8E4M3, F8E5M2, i8, i32, u8);
+implement!(Element for f16, bf16, f32, f64, F8E4M3, F8E5M2, i8, i32, u8);
+implement!(Output for f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64, i32 => I32);
+implement!(Output for F8E4M3 => E4m3, F8E5M2 => E5m2);
+implement!(FloatOutput for f16, bf16, f32, f64, F8E4M3, F8E5M2);
+implement!(Float for f16, bf16, f32, f64);
+implement!(Narrow for F8E4M3 => E4m3, F8E5M2 => E5m2, i8 => I8);
+implement!(Fp8 for F8E4M3, F8E5M2);

@@ -10,7 +10,7 @@ use cutlass_rs_spec::{Arch, ClusterShape, ComputeCapability, KernelSpec, Target,
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// One of the buffers in `D = alpha·A·B + beta·C`.
+/// One of the buffers of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Operand {
@@ -24,6 +24,24 @@ pub enum Operand {
     D,
     /// The caller's scratch memory.
     Workspace,
+    /// The scales of A.
+    ScalesOfA,
+    /// The scales of B.
+    ScalesOfB,
+    /// What is added to each column.
+    Bias,
+    /// An alpha in device memory.
+    Alpha,
+    /// The scale of an FP8 result.
+    OutputScale,
+    /// What a quantizer reads.
+    Input,
+    /// A matrix that a quantizer or a checkpoint fills.
+    Quantized,
+    /// The first of two weights to interleave.
+    Gate,
+    /// The second.
+    Up,
 }
 
 impl fmt::Display for Operand {
@@ -34,6 +52,15 @@ impl fmt::Display for Operand {
             Self::C => "C",
             Self::D => "D",
             Self::Workspace => "the workspace",
+            Self::ScalesOfA => "the buffer of A's scales",
+            Self::ScalesOfB => "the buffer of B's scales",
+            Self::Bias => "the bias",
+            Self::Alpha => "alpha",
+            Self::OutputScale => "the output's scale",
+            Self::Input => "the input",
+            Self::Quantized => "the quantized matrix",
+            Self::Gate => "the gate weight",
+            Self::Up => "the up weight",
         })
     }
 }
@@ -53,6 +80,11 @@ pub enum Error {
     )]
     #[non_exhaustive]
     UnsupportedDevice { device: String, capability: ComputeCapability },
+
+    /// No kernel for the device, or the target, has these types.
+    #[error("{device} cannot run this product: {cause}")]
+    #[non_exhaustive]
+    UnsupportedTypes { device: String, cause: String },
 
     /// The configuration is for another architecture than the device's, or the target's.
     #[error("an {arch} kernel cannot run on {device}, which has compute capability {capability}")]
@@ -76,7 +108,7 @@ pub enum Error {
         target.compute_capability(), existing(built_for), target.compute_capability()
     )]
     #[non_exhaustive]
-    KernelUnavailable { kernel: KernelSpec, target: Target, built_for: Vec<Target>, reason: String },
+    KernelUnavailable { kernel: String, target: Target, built_for: Vec<Target>, reason: String },
 
     /// A kernel could not be compiled, or a stored one could not be read.
     #[error(transparent)]
@@ -113,6 +145,34 @@ pub enum Error {
         other: Operand,
     },
 
+    /// A size is not the only one that would do.
+    #[error("{operand} has {has} {what}, and needs {needs}")]
+    #[non_exhaustive]
+    WrongSize { operand: Operand, what: &'static str, has: usize, needs: usize },
+
+    /// A size does not divide into the runs of a gated weight, or into bytes.
+    #[error("{operand} has {has} {what}, and needs a multiple of {needs}")]
+    #[non_exhaustive]
+    NotAMultiple { operand: Operand, what: &'static str, has: usize, needs: usize },
+
+    /// A quantized matrix has the wrong number of scales.
+    #[error("a {rows}x{cols} matrix of this format needs {needs} scales, and has {has}")]
+    #[non_exhaustive]
+    WrongScales { rows: usize, cols: usize, has: usize, needs: String },
+
+    /// Blockwise weights are interleaved and the product is not gated, or the reverse.
+    #[error(
+        "B's blockwise scales do not suit this Gemm: weights from Checkpoint::interleave need a \
+         gated one, and a gated one needs a Quantized"
+    )]
+    #[non_exhaustive]
+    ScalesDoNotSuitGating {},
+
+    /// A fixed scale is one that nothing can be divided by.
+    #[error("a scale must be positive, finite and normal, and {scale:e} is not")]
+    #[non_exhaustive]
+    BadScale { scale: f32 },
+
     /// An address or a stride is not one that the kernel can use.
     #[error("{operand}'s {what} is {has} bytes, and this kernel needs a multiple of {needs} bytes")]
     #[non_exhaustive]
@@ -137,9 +197,9 @@ pub enum Error {
     #[non_exhaustive]
     WrongContext { operand: Operand, has: usize, needs: usize },
 
-    /// The stream belongs to another context than the `Gemm`.
+    /// The stream belongs to another context than the `Gemm` or the `Quantizer`.
     #[error(
-        "the stream belongs to a context on device {has}, and the Gemm was built for another, on device {needs}"
+        "the stream belongs to a context on device {has}, and the kernels were loaded into another, on device {needs}"
     )]
     #[non_exhaustive]
     WrongStream { has: usize, needs: usize },

@@ -21,6 +21,8 @@ pub unsafe trait StandIn: Debug + Send + Sync {
     fn sm_count(&self) -> u32;
     /// The cubin to load.
     fn image(&self, spec: &KernelSpec) -> Vec<u8>;
+    /// The address of a function like `cuTensorMapEncodeTiled`, given that of the driver's own.
+    fn encode_tiled(&self, real: usize) -> usize;
     /// Shared memory that the images need after the kernel's own.
     fn extra_shared_bytes(&self) -> u32;
 }

@@ -8,21 +8,23 @@ mod gemm;
 pub mod internal;
 mod kernel;
 mod matrix;
+pub mod quant;
 mod tune;
 
 pub use device::gpu_count;
-pub use element::{Element, Inputs, Output, Tf32};
+pub use element::{Element, Float, FloatOutput, Fp8, Narrow, Output};
 pub use error::{Error, Operand, Result, ToolchainError};
 pub use gemm::{
-    Automatic, Builder, Configuration, Epilogue, Estimate, Gemm, Matmul, Plain, Plan, Raster,
-    Shape, Split, Swizzle, Traversal, WithSource,
+    Activation, Automatic, Builder, Configuration, Epilogue, Estimate, FastAccumulation, Gated,
+    Gemm, Inputs, Matmul, Plain, Plan, Raster, ScaledFp8, Shape, Split, Swizzle, Tf32, Traversal,
+    WithSource, interleave,
 };
 pub use kernel::{built_in_kernels, precompile};
 pub use matrix::{
     Buffer, BufferMut, ColMajor, Layout, Layouts, Linear, MatMut, MatRef, RawBuffer, RowMajor,
 };
 pub use tune::{Progress, Tuning, TuningError};
-pub use {cudarc, half};
+pub use {cudarc, float8, half};
 
 /// Kernel configurations, as types and as values, and the rules that they obey.
 ///
@@ -40,7 +42,8 @@ pub mod config {
     pub use cutlass_rs_spec::typed::*;
     pub use cutlass_rs_spec::{
         Arch, ClusterShape, ComputeCapability, Config, DataType, KernelSpec, Order,
-        ParseConfigError, Resources, Rule, Schedule, Signature, Target, TileShape, Violation,
+        ParseConfigError, Resources, Rule, Scaling, Schedule, Signature, Target, TileShape,
+        Violation,
     };
 }
 

@@ -19,18 +19,21 @@
 #include <cutlass/arch/barrier.h>
 #include <cutlass/pipeline/sm90_pipeline.hpp>
 
+#include "cutlass_rs/block_scales.h"
 #include "cutlass_rs/box_load.h"
-#include "cutlass_rs/dependent_launch.h"
-#include "cutlass_rs/direct_epilogue.h"
+#include "cutlass_rs/promotion.h"
+#include "cutlass_rs/run_epilogue.h"
 
 namespace cutlass_rs {
 
 template <class Spec>
 class Decode {
   // Reading `float` as tf32 makes TMA round it.
-  using Element = cute::conditional_t<cute::is_same_v<typename Spec::ElementA, float>,
-                                      cutlass::tfloat32_t, typename Spec::ElementA>;
-  using Epilogue = DirectEpilogue<typename Spec::ElementC, typename Spec::ElementD>;
+  template <class Element>
+  using Loaded = cute::conditional_t<cute::is_same_v<Element, float>, cutlass::tfloat32_t, Element>;
+  using Weight = Loaded<typename Spec::ElementA>;
+  using Token = Loaded<typename Spec::ElementB>;
+  using Accumulator = typename Spec::Accumulator;
   using FullBarrier = cutlass::arch::ClusterTransactionBarrier;
   using EmptyBarrier = cutlass::arch::ClusterBarrier;
 
@@ -45,11 +48,16 @@ class Decode {
   static constexpr int kStages = Spec::kStages;
 
  private:
+  using Epilogue = RunEpilogue<Spec, kRows, kTokens>;
+  // A block's rows start at any multiple of 8, or of 16 if they are gated.
+  using Scales =
+      BlockScales<Spec, kRows, kTokens, cute::ceil_div(kDepth, 128), 8 * Epilogue::kParts>;
+
   using Mma = decltype(cute::make_tiled_mma(
-      cute::GMMA::ss_op_selector<Element, Element, float, typename Spec::Tile>(),
+      cute::GMMA::ss_op_selector<Weight, Token, Accumulator, typename Spec::Tile>(),
       cute::Layout<cute::Shape<cute::Int<kConsumers>, cute::_1, cute::_1>>{}));
 
-  template <int Lines>
+  template <class Element, int Lines>
   using Stages = decltype(cute::tile_to_shape(
       cute::GMMA::Layout_K_SW128_Atom<Element>{},
       cute::Shape<cute::Int<Lines>, cute::Int<kDepth>, cute::Int<kStages>>{}));
@@ -62,19 +70,25 @@ class Decode {
   struct Shared {
     union {
       struct {
-        cute::ArrayEngine<Element, cute::cosize_v<Stages<kRows>>> weights;
-        cute::ArrayEngine<Element, cute::cosize_v<Stages<kTokens>>> tokens;
+        cute::ArrayEngine<Weight, cute::cosize_v<Stages<Weight, kRows>>> weights;
+        cute::ArrayEngine<Token, cute::cosize_v<Stages<Token, kTokens>>> tokens;
       } stages;
-      float sums[kTokens * kSumsStride];
+      Accumulator sums[kTokens * kSumsStride];
     };
+    typename Epilogue::Staged staged;
     uint64_t full[kStages], empty[kStages];
+  };
+
+  struct BlockwiseShared : Shared {
+    typename Scales::Stage scales[kStages];
   };
 
  public:
   struct Params {
-    BoxLoad<Element, kRows, kDepth> weights;
-    BoxLoad<Element, kTokens, kDepth> tokens;
+    BoxLoad<Weight, kRows, kDepth> weights;
+    BoxLoad<Token, kTokens, kDepth> tokens;
     Epilogue epilogue;
+    Scales scales;
     dim3 grid;
     int block_rows, sharer_tokens, all_tokens, all_steps, splits, prefetch_steps;
     bool weights_are_read_once;
@@ -83,7 +97,7 @@ class Decode {
   // The consumer warpgroups, then one producer warp.
   static constexpr int kThreads = kConsumerThreads + 32;
   static constexpr int kMinBlocks = 1;
-  static constexpr int kSharedBytes = sizeof(Shared);
+  static constexpr int kSharedBytes = Spec::kBlockwise ? sizeof(BlockwiseShared) : sizeof(Shared);
   static_assert(kSharedBytes <= 227 * 1024, "too much shared memory");
 
   static size_t workspace_bytes(const Arguments&) { return 0; }
@@ -92,12 +106,13 @@ class Decode {
     using cute::ceil_div;
     const int token_tiles = ceil_div(from.n, kTokens);
     const int sharer_tokens = ceil_div(int64_t{from.n}, token_tiles * kSharers);
-    const int block_rows = rows_per_block(from, int64_t{token_tiles} * from.batch);
+    const int block_rows = from.block_rows;
     // With K = 0 each operand is a single zero, and TMA fills the rest of the one step.
     const auto extent = [&](int whole) { return from.k == 0 ? 1 : whole; };
     return {{from.a, extent(from.m), extent(from.k), extent(from.batch), block_rows},
             {from.b, extent(from.n), extent(from.k), extent(from.batch), sharer_tokens},
             Epilogue(from),
+            Scales(from),
             dim3(ceil_div(from.m, block_rows * kSharers) * kSharers, token_tiles * from.splits,
                  from.batch),
             block_rows,
@@ -120,17 +135,19 @@ class Decode {
       params.weights.prefetch_descriptor();
       params.tokens.prefetch_descriptor();
       for (int stage = 0; stage < kStages; ++stage) {
-        FullBarrier::init(&shared.full[stage], 1);
+        FullBarrier::init(&shared.full[stage], 1 + (Spec::kBlockwise ? Scales::kArrivals : 0));
         EmptyBarrier::init(&shared.empty[stage], kConsumers * kSharers);
       }
       cutlass::arch::fence_barrier_init();
     }
     synchronize(kSharers > 1);
 
-    if (!is_producer) {
-      consume(work, shared);
-    } else if (cute::elect_one_sync()) {
+    if (is_producer) {
       produce(params, work, shared);
+      // The last stages are still in flight, which hides these loads.
+      params.epilogue.fusion.template stage<32>(shared.staged, threadIdx.x % 32, work.corner);
+    } else {
+      consume(work, shared);
     }
     __syncwarp();
     wait_for_previous_kernel();
@@ -145,24 +162,18 @@ class Decode {
   }
 
  private:
-  // The fewest rows that need no more waves than whole tiles would. `passes` is how many times the
-  // rows are covered.
-  static int rows_per_block(const Arguments& from, int64_t passes) {
-    const int64_t clusters = cute::ceil_div(from.m, kRows * kSharers) * passes;
-    const int64_t slots =
-        cute::round_up(clusters, int64_t{from.max_active_clusters}) / passes * kSharers;
-    return cute::round_up(cute::ceil_div(int64_t{from.m}, slots), 8);
-  }
-
   // This block's part of the problem. Every split has at least one step.
   struct Work {
-    int sharer, split, first_row, first_token, first_step, steps;
+    int sharer, split;
+    // The first row of the weights, and the first token.
+    Position corner;
+    int first_step, steps;
 
     __device__ explicit Work(const Params& params)
         : sharer(cute::block_id_in_cluster().x),
           split(cute::block_id_in_cluster().y),
-          first_row(blockIdx.x * params.block_rows),
-          first_token(cute::cluster_id_in_grid().y * kSharers * params.sharer_tokens),
+          corner{int(blockIdx.x) * params.block_rows,
+                 int(cute::cluster_id_in_grid().y) * kSharers * params.sharer_tokens},
           first_step(params.all_steps * split / params.splits),
           steps(params.all_steps * (split + 1) / params.splits - first_step) {}
   };
@@ -173,45 +184,66 @@ class Decode {
 
   template <int Lines, class Storage>
   static __device__ auto staged(Storage& storage) {
-    return make_tensor(cute::make_smem_ptr(storage.begin()), Stages<Lines>{});
+    return make_tensor(cute::make_smem_ptr(storage.begin()),
+                       Stages<typename Storage::value_type, Lines>{});
+  }
+
+  static __device__ auto& scales_in(Shared& shared, int stage) {
+    return static_cast<BlockwiseShared&>(shared).scales[stage];
   }
 
   static __device__ void produce(const Params& params, const Work& work, Shared& shared) {
     using namespace cute;
-    for (int step = 0; step < min(work.steps, params.prefetch_steps); ++step) {
-      params.weights.prefetch(work.first_row, work.first_step + step, blockIdx.z);
+    const int end = work.first_step + work.steps;
+    CUTLASS_PRAGMA_NO_UNROLL
+    for (int step = work.first_step; step < min(end, work.first_step + params.prefetch_steps);
+         ++step) {
+      if (elect_one_sync()) params.weights.prefetch(work.corner.row, step, blockIdx.z);
+      if constexpr (Spec::kBlockwise) params.scales.prefetch(work.corner, step);
+    }
+    if (threadIdx.x % 32 * 32 < kRows) {
+      params.epilogue.fusion.prefetch(work.corner.row / 32 + threadIdx.x % 32);
     }
     wait_for_previous_kernel();
 
+    cutlass::PipelineState<kStages> slot(0, /*phase=*/1, 0);
+    CUTLASS_PRAGMA_NO_UNROLL
+    for (int step = work.first_step; step < end; ++step, ++slot) {
+      EmptyBarrier::wait(&shared.empty[slot.index()], slot.phase());
+      if (elect_one_sync()) load_stage(params, work, shared, slot.index(), step);
+      if constexpr (Spec::kBlockwise) {
+        params.scales.load(scales_in(shared, slot.index()), work.corner, step,
+                           &shared.full[slot.index()]);
+      }
+    }
+    start_next_kernel();
+  }
+
+  static __device__ __forceinline__ void load_stage(const Params& params, const Work& work,
+                                                    Shared& shared, int stage, int step) {
+    using namespace cute;
     // Weights that are read once should not push the tokens, or the next weights, out of L2.
     const auto keep = uint64_t(TMA::CacheHintSm90::EVICT_NORMAL);
     const auto hint =
         params.weights_are_read_once ? uint64_t(TMA::CacheHintSm90::EVICT_FIRST) : keep;
-    const uint16_t sharers = ((1 << kSharers) - 1) << (work.split * kSharers);
     const int own_token = work.sharer * params.sharer_tokens;
-    const int stage_bytes =
-        (params.block_rows + kSharers * params.sharer_tokens) * kDepth * sizeof(Element);
+    const int lines = params.block_rows + kSharers * params.sharer_tokens;
 
-    cutlass::PipelineState<kStages> slot(0, /*phase=*/1, 0);
-    CUTLASS_PRAGMA_NO_UNROLL
-    for (int step = work.first_step; step < work.first_step + work.steps; ++step, ++slot) {
-      uint64_t* full = &shared.full[slot.index()];
-      Element* weights = shared.stages.weights.begin() + slot.index() * kRows * kDepth;
-      Element* tokens = shared.stages.tokens.begin() + slot.index() * kTokens * kDepth +
-                        own_token * (128 / sizeof(Element));
-      EmptyBarrier::wait(&shared.empty[slot.index()], slot.phase());
-      FullBarrier::arrive_and_expect_tx(full, stage_bytes);
-      params.weights.template load<SM90_TMA_LOAD_3D>(weights, work.first_row, step, blockIdx.z,
-                                                     full, hint);
-      if constexpr (kSharers == 1) {
-        params.tokens.template load<SM90_TMA_LOAD_3D>(tokens, work.first_token, step, blockIdx.z,
-                                                      full, keep);
-      } else {
-        params.tokens.template load<SM90_TMA_LOAD_MULTICAST_3D>(
-            tokens, work.first_token + own_token, step, blockIdx.z, full, sharers, keep);
-      }
+    uint64_t* full = &shared.full[stage];
+    Weight* weights = shared.stages.weights.begin() + stage * kRows * kDepth;
+    Token* tokens =
+        shared.stages.tokens.begin() + stage * kTokens * kDepth + own_token * (128 / sizeof(Token));
+    FullBarrier::arrive_and_expect_tx(full, lines * kDepth * sizeof(Weight));
+    params.weights.template load<SM90_TMA_LOAD_3D>(weights, work.corner.row, step, blockIdx.z, full,
+                                                   hint);
+    if constexpr (kSharers == 1) {
+      params.tokens.template load<SM90_TMA_LOAD_3D>(tokens, work.corner.column, step, blockIdx.z,
+                                                    full, keep);
+    } else {
+      const uint16_t sharers = ((1 << kSharers) - 1) << (work.split * kSharers);
+      params.tokens.template load<SM90_TMA_LOAD_MULTICAST_3D>(
+          tokens, work.corner.column + own_token, step, blockIdx.z, full, sharers, keep);
     }
-    start_next_kernel();
   }
 
   // Multiplies this block's range of K, and leaves the sums in shared memory.
@@ -223,6 +255,29 @@ class Decode {
     Tensor tokens = group.partition_fragment_B(staged<kTokens>(shared.stages.tokens));
     Tensor sums = partition_fragment_C(mma, shape(Sums{}));
 
+    // Each warp of a group tells one sharer when a stage is free.
+    const int warp = threadIdx.x / 32 % 4;
+    const bool releases = threadIdx.x % 32 == 0 && warp < kSharers;
+    const auto release = [&](int stage) {
+      EmptyBarrier::arrive(&shared.empty[stage], work.split * kSharers + warp, releases);
+    };
+    if constexpr (Spec::kPromotionBuffers == 0) {
+      accumulate(weights, tokens, sums, work.steps, shared, release);
+    } else {
+      accumulate_promoting(weights, tokens, sums, work.steps, shared, release);
+    }
+
+    // The sums overwrite stages that another warp may still be reading.
+    cutlass::arch::NamedBarrier::sync(kConsumerThreads, 0);
+    copy(sums,
+         mma.get_slice(threadIdx.x).partition_C(make_tensor(make_smem_ptr(shared.sums), Sums{})));
+  }
+
+  template <class A, class B, class Totals, class Release>
+  static __device__ __forceinline__ void accumulate(const A& weights, const B& tokens, Totals& sums,
+                                                    int steps, Shared& shared, Release release) {
+    using namespace cute;
+    Mma mma;
     cutlass::PipelineState<kStages> slot, finished;
     const auto multiply_next_stage = [&] {
       FullBarrier::wait(&shared.full[slot.index()], slot.phase());
@@ -236,70 +291,86 @@ class Decode {
       warpgroup_commit_batch();
       ++slot;
     };
-    // One stage is always in flight. Each warp of a group tells one sharer when a stage is free.
-    const int warp = threadIdx.x / 32 % 4;
-    const bool releases = threadIdx.x % 32 == 0 && warp < kSharers;
+    // One stage is always in flight.
     mma.accumulate_ = GMMA::ScaleOut::Zero;
     multiply_next_stage();
     warpgroup_fence_operand(sums);
     CUTLASS_PRAGMA_NO_UNROLL
-    for (int step = 1; step < work.steps; ++step, ++finished) {
+    for (int step = 1; step < steps; ++step, ++finished) {
       multiply_next_stage();
       warpgroup_wait<1>();
       warpgroup_fence_operand(sums);
-      EmptyBarrier::arrive(&shared.empty[finished.index()], work.split * kSharers + warp, releases);
+      release(finished.index());
     }
     warpgroup_wait<0>();
     warpgroup_fence_operand(sums);
+  }
 
-    // The sums overwrite stages that another warp may still be reading.
-    cutlass::arch::NamedBarrier::sync(kConsumerThreads, 0);
-    copy(sums,
-         mma.get_slice(threadIdx.x).partition_C(make_tensor(make_smem_ptr(shared.sums), Sums{})));
+  template <class A, class B, class Totals, class Release>
+  static __device__ __forceinline__ void accumulate_promoting(const A& weights, const B& tokens,
+                                                              Totals& sums, int steps,
+                                                              Shared& shared, Release release) {
+    using namespace cute;
+    clear(sums);
+    CUTLASS_PRAGMA_NO_UNROLL
+    for (cutlass::PipelineState<kStages> slot; steps > 0; --steps, ++slot) {
+      const int stage = slot.index();
+      const auto factors_of = [&](int line, int atom) {
+        if constexpr (Spec::kBlockwise) {
+          return Scales::template read<kConsumerThreads>(scales_in(shared, stage), line, atom,
+                                                         threadIdx.x);
+        } else {
+          return Unscaled{};
+        }
+      };
+      FullBarrier::wait(&shared.full[stage], slot.phase());
+      multiply_and_promote<Spec::kPromotionBuffers>(Mma{}, weights(_, _, _, stage),
+                                                    tokens(_, _, _, stage), sums, factors_of,
+                                                    [&] { release(stage); });
+    }
   }
 
   // Each split finishes an equal share of the tile, adding in one order so that results repeat.
   static __device__ void reduce_and_store(const Params& params, const Work& work, Shared& shared) {
-    constexpr int kRunsPerToken = kRows / Epilogue::kRun;
     // Remote loads are slow to answer, so a large tile keeps several in flight.
-    constexpr int kInFlight = kRows * kTokens >= 4096 ? 4 : 1;
-    const int tokens = min(kSharers * params.sharer_tokens, params.all_tokens - work.first_token);
-    const int runs = max(tokens, 0) * kRunsPerToken;
+    constexpr int kInFlight = kRows * kTokens >= 4096 ? 4 / Epilogue::kParts : 1;
+    const int tokens = min(kSharers * params.sharer_tokens, params.all_tokens - work.corner.column);
+    const int runs = max(tokens, 0) * Epilogue::kRunsPerLine;
     const int end = runs * (work.split + 1) / params.splits;
 
     for (int first = runs * work.split / params.splits + threadIdx.x; first < end;
          first += kInFlight * kThreads) {
-      typename Epilogue::Run totals[kInFlight] = {};
+      typename Epilogue::Sums totals[kInFlight] = {};
       for (int split = 0; split < params.splits; ++split) {
         const uint32_t sums = cute::set_block_rank(cute::cast_smem_ptr_to_uint(shared.sums),
                                                    split * kSharers + work.sharer);
         CUTLASS_PRAGMA_UNROLL
         for (int i = 0; i < kInFlight; ++i) {
-          const int run = min(first + i * kThreads, end - 1);
-          add_remote(totals[i], sums + sizeof(float) * Sums{}(run % kRunsPerToken * Epilogue::kRun,
-                                                              run / kRunsPerToken));
+          CUTLASS_PRAGMA_UNROLL
+          for (int part = 0; part < totals[i].size(); part += Epilogue::kRun) {
+            const Position at = Epilogue::position(min(first + i * kThreads, end - 1), part);
+            add_remote(totals[i].data() + part,
+                       sums + sizeof(Accumulator) * Sums{}(at.row, at.column));
+          }
         }
       }
       CUTLASS_PRAGMA_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        const int run = first + i * kThreads, row = run % kRunsPerToken * Epilogue::kRun;
-        if (run < end && row < params.block_rows) {
-          params.epilogue.store(totals[i], work.first_row + row,
-                                work.first_token + run / kRunsPerToken, blockIdx.z);
+        const int run = first + i * kThreads;
+        if (run < end && Epilogue::position(run, 0).row < params.block_rows) {
+          params.epilogue.store(shared.staged, totals[i], run, work.corner, blockIdx.z);
         }
       }
     }
   }
 
-  static __device__ void add_remote(typename Epilogue::Run& total, uint32_t address) {
-    float4 part;
-    asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
-                 : "=f"(part.x), "=f"(part.y), "=f"(part.z), "=f"(part.w)
+  static __device__ void add_remote(Accumulator* totals, uint32_t address) {
+    uint32_t words[4];
+    asm volatile("ld.shared::cluster.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "r"(address));
-    total[0] += part.x;
-    total[1] += part.y;
-    total[2] += part.z;
-    total[3] += part.w;
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < 4; ++i) totals[i] += reinterpret_cast<const Accumulator&>(words[i]);
   }
 };
 

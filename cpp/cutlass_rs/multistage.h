@@ -1,11 +1,11 @@
-// CUTLASS's sm80 kernels, which need no TMA: for any GPU, any alignment, and f32 and f64.
+// CUTLASS's sm80 mainloops, which need no TMA: for any GPU, any alignment, and f32 and f64.
 #pragma once
 
 #include <cutlass/cutlass.h>
-#include <cutlass/gemm/kernel/default_gemm_universal.h>
+#include <cutlass/gemm/threadblock/default_mma.h>
+#include <cutlass/gemm/threadblock/threadblock_swizzle.h>
 
-#include "cutlass_rs/dependent_launch.h"
-#include "cutlass_rs/kernel.h"
+#include "cutlass_rs/run_epilogue.h"
 
 namespace cutlass_rs {
 
@@ -13,54 +13,114 @@ namespace cutlass_rs {
 template <class Spec>
 class Multistage {
   using Accumulator = typename Spec::Accumulator;
-  using Output =
-      cutlass::epilogue::thread::LinearCombination<typename Spec::ElementD, Spec::kStoreElements,
-                                                   Accumulator, Accumulator>;
-  using Gemm = typename cutlass::gemm::kernel::DefaultGemmUniversal<
-      typename Spec::ElementA, typename Spec::LayoutA, cutlass::ComplexTransform::kNone,
-      Spec::kLoadElements,  //
-      typename Spec::ElementB, typename Spec::LayoutB, cutlass::ComplexTransform::kNone,
-      Spec::kLoadElements,  //
-      typename Spec::ElementD, typename Spec::LayoutD, Accumulator, typename Spec::OpClass,
-      cutlass::arch::Sm80, typename Spec::BlockShape, typename Spec::WarpShape,
-      typename Spec::InstructionShape, Output,
-      cutlass::gemm::threadblock::GemmIdentityThreadblockSwizzle<8>, Spec::kStages,
-      cutlass::arch::OpMultiplyAdd>::GemmKernel;
+  using Tile = typename Spec::BlockShape;
+  using Mainloop = typename cutlass::gemm::threadblock::DefaultMma<
+      typename Spec::ElementA, typename Spec::LayoutA, Spec::kLoadElements,  //
+      typename Spec::ElementB, typename Spec::LayoutB, Spec::kLoadElements,  //
+      Accumulator, cutlass::layout::RowMajor, typename Spec::OpClass, cutlass::arch::Sm80, Tile,
+      typename Spec::WarpShape, typename Spec::InstructionShape, Spec::kStages,
+      cutlass::arch::OpMultiplyAdd>::ThreadblockMma;
+  using Epilogue = RunEpilogue<Spec, Tile::kM, Tile::kN>;
+  using Swizzle = cutlass::gemm::threadblock::GemmIdentityThreadblockSwizzle<8>;
+
+  // The padding spreads a warp's accumulators over all banks.
+  static constexpr int kSumsStride = Tile::kN + 8;
+
+  struct Shared {
+    union {
+      typename Mainloop::SharedStorage stages;
+      Accumulator sums[Tile::kM * kSumsStride];
+    };
+    typename Epilogue::Staged staged;
+  };
 
  public:
-  using Params = typename Gemm::Params;
-  static constexpr int kThreads = Gemm::kThreadCount;
+  struct Params {
+    cutlass::gemm::GemmCoord size;
+    int batch, log_swizzle;
+    Matrix a, b;
+    typename Mainloop::IteratorA::Params a_steps;
+    typename Mainloop::IteratorB::Params b_steps;
+    Epilogue epilogue;
+  };
+  static constexpr int kThreads = 32 * Mainloop::WarpCount::kCount;
   static constexpr int kMinBlocks = 1;
-  static constexpr int kSharedBytes = sizeof(typename Gemm::SharedStorage);
-  static constexpr int kStages = Gemm::Mma::kStages;
+  static constexpr int kSharedBytes = sizeof(Shared);
+  static constexpr int kStages = Mainloop::kStages;
   // The least that any supported GPU gives a block.
   static_assert(kSharedBytes <= 99 * 1024, "too much shared memory");
-
-  static __device__ __forceinline__ void run(const Params& params, char* shared) {
-    wait_for_previous_kernel();
-    Gemm::invoke(params, *reinterpret_cast<typename Gemm::SharedStorage*>(shared));
-  }
 
   static size_t workspace_bytes(const Arguments&) { return 0; }
 
   static Params params(const Arguments& from) {
-    const auto pointer = [](const Matrix& matrix) {
-      return reinterpret_cast<void*>(matrix.address);
-    };
-    const typename Gemm::Arguments arguments(
-        cutlass::gemm::GemmUniversalMode::kBatched, {from.m, from.n, from.k}, from.batch,
-        {Accumulator(from.alpha), Accumulator(from.beta)},                                   //
-        pointer(from.a), pointer(from.b), pointer(from.c), pointer(from.d),                  //
-        from.a.batch_stride, from.b.batch_stride, from.c.batch_stride, from.d.batch_stride,  //
-        from.a.ld, from.b.ld, from.c.ld, from.d.ld);
-    return Params(arguments, from.sm_count, /*sm_occupancy=*/1);
+    const cutlass::gemm::GemmCoord size(from.m, from.n, from.k);
+    return {size,
+            from.batch,
+            Swizzle::get_log_tile(tiles(size, from.batch)),
+            from.a,
+            from.b,
+            typename Spec::LayoutA(from.a.ld),
+            typename Spec::LayoutB(from.b.ld),
+            Epilogue(from)};
   }
 
   static dim3 grid(const Params& params) {
-    dim3 grid = params.get_grid_dims();
-    // CUTLASS wraps a batch that is too large round to a small one. Rust refuses it instead.
-    grid.z = params.batch_count;
-    return grid;
+    return Swizzle::get_grid_shape(tiles(params.size, params.batch));
+  }
+
+  static __device__ __forceinline__ void run(const Params& params, char* memory) {
+    Shared& shared = *reinterpret_cast<Shared*>(memory);
+    const auto tile = Swizzle::get_tile_offset(params.log_swizzle);
+    const Position corner = {tile.m() * Tile::kM, tile.n() * Tile::kN};
+    // The swizzle pads the grid. Such a block must still wait, or the grid could end too soon.
+    wait_for_previous_kernel();
+    if (corner.row >= params.size.m() || corner.column >= params.size.n()) return;
+
+    multiply(params, corner, shared);
+    params.epilogue.fusion.template stage<kThreads>(shared.staged, threadIdx.x, corner);
+    __syncthreads();
+
+    CUTLASS_PRAGMA_NO_UNROLL
+    for (int run = threadIdx.x; run < Tile::kM * Epilogue::kRunsPerLine; run += kThreads) {
+      typename Epilogue::Sums sums;
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 0; i < sums.size(); ++i) {
+        const Position at = Epilogue::position(run, i);
+        sums[i] = shared.sums[at.row * kSumsStride + at.column];
+      }
+      params.epilogue.store(shared.staged, sums, run, corner, blockIdx.z);
+    }
+  }
+
+ private:
+  static cutlass::gemm::GemmCoord tiles(cutlass::gemm::GemmCoord size, int batch) {
+    return Swizzle::get_tiled_shape(size, Tile::toCoord(), batch);
+  }
+
+  template <class Element>
+  static __device__ Element* this_matrix(const Matrix& of) {
+    return global<Element>(of.address) + blockIdx.z * of.batch_stride;
+  }
+
+  // Leaves the tile's sums in shared memory.
+  static __device__ __forceinline__ void multiply(const Params& params, Position corner,
+                                                  Shared& shared) {
+    const int warp = cutlass::canonical_warp_idx_sync(), lane = threadIdx.x % 32;
+    typename Mainloop::FragmentC sums;
+    sums.clear();
+    if (params.size.k() > 0) {
+      typename Mainloop::IteratorA a(params.a_steps, this_matrix<typename Spec::ElementA>(params.a),
+                                     params.size.mk(), threadIdx.x, {corner.row, 0});
+      typename Mainloop::IteratorB b(params.b_steps, this_matrix<typename Spec::ElementB>(params.b),
+                                     params.size.kn(), threadIdx.x, {0, corner.column});
+      const int steps = (params.size.k() + Tile::kK - 1) / Tile::kK;
+      Mainloop(shared.stages, threadIdx.x, warp, lane)(steps, sums, a, b, sums);
+    }
+    // The sums overwrite stages that another warp may still be reading.
+    __syncthreads();
+    typename Mainloop::Operator::IteratorC to({shared.sums, kSumsStride}, lane);
+    to.add_tile_offset({warp % Mainloop::WarpCount::kM, warp / Mainloop::WarpCount::kM});
+    to.store(sums);
   }
 };
 

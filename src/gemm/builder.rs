@@ -10,7 +10,7 @@ use cutlass_rs_spec::typed::TypedConfig;
 use cutlass_rs_spec::{Config, KernelSpec, Target};
 
 use super::kernel_set::{KernelSet, Options};
-use super::{Epilogue, Gemm, Planner, WithSource};
+use super::{Epilogue, FastAccumulation, Gated, Gemm, Planner, ScaledFp8, WithSource};
 use crate::internal::StandIn;
 use crate::{Inputs, Layout, Layouts, Output, Result, precompile};
 
@@ -39,11 +39,11 @@ impl<C: TypedConfig> sealed::Configuration for C {
     const CONFIG: Option<Config> = Some(<C as TypedConfig>::CONFIG);
 }
 
-/// Builds the [`Gemm`] type `G`. Start with [`Gemm::builder`].
+/// Builds a `G`. Start with [`Gemm::builder`] or [`Quantizer::builder`](crate::quant::Quantizer::builder).
 #[derive(Debug)]
 #[must_use]
 pub struct Builder<G, C = Automatic> {
-    options: Options,
+    pub(crate) options: Options,
     types: PhantomData<fn() -> (G, C)>,
 }
 
@@ -54,7 +54,7 @@ impl<G, C> Clone for Builder<G, C> {
 }
 
 impl<G, C> Builder<G, C> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { options: Options::default(), types: PhantomData }
     }
 
@@ -62,28 +62,10 @@ impl<G, C> Builder<G, C> {
         Builder { options: self.options, types: PhantomData }
     }
 
-    /// Fixes the kernel's configuration. If it breaks a rule, the call to `build` does not compile.
-    pub fn config<K: TypedConfig>(self) -> Builder<G, K> {
-        self.retype()
-    }
-
-    /// Fixes a configuration that is known only at run time. If it breaks a rule, `build` fails.
-    pub fn runtime_config(mut self, config: Config) -> Builder<G> {
-        self.options.config = Some(config);
-        self.retype()
-    }
-
     /// Whether a launch may overlap the end of the previous kernel in its stream. It is on by default,
     /// and does not change results: the kernel waits before it touches an operand.
     pub fn dependent_launch(mut self, enabled: bool) -> Self {
         self.options.ordinary_launch = !enabled;
-        self
-    }
-
-    /// Makes a row of D have the same bits whatever M is, so that a request's result does not depend on
-    /// what it is batched with. K is then not split, which slows some small products.
-    pub fn batch_invariant(mut self) -> Self {
-        self.options.batch_invariant = true;
         self
     }
 
@@ -108,6 +90,34 @@ impl<G, C> Builder<G, C> {
     }
 }
 
+impl<I: Inputs, D, L, E, C> Builder<Gemm<I, D, L, E>, C> {
+    /// Fixes the kernel's configuration. If it breaks a rule, the call to `build` does not compile.
+    pub fn config<K: TypedConfig>(self) -> Builder<Gemm<I, D, L, E>, K> {
+        self.retype()
+    }
+
+    /// Fixes a configuration that is known only at run time. If it breaks a rule, `build` fails.
+    pub fn runtime_config(mut self, config: Config) -> Builder<Gemm<I, D, L, E>> {
+        self.options.config = Some(config);
+        self.retype()
+    }
+
+    /// Makes a row of D have the same bits whatever M is, so that a request's result does not depend on
+    /// what it is batched with. K is then not split, which slows some small products.
+    pub fn batch_invariant(mut self) -> Self {
+        self.options.batch_invariant = true;
+        self
+    }
+}
+
+impl<I: ScaledFp8, D, L, E, C> Builder<Gemm<I, D, L, E>, C> {
+    /// Lets Hopper sum all of K in its tensor cores, which keep about 14 bits. That is faster for
+    /// many tokens, and its error grows with K. On Blackwell it changes nothing.
+    pub fn fast_accumulation(self) -> Builder<Gemm<FastAccumulation<I>, D, L, E>, C> {
+        self.retype()
+    }
+}
+
 impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Gemm<I, D, L, E>, C> {
     /// Sets the type of C and D.
     pub fn output<O: Output>(self) -> Builder<Gemm<I, O, L, E>, C> {
@@ -120,8 +130,13 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
         self.retype()
     }
 
-    /// Lets calls add `beta·C`.
+    /// Lets calls add `beta·C`, such as a residual, after the activation.
     pub fn with_source(self) -> Builder<Gemm<I, D, L, WithSource>, C> {
+        self.retype()
+    }
+
+    /// Makes a [`Gated`] product, such as SwiGLU. It has no C.
+    pub fn gated(self) -> Builder<Gemm<I, D, L, Gated>, C> {
         self.retype()
     }
 
@@ -129,7 +144,7 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
     /// built in, precompiled or cached take a minute or more to compile, which is logged.
     ///
     /// # Errors
-    /// If the device cannot run the configuration, or the kernel cannot be had.
+    /// If the device cannot multiply the types or run the configuration, or the kernel cannot be had.
     pub fn build(self, context: &Arc<CudaContext>) -> Result<Gemm<I, D, L, E>> {
         const { Self::assert_legal() };
         let kernels = KernelSet::load(Gemm::<I, D, L, E>::SIGNATURE, &self.options(), context)?;
@@ -142,10 +157,10 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
     /// The kernels that [`build`](Self::build) would need on a device of `target`. It needs no GPU.
     ///
     /// # Errors
-    /// If a run-time configuration breaks a rule.
+    /// If the target cannot multiply the types, or a run-time configuration breaks a rule.
     pub fn kernels(&self, target: Target) -> Result<Vec<KernelSpec>> {
         const { Self::assert_legal() };
-        self.options().kernels(Gemm::<I, D, L, E>::SIGNATURE, target)
+        self.options().kernels(Gemm::<I, D, L, E>::SIGNATURE, target, &target.to_string())
     }
 
     /// Compiles those kernels into `folder`, for [`precompiled`](Self::precompiled). It needs no GPU.

@@ -4,10 +4,10 @@ use std::marker::PhantomData;
 
 use cudarc::driver::CudaStream;
 
-use super::Planner;
-use super::{Traversal, WithSource};
-use crate::matrix::{Geometry, Readable, Writable};
-use crate::{BufferMut, MatMut, MatRef, Result};
+use super::vectors::{Role, Vectors};
+use super::{Activation, Planner, Traversal, WithSource};
+use crate::matrix::{Geometry, Readable, VectorRef, Writable};
+use crate::{Buffer, BufferMut, Float, FloatOutput, Fp8, MatMut, MatRef, Result};
 
 /// A call with its types erased, so that launching is compiled once.
 pub(super) struct Call<'a> {
@@ -16,6 +16,8 @@ pub(super) struct Call<'a> {
     /// `None` is D itself.
     pub c: Option<Input<'a>>,
     pub d: (&'a mut dyn Writable, Geometry),
+    pub vectors: Vectors<'a>,
+    pub activation: Activation,
     pub alpha: f64,
     pub beta: f64,
     pub traversal: Traversal,
@@ -44,18 +46,14 @@ impl<'a, D, L, E> Matmul<'a, D, L, E> {
             b: (b.buffer, b.geometry),
             c: None,
             d: (d.buffer, d.geometry),
+            vectors: Vectors::new(a.scales, b.scales),
+            activation: Activation::usual(planner.kernels.signature.gated),
             alpha: 1.0,
             beta: 0.0,
             traversal: Traversal::AUTO,
             workspace: None,
         };
         Self { planner, call, types: PhantomData }
-    }
-
-    /// Scales the product. Unless the inputs are `f64`, alpha and beta are rounded to `f32`.
-    pub fn alpha(mut self, alpha: impl Into<f64>) -> Self {
-        self.call.alpha = alpha.into();
-        self
     }
 
     /// Sets the raster order, swizzle and split.
@@ -82,6 +80,42 @@ impl<'a, D, L, E> Matmul<'a, D, L, E> {
     /// If the operands do not suit each other or the kernel. D is then untouched.
     pub fn launch(self, stream: &CudaStream) -> Result<()> {
         super::launch::launch(self.planner, self.call, stream)
+    }
+}
+
+impl<'a, D: FloatOutput, L, E> Matmul<'a, D, L, E> {
+    /// Scales the product. Unless the inputs are `f64`, alpha and beta are rounded to `f32`.
+    pub fn alpha(mut self, alpha: impl Into<f64>) -> Self {
+        self.call.alpha = alpha.into();
+        self
+    }
+
+    /// Also scales the product by the one number in `alpha`, which the kernel reads as it runs.
+    pub fn device_alpha(mut self, alpha: &'a impl Buffer<f32>) -> Self {
+        self.call.vectors.set(Role::Alpha, VectorRef::whole::<f32>(alpha));
+        self
+    }
+
+    /// Adds `bias`, which has an element for each column of B, before the activation.
+    pub fn bias<T: Float>(mut self, bias: &'a impl Buffer<T>) -> Self {
+        self.call.vectors.set(Role::Bias, VectorRef::whole::<T>(bias));
+        self.call.vectors.bias_type = T::DATA_TYPE;
+        self
+    }
+
+    /// Applies `activation` after the bias, and before C is added.
+    pub fn activation(mut self, activation: Activation) -> Self {
+        self.call.activation = activation;
+        self
+    }
+}
+
+impl<'a, D: Fp8, L, E> Matmul<'a, D, L, E> {
+    /// Divides the result by the one number in `scale`, so that D
+    /// [with that scale](MatRef::with_scales) stands for it. What is still too large saturates.
+    pub fn output_scale(mut self, scale: &'a impl Buffer<f32>) -> Self {
+        self.call.vectors.set(Role::OutputScale, VectorRef::whole::<f32>(scale));
+        self
     }
 }
 

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
 use cutlass_rs_spec::select::Candidate;
-use cutlass_rs_spec::{Config, KernelSpec, Signature, Target, catalogue};
+use cutlass_rs_spec::{
+    ClusterShape, Config, KernelSpec, Rule, Schedule, Signature, Target, catalogue,
+};
 
 use crate::device::{Device, in_context};
 use crate::internal::StandIn;
@@ -13,7 +15,7 @@ use crate::{Error, Result};
 
 /// What a builder collects at run time.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Options {
+pub(crate) struct Options {
     pub config: Option<Config>,
     pub ordinary_launch: bool,
     pub batch_invariant: bool,
@@ -22,11 +24,29 @@ pub(super) struct Options {
 }
 
 impl Options {
-    pub fn kernels(&self, signature: Signature, target: Target) -> Result<Vec<KernelSpec>> {
-        Ok(match self.config {
-            Some(config) => vec![KernelSpec::new(signature, config)?],
-            None => catalogue::automatic(target.arch(), signature)?,
+    /// `device` names what runs `target`, for an error.
+    pub fn kernels(
+        &self,
+        signature: Signature,
+        target: Target,
+        device: &str,
+    ) -> Result<Vec<KernelSpec>> {
+        let unsupported = |cause| Error::UnsupportedTypes { device: device.to_owned(), cause };
+        if !target.multiplies(signature.a) {
+            return Err(unsupported(format!("its tensor cores have no {}", signature.a)));
+        }
+        let kernels = match self.config {
+            Some(config) => KernelSpec::new(signature, config).map(|spec| vec![spec]),
+            None => catalogue::automatic(target.arch(), signature),
+        };
+        kernels.map_err(|violation| match violation.rule() {
+            Rule::Types => unsupported(violation.to_string()),
+            _ => violation.into(),
         })
+    }
+
+    pub fn launches_dependently(&self, device: &Device) -> bool {
+        !self.ordinary_launch && device.capability.major >= 9
     }
 }
 
@@ -54,23 +74,24 @@ impl KernelSet {
             if let Some(stand_in) = &options.stand_in {
                 device.capability = stand_in.compute_capability();
                 device.hardware.sm_count = stand_in.sm_count();
+                device.encode_tiled = stand_in.encode_tiled(device.encode_tiled);
             }
             let target = device.target(options.config.map(|config| config.schedule.arch()))?;
-            let specs = options.kernels(signature, target)?;
+            let specs = options.kernels(signature, target, &device.name)?;
 
             let (mut loaded, mut candidates) = (Vec::new(), Vec::new());
             for (&spec, code) in specs.iter().zip(options.sources.find(&specs, target)?) {
                 let kernel = match &options.stand_in {
                     // SAFETY: whoever implements `StandIn` vouches for its images.
                     Some(stand_in) => LoadedKernel::new(
-                        spec,
+                        spec.to_string(),
                         unsafe { code.with_image(stand_in.image(&spec)) },
                         stand_in.extra_shared_bytes(),
                     ),
-                    None => LoadedKernel::new(spec, code, 0),
+                    None => LoadedKernel::new(spec.to_string(), code, 0),
                 }?;
                 let candidate = Candidate::new(spec, |splits| {
-                    kernel.active_clusters(splits, device.hardware.sm_count)
+                    kernel.active_clusters(cluster(&spec, splits), device.hardware.sm_count)
                 })?;
                 // A slice of a GPU may lack room for some clusters, and the other kernels still serve.
                 if candidate.clusters[0] > 0 {
@@ -84,7 +105,7 @@ impl KernelSet {
                 return Err(Error::ClusterTooLarge { device: device.name, cluster, shared_bytes });
             }
             Ok(Self {
-                dependent_launch: !options.ordinary_launch && device.capability.major >= 9,
+                dependent_launch: options.launches_dependently(&device),
                 is_fixed: options.config.is_some(),
                 batch_invariant: options.batch_invariant,
                 device,
@@ -93,5 +114,14 @@ impl KernelSet {
                 candidates,
             })
         })
+    }
+}
+
+/// The decode kernel's splits of K join its cluster.
+pub(super) fn cluster(spec: &KernelSpec, splits: u32) -> ClusterShape {
+    let config = spec.config();
+    match config.schedule {
+        Schedule::Decode => ClusterShape { n: splits, ..config.cluster },
+        _ => config.cluster,
     }
 }

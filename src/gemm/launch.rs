@@ -8,22 +8,27 @@ use cutlass_rs_spec::select::MAX_GRID_YZ;
 
 use super::call::Call;
 use super::checks::{self, MAX_TILES};
+use super::kernel_set::cluster;
 use super::operands::{Operands, Placed};
 use super::planner::{Choice, Planner};
-use super::{KernelSet, Raster, Shape, Split};
+use super::{Activation, KernelSet, Raster, Shape, Split};
 use crate::device::in_context;
+use crate::kernel::LaunchStyle;
 use crate::kernel::abi::{Arguments, Decomposition, Matrix};
 use crate::matrix::Access;
 use crate::{Operand, Result};
 
 pub(super) fn launch(planner: &Planner, mut call: Call<'_>, stream: &CudaStream) -> Result<()> {
     let kernels = &*planner.kernels;
-    let shape = checks::shape(&call)?;
-    checks::contexts(&call, &kernels.device.context, stream.context())?;
+    let types = kernels.signature;
+    let shape = checks::shape(&call, types)?;
+    call.vectors.check_lengths(shape.n)?;
+    checks::stream(&kernels.device.context, stream.context())?;
+    checks::contexts(&call, stream.context())?;
     if shape.is_empty() {
         return Ok(());
     }
-    checks::extents(shape)?;
+    checks::extents(shape, types)?;
 
     in_context(stream.context(), || {
         // These make the stream wait for other streams' use of the buffers. Their guards must live
@@ -36,11 +41,11 @@ pub(super) fn launch(planner: &Planner, mut call: Call<'_>, stream: &CudaStream)
             .workspace
             .as_mut()
             .map(|workspace| (workspace.elements(), workspace.write(stream)));
+        let (vectors, _guards) = call.vectors.place(stream, types.gated)?;
         stream.context().check_err()?;
 
-        let types = kernels.signature;
         let place = |operand, access: &Access<'_>, geometry, element: DataType| {
-            Placed::new(operand, access.0, geometry, element.bytes())
+            Placed::new(operand, access.0, geometry, element)
         };
         let (c, c_geometry) = c.as_ref().map_or((&d, call.d.1), |(c, geometry)| (c, *geometry));
         let operands = Operands {
@@ -48,12 +53,14 @@ pub(super) fn launch(planner: &Planner, mut call: Call<'_>, stream: &CudaStream)
             b: place(Operand::B, &b, call.b.1, types.b),
             c: place(Operand::C, c, c_geometry, types.d),
             d: place(Operand::D, &d, call.d.1, types.d),
+            vectors,
             workspace: workspace.as_ref().map_or((0, 0), |(len, access)| (access.0, *len)),
         };
         let problem = planner.problem(shape, operands.alignment(kernels.batch_invariant));
         let choice = planner.plan(problem, call.traversal)?;
         let mut arguments = kernels.arguments(shape, &choice, call.traversal.split)?;
         (arguments.alpha, arguments.beta) = (call.alpha, call.beta);
+        arguments.activation = call.activation.to_abi();
         // SAFETY: the context is current and is the stream's. Each view lies within its buffer, and
         // cudarc frees a buffer only after the work that its guards record.
         unsafe { kernels.enqueue(choice.0, arguments, &operands, stream) }
@@ -73,20 +80,26 @@ impl KernelSet {
         operands: &Operands,
         stream: &CudaStream,
     ) -> Result<()> {
-        let kernel = &self.loaded[index];
-        operands.check(&kernel.spec, kernel.workspace_bytes(&arguments))?;
+        let (kernel, spec) = (&self.loaded[index], &self.candidates[index].spec);
+        let config = spec.config();
+        operands.check(spec, kernel.workspace_bytes(&arguments))?;
 
         let zero = Matrix { address: kernel.zeros, ..Matrix::default() };
         [arguments.a, arguments.b] =
             if arguments.k == 0 { [zero; 2] } else { [operands.a.to_abi(), operands.b.to_abi()] };
-        if kernel.spec.config().swapped {
+        if config.swapped {
             mem::swap(&mut arguments.a, &mut arguments.b);
         }
         (arguments.c, arguments.d, arguments.workspace) =
             (operands.c.to_abi(), operands.d.to_abi(), operands.workspace.0);
+        operands.vectors.write_to(&mut arguments, kernel.zeros);
+        let style = LaunchStyle {
+            cluster: cluster(spec, arguments.splits as u32),
+            is_dependent: self.dependent_launch,
+            is_persistent: config.schedule.is_persistent(),
+        };
 
         // Most kernels lay the batch along the grid's third dimension, so a long one goes in parts.
-        let config = kernel.spec.config();
         let is_one_grid = config.schedule.is_persistent() || config.stream_k;
         let (batch, types) = (arguments.batch, self.signature);
         let part = if is_one_grid { batch } else { MAX_GRID_YZ as i32 };
@@ -101,7 +114,7 @@ impl KernelSet {
             let arguments = Arguments { batch: part.min(batch - first), a, b, c, d, ..arguments };
             // SAFETY: the checks have passed, these matrices are among those that were checked, and
             // the caller vouches for the rest.
-            unsafe { kernel.launch(&arguments, stream, self.dependent_launch) }?;
+            unsafe { kernel.launch(&arguments, stream, style) }?;
         }
         Ok(())
     }
@@ -142,22 +155,19 @@ impl KernelSet {
             n: n as i32,
             k: shape.k as i32,
             batch: shape.batch as i32,
-            a: Matrix::default(),
-            b: Matrix::default(),
-            c: Matrix::default(),
-            d: Matrix::default(),
             alpha: 1.0,
-            beta: 0.0,
+            activation: Activation::usual(self.signature.gated).to_abi(),
             raster_along_m: (plan.raster == Raster::AlongM) != config.swapped,
             decomposition,
             swizzle: plan.swizzle as i32,
             splits: splits as i32,
             prefetch_steps: if self.dependent_launch { plan.prefetch_steps as i32 } else { 0 },
-            workspace: 0,
+            block_rows: plan.block_rows as i32,
             sm_count: self.device.hardware.sm_count as i32,
             max_active_clusters: self.candidates[*index].clusters[plan.splits as usize - 1] as i32,
             encode_tiled: self.device.encode_tiled,
             driver_version: self.device.driver_version,
+            ..Arguments::default()
         })
     }
 }

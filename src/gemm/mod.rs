@@ -1,13 +1,17 @@
-//! `D = alpha·A·B + beta·C`.
+//! `D = activation(alpha·A·B + bias) + beta·C`.
 
 mod builder;
 mod call;
-mod checks;
+pub(crate) mod checks;
+mod epilogue;
+mod inputs;
+mod interleave;
 mod kernel_set;
 mod launch;
 mod operands;
 mod planner;
 mod traversal;
+mod vectors;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -15,43 +19,20 @@ use std::sync::Arc;
 
 pub use builder::{Automatic, Builder, Configuration};
 pub use call::Matmul;
-pub(crate) use checks::extents as check_extents;
 pub use cutlass_rs_spec::select::{Estimate, Plan, Raster, Shape, Swizzle};
 use cutlass_rs_spec::typed::TypedConfig;
 use cutlass_rs_spec::{KernelSpec, Signature};
+pub use epilogue::{Activation, Epilogue, Gated, Plain, WithSource};
+pub use inputs::{FastAccumulation, Inputs, ScaledFp8, Tf32};
+pub use interleave::interleave;
+pub(crate) use interleave::{GATE_RUN, check_halves};
 pub(crate) use kernel_set::KernelSet;
 pub(crate) use operands::{Operands, Placed};
 pub(crate) use planner::{Choice, Planner};
 pub use traversal::{Split, Traversal};
+pub(crate) use vectors::{PlacedVectors, Role};
 
-use crate::sealed::Sealed;
-use crate::{Inputs, Layout, Layouts, Linear, MatMut, MatRef, Output, Progress, Result, Tuning};
-
-/// What a kernel does with the product: [`Plain`] or [`WithSource`].
-pub trait Epilogue: Sealed + 'static {
-    /// Whether the kernel can read a C.
-    const SOURCE: bool;
-}
-
-/// `D = alpha·A·B`.
-#[derive(Debug)]
-pub enum Plain {}
-
-/// `D = alpha·A·B + beta·C`. Its buffers for C can cost the mainloop a stage.
-#[derive(Debug)]
-pub enum WithSource {}
-
-impl Sealed for Plain {}
-
-impl Epilogue for Plain {
-    const SOURCE: bool = false;
-}
-
-impl Sealed for WithSource {}
-
-impl Epilogue for WithSource {
-    const SOURCE: bool = true;
-}
+use crate::{Layout, Layouts, Linear, MatMut, MatRef, Output, Progress, Result, Tuning};
 
 /// A matrix product that is compiled, loaded and ready to launch in one context.
 ///
@@ -75,9 +56,11 @@ impl Gemm<half::f16> {
 
 impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
     /// The type parameters as a value.
-    pub const SIGNATURE: Signature = Signature::new(I::DATA_TYPE, D::DATA_TYPE)
+    pub const SIGNATURE: Signature = I::SIGNATURE
+        .with_output(D::DATA_TYPE)
         .with_orders(L::A::ORDER, L::B::ORDER, L::D::ORDER)
-        .with_source(E::SOURCE);
+        .with_source(E::SOURCE)
+        .with_gating(E::GATED);
 
     /// The kernel that configuration `C` gives. It does not compile if `C` breaks a rule.
     pub const fn spec<C: TypedConfig>() -> KernelSpec {
@@ -122,7 +105,7 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
     }
 
     fn choice(&self, shape: Shape, traversal: Traversal) -> Result<Choice> {
-        checks::extents(shape)?;
+        checks::extents(shape, Self::SIGNATURE)?;
         self.planner.plan(self.planner.packed(shape), traversal)
     }
 

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use cutlass_rs_spec::select::Alignment;
-use cutlass_rs_spec::{Arch, KernelSpec, Order};
+use cutlass_rs_spec::{Arch, DataType, KernelSpec, Order};
 
+use super::PlacedVectors;
 use super::checks::at_most;
 use crate::kernel::abi::Matrix;
 use crate::matrix::Geometry;
@@ -20,6 +21,7 @@ pub(crate) struct Operands {
     /// D again, if there is no other C.
     pub c: Placed,
     pub d: Placed,
+    pub vectors: PlacedVectors,
     /// Its address and length.
     pub workspace: (u64, usize),
 }
@@ -38,7 +40,7 @@ impl Operands {
                     operand
                         .measures(with_line)
                         .map(|(_, bytes)| bytes)
-                        .chain([unused_ld.wrapping_mul(operand.element_bytes)])
+                        .chain([unused_ld.wrapping_mul(operand.element_bits) / 8])
                 });
             Alignment::of(measures)
         };
@@ -59,16 +61,24 @@ impl Operands {
         }
         for output in [&self.d, &self.c] {
             output.check_alignment(
-                if config.direct_store { output.element_bytes as u32 } else { TMA_ALIGNMENT },
+                if config.direct_store { output.element_bits as u32 / 8 } else { TMA_ALIGNMENT },
                 true,
             )?;
         }
 
+        for (operand, bytes, needs) in self.vectors.iter() {
+            aligned(operand, OFFSET, bytes.start % u64::from(TMA_ALIGNMENT), needs.into())?;
+        }
+
         // The borrow checker keeps cudarc's buffers apart, but not raw ones.
         let in_place = (&self.c.bytes, self.c.strides()) == (&self.d.bytes, self.d.strides());
-        for input in [&self.a, &self.b].into_iter().chain((!in_place).then_some(&self.c)) {
-            input.check_apart_from(Operand::D, &self.d.bytes)?;
-        }
+        let matrices = [&self.a, &self.b].into_iter().chain((!in_place).then_some(&self.c));
+        let inputs = (matrices.map(|matrix| (matrix.operand, &matrix.bytes)))
+            .chain(self.vectors.iter().map(|(operand, bytes, _)| (operand, bytes)));
+        let inputs_are_apart_from = |written, bytes: &Range<u64>| {
+            inputs.clone().try_for_each(|input| check_apart((written, bytes), input))
+        };
+        inputs_are_apart_from(Operand::D, &self.d.bytes)?;
         if workspace_bytes == 0 {
             return Ok(());
         }
@@ -78,10 +88,18 @@ impl Operands {
         }
         aligned(Operand::Workspace, OFFSET, address % u64::from(TMA_ALIGNMENT), TMA_ALIGNMENT)?;
         let used = address..address + workspace_bytes as u64;
-        [&self.a, &self.b, &self.d, &self.c]
-            .into_iter()
-            .try_for_each(|other| other.check_apart_from(Operand::Workspace, &used))
+        inputs_are_apart_from(Operand::Workspace, &used)?;
+        check_apart((Operand::Workspace, &used), (Operand::D, &self.d.bytes))
     }
+}
+
+type Span<'a> = (Operand, &'a Range<u64>);
+
+fn check_apart((written, ours): Span<'_>, (other, theirs): Span<'_>) -> Result<()> {
+    if ours.start.max(theirs.start) < ours.end.min(theirs.end) {
+        return Err(Error::Aliased { written, other });
+    }
+    Ok(())
 }
 
 const OFFSET: &str = "offset from an aligned address";
@@ -93,20 +111,16 @@ pub(crate) struct Placed {
     /// From its first byte to just past its last.
     bytes: Range<u64>,
     geometry: Geometry,
-    element_bytes: u64,
+    element_bits: u64,
 }
 
 impl Placed {
     /// `geometry` lies within the buffer at `base`, so no product here can overflow.
-    pub fn new(operand: Operand, base: u64, geometry: Geometry, element_bytes: u32) -> Self {
-        let element_bytes = u64::from(element_bytes);
-        let start = base + geometry.offset as u64 * element_bytes;
-        Self {
-            operand,
-            bytes: start..start + geometry.span() as u64 * element_bytes,
-            geometry,
-            element_bytes,
-        }
+    pub fn new(operand: Operand, base: u64, geometry: Geometry, element: DataType) -> Self {
+        let bytes = |elements: u128| (elements * u128::from(element.bits()) / 8) as u64;
+        let start = base + bytes(geometry.offset as u128);
+        let element_bits = element.bits().into();
+        Self { operand, bytes: start..start + bytes(geometry.span()), geometry, element_bits }
     }
 
     fn strides(&self) -> (u64, u64) {
@@ -121,14 +135,14 @@ impl Placed {
             if self.geometry.order == Order::RowMajor { "row length" } else { "column length" };
         let all = [
             (OFFSET, self.bytes.start % u64::from(TMA_ALIGNMENT)),
-            ("leading dimension", ld * self.element_bytes),
-            ("batch stride", batch_stride * self.element_bytes),
-            (line, self.geometry.lines().1 as u64 * self.element_bytes),
+            ("leading dimension", ld * self.element_bits / 8),
+            ("batch stride", batch_stride * self.element_bits / 8),
+            (line, self.geometry.lines().1 as u64 * self.element_bits / 8),
         ];
         all.into_iter().take(3 + usize::from(with_line))
     }
 
-    fn check_alignment(&self, needs: u32, with_line: bool) -> Result<()> {
+    pub fn check_alignment(&self, needs: u32, with_line: bool) -> Result<()> {
         if self.bytes.is_empty() {
             return Ok(());
         }
@@ -136,13 +150,6 @@ impl Placed {
             aligned(self.operand, what, bytes, needs)?;
             at_most(self.operand, "bytes in a stride", bytes.into(), MAX_STRIDE_BYTES)
         })
-    }
-
-    fn check_apart_from(&self, written: Operand, bytes: &Range<u64>) -> Result<()> {
-        if self.bytes.start.max(bytes.start) < self.bytes.end.min(bytes.end) {
-            return Err(Error::Aliased { written, other: self.operand });
-        }
-        Ok(())
     }
 
     pub fn to_abi(&self) -> Matrix {

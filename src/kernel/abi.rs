@@ -2,7 +2,10 @@
 //!
 //! Precompiled kernels depend on their layout. Changing one needs a new manifest format.
 
-pub(crate) use ffi::{Arguments, Decomposition, Launch, Matrix, Traits};
+pub(crate) use ffi::{
+    Activation, Arguments, Blocks, Decomposition, Launch, Matrix, Traits, Vector, VectorElement,
+    Vectors,
+};
 
 #[cxx::bridge(namespace = "cutlass_rs")]
 mod ffi {
@@ -14,8 +17,56 @@ mod ffi {
         batch_stride: i64,
     }
 
+    #[derive(Default)]
+    enum VectorElement {
+        #[default]
+        F32,
+        F16,
+        Bf16,
+        F64,
+    }
+
+    /// Numbers in device memory. An address of zero is none, and a stride of zero repeats one.
+    #[derive(Clone, Copy, Default)]
+    struct Vector {
+        address: u64,
+        stride_bytes: u8,
+        element: VectorElement,
+    }
+
+    /// What the epilogue reads. Tokens are the caller's M and channels its N, whatever is swapped.
+    #[derive(Clone, Copy, Default)]
+    struct Vectors {
+        token_scales: Vector,
+        channel_scales: Vector,
+        bias: Vector,
+        alpha: Vector,
+        output_scale: Vector,
+    }
+
+    /// An operand's scales along K. The strides count scales: between rows that have their own, and
+    /// between groups along K. In the padded layout, a row is 128 rows of the operand.
+    #[derive(Clone, Copy, Default)]
+    struct Blocks {
+        address: u64,
+        row_stride: i32,
+        group_stride: i32,
+    }
+
+    #[derive(Default)]
+    enum Activation {
+        #[default]
+        Identity,
+        Relu,
+        Gelu,
+        GeluTanh,
+        Silu,
+    }
+
     /// How a stream-K kernel divides K.
+    #[derive(Default)]
     enum Decomposition {
+        #[default]
         DataParallel,
         Heuristic,
         StreamK,
@@ -23,7 +74,7 @@ mod ffi {
     }
 
     /// One call, as the template sees it: any swap of the operands has been applied.
-    #[derive(Clone, Copy)]
+    #[derive(Clone, Copy, Default)]
     struct Arguments {
         m: i32,
         n: i32,
@@ -33,12 +84,18 @@ mod ffi {
         b: Matrix,
         c: Matrix,
         d: Matrix,
+        token_blocks: Blocks,
+        channel_blocks: Blocks,
+        vectors: Vectors,
         alpha: f64,
         beta: f64,
+        activation: Activation,
         raster_along_m: bool,
         decomposition: Decomposition,
         swizzle: i32,
         splits: i32,
+        /// How many rows of its tile a decode block takes.
+        block_rows: i32,
         /// Steps along K whose weights a block pulls into L2 before it waits for the previous kernel.
         prefetch_steps: i32,
         workspace: u64,
@@ -74,5 +131,5 @@ mod ffi {
 
 // If one of these fails, raise the manifest's format before you update it.
 const _: () = assert!(
-    size_of::<Arguments>() == 176 && size_of::<Launch>() == 4224 && size_of::<Traits>() == 16
+    size_of::<Arguments>() == 296 && size_of::<Launch>() == 4224 && size_of::<Traits>() == 16
 );

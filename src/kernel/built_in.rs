@@ -1,6 +1,6 @@
 //! The kernels that `build.rs` compiled and linked in.
 
-use cutlass_rs_spec::{KernelSpec, Target};
+use cutlass_rs_spec::{Instantiation, Target};
 
 use super::module::{Code, HostTable, Image};
 
@@ -31,7 +31,7 @@ pub fn built_in_kernels() -> impl Iterator<Item = (&'static str, Target)> {
     UNITS.iter().flat_map(|unit| unit.kernels.iter().map(|&name| (name, unit.target)))
 }
 
-pub(super) fn find(spec: &KernelSpec, target: Target) -> Option<Code> {
+pub(super) fn find(spec: &impl Instantiation, target: Target) -> Option<Code> {
     let name = spec.to_string();
     UNITS.iter().filter(|unit| unit.target == target).find_map(|unit| {
         let index = unit.kernels.iter().position(|&kernel| kernel == name)?;

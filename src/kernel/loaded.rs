@@ -5,17 +5,35 @@ use std::{fmt, mem, ptr};
 
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUlaunchAttributeID as Id};
 use cudarc::driver::{CudaStream, DriverError, result};
+use cutlass_rs_spec::ClusterShape;
 use cutlass_rs_spec::select::MAX_GRID_YZ;
-use cutlass_rs_spec::{Arch, ClusterShape, KernelSpec, Schedule};
 
 use super::abi::{Arguments, Launch};
 use super::module::Code;
 
 use crate::{Error, Operand, Result};
 
-pub(crate) struct LoadedKernel {
-    pub spec: KernelSpec,
+/// The most blocks in a cluster, unless a kernel asks for more.
+const PORTABLE_CLUSTER: u32 = 8;
 
+/// What a launch needs to know besides the kernel's own parameters.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LaunchStyle {
+    pub cluster: ClusterShape,
+    /// Whether the kernel may start while the previous one finishes.
+    pub is_dependent: bool,
+    /// Whether blocks that share tiles may wait for any other, and not just for earlier ones.
+    pub is_persistent: bool,
+}
+
+impl LaunchStyle {
+    pub fn unclustered(is_dependent: bool) -> Self {
+        Self { cluster: ClusterShape { m: 1, n: 1 }, is_dependent, is_persistent: false }
+    }
+}
+
+pub(crate) struct LoadedKernel {
+    name: String,
     /// The address of 16 zero bytes that live as long as the kernel.
     pub zeros: u64,
     code: Code,
@@ -31,16 +49,16 @@ unsafe impl Sync for LoadedKernel {}
 
 impl LoadedKernel {
     /// Loads `code` into the current context.
-    pub fn new(spec: KernelSpec, code: Code, extra_shared_bytes: u32) -> Result<Self> {
+    pub fn new(name: String, code: Code, extra_shared_bytes: u32) -> Result<Self> {
         let library = code.image.library()?;
-        let name =
-            CString::new(spec.to_string()).expect("a kernel's name is letters, digits and '_'");
+        let symbol =
+            CString::new(name.as_str()).expect("a kernel's name is letters, digits and '_'");
         let traits = code.traits();
         let shared_bytes = traits.shared_bytes + extra_shared_bytes;
         let (mut kernel, mut function, mut zeros) = (ptr::null_mut(), ptr::null_mut(), 0);
         // SAFETY: each handle comes from the call before, and each pointer is to a live local.
         unsafe {
-            sys::cuLibraryGetKernel(&mut kernel, library, name.as_ptr()).result()?;
+            sys::cuLibraryGetKernel(&mut kernel, library, symbol.as_ptr()).result()?;
             sys::cuKernelGetFunction(&mut function, kernel).result()?;
             sys::cuLibraryGetGlobal(
                 &mut zeros,
@@ -49,21 +67,21 @@ impl LoadedKernel {
                 c"cutlass_rs_zeros".as_ptr(),
             )
             .result()?;
-            let set =
-                |attribute, value| sys::cuFuncSetAttribute(function, attribute, value).result();
-            set(Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes as i32)?;
-            if spec.arch() != Arch::Sm80 {
-                set(Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
-            }
+            let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            sys::cuFuncSetAttribute(function, limit, shared_bytes as i32).result()?;
         }
-        Ok(Self { spec, zeros, code, function, threads: traits.threads, shared_bytes })
+        Ok(Self { name, zeros, code, function, threads: traits.threads, shared_bytes })
     }
 
-    /// How many clusters the device runs at once, with no more than one block an SM.
-    pub fn active_clusters(&self, splits: u32, sm_count: u32) -> Result<u32> {
-        let cluster = self.cluster(splits);
+    /// Allows such clusters, and says how many the device runs at once, at one block an SM.
+    pub fn active_clusters(&self, cluster: ClusterShape, sm_count: u32) -> Result<u32> {
         if cluster.blocks() == 1 {
             return Ok(sm_count);
+        }
+        if cluster.blocks() > PORTABLE_CLUSTER {
+            let allowed = Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+            // SAFETY: the function is loaded.
+            unsafe { sys::cuFuncSetAttribute(self.function, allowed, 1) }.result()?;
         }
         let mut attributes = [cluster_attribute(cluster)];
         let config =
@@ -77,30 +95,20 @@ impl LoadedKernel {
         Ok((clusters as u32).min(sm_count / cluster.blocks()))
     }
 
-    /// The decode kernel's splits of K join its cluster.
-    fn cluster(&self, splits: u32) -> ClusterShape {
-        let config = self.spec.config();
-        if config.schedule == Schedule::Decode {
-            ClusterShape { n: splits, ..config.cluster }
-        } else {
-            config.cluster
-        }
-    }
-
     pub fn workspace_bytes(&self, arguments: &Arguments) -> usize {
         self.code.host.workspace_bytes(arguments)
     }
 
-    /// Enqueues the kernel. With `dependent`, it may start while the previous kernel finishes.
+    /// Enqueues the kernel.
     ///
     /// # Safety
-    /// The kernel's context is current, and `stream` belongs to it. `arguments` have passed the
-    /// checks in `gemm`, and their memory outlives the kernel.
+    /// The kernel's context is current, and `stream` belongs to it. `arguments` have passed its
+    /// family's checks, and their memory outlives the kernel.
     pub unsafe fn launch(
         &self,
         arguments: &Arguments,
         stream: &CudaStream,
-        dependent: bool,
+        LaunchStyle { cluster, is_dependent, is_persistent }: LaunchStyle,
     ) -> Result<()> {
         let mut launch = Launch {
             params: [0; _],
@@ -141,16 +149,15 @@ impl LoadedKernel {
             }?;
             // A persistent block may wait for any other, so two such grids that each held part of
             // the GPU would wait for ever. sm100's blocks wait only for ones that started earlier.
-            if self.spec.arch() == Arch::Sm90 {
+            if is_persistent {
                 ordering = attribute(Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
                 ordering.value.cooperative = 1;
             }
-        } else if dependent {
+        } else if is_dependent {
             ordering = attribute(Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
             ordering.value.programmaticStreamSerializationAllowed = 1;
         }
         // A cluster of one block launches sooner as no cluster.
-        let cluster = self.cluster(arguments.splits as u32);
         let clustered = cluster.blocks() > 1;
         let mut attributes = [ordering, cluster_attribute(cluster)];
         let config = self.launch_config(
@@ -203,6 +210,6 @@ fn attribute(id: Id) -> sys::CUlaunchAttribute {
 
 impl fmt::Debug for LoadedKernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.spec)
+        f.write_str(&self.name)
     }
 }

@@ -8,7 +8,7 @@ mod module;
 mod sources;
 
 pub use built_in::built_in_kernels;
-pub(crate) use loaded::LoadedKernel;
+pub(crate) use loaded::{LaunchStyle, LoadedKernel};
 pub(crate) use module::Code;
 pub use sources::precompile;
-pub(crate) use sources::{Sources, compiler};
+pub(crate) use sources::{Sources, compiler, ship};

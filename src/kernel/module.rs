@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 
 use cudarc::driver::sys;
 use cutlass_rs_build::{Artifact, Unit};
-use cutlass_rs_spec::KernelSpec;
+use cutlass_rs_spec::Instantiation;
 
 use super::bridge::Kernel;
 use crate::{Error, Result};
@@ -76,7 +76,7 @@ impl Code {
     }
 
     /// Loads `unit` into the process, once. `None` if it does not hold `spec`.
-    pub fn from_unit(unit: &Unit, spec: &KernelSpec) -> Result<Option<Self>> {
+    pub fn from_unit(unit: &Unit, spec: &impl Instantiation) -> Result<Option<Self>> {
         static LOADED: Mutex<BTreeMap<String, (HostTable, &Image)>> = Mutex::new(BTreeMap::new());
 
         let Some(index) = unit.index_of(spec) else { return Ok(None) };

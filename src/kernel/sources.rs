@@ -5,7 +5,7 @@ use std::sync::{LazyLock, OnceLock};
 use std::{env, fs};
 
 use cutlass_rs_build::{Compiler, Header, Unit, digest, settings};
-use cutlass_rs_spec::{KernelSpec, Target};
+use cutlass_rs_spec::{Instantiation, KernelSpec, Target};
 
 use super::built_in;
 use super::module::Code;
@@ -29,7 +29,7 @@ pub(crate) struct Sources {
 
 impl Sources {
     /// The code of each spec, in order. Those that need compiling are compiled together.
-    pub fn find(&self, specs: &[KernelSpec], target: Target) -> Result<Vec<Code>> {
+    pub fn find(&self, specs: &[impl Instantiation], target: Target) -> Result<Vec<Code>> {
         let ready = |spec| match self.find_precompiled(spec, target)? {
             Some(unit) => Code::from_unit(&unit, spec),
             None => Ok(built_in::find(spec, target)),
@@ -63,16 +63,21 @@ impl Sources {
             .collect()
     }
 
-    fn unavailable(&self, spec: &KernelSpec, target: Target, reason: &str) -> Error {
+    fn unavailable(&self, spec: &impl Instantiation, target: Target, reason: &str) -> Error {
         let exists_for = |&other: &Target| {
             built_in::find(spec, other).is_some()
                 || matches!(self.find_precompiled(spec, other), Ok(Some(_)))
         };
         let built_for = Target::ALL.iter().copied().filter(exists_for).collect();
-        Error::KernelUnavailable { kernel: *spec, target, built_for, reason: reason.to_owned() }
+        Error::KernelUnavailable {
+            kernel: spec.to_string(),
+            target,
+            built_for,
+            reason: reason.to_owned(),
+        }
     }
 
-    fn find_precompiled(&self, spec: &KernelSpec, target: Target) -> Result<Option<Unit>> {
+    fn find_precompiled(&self, spec: &impl Instantiation, target: Target) -> Result<Option<Unit>> {
         let listed = env::var_os(PRECOMPILED).unwrap_or_default();
         let from_environment =
             env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty());
@@ -109,7 +114,10 @@ pub fn precompile(kernels: &[KernelSpec], target: Target, folder: impl AsRef<Pat
         let (device, capability) = (target.to_string(), target.compute_capability());
         return Err(Error::WrongArchitecture { arch: spec.arch(), device, capability });
     }
-    let folder = folder.as_ref();
+    ship(kernels, target, folder.as_ref())
+}
+
+pub(crate) fn ship(kernels: &[impl Instantiation], target: Target, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)
         .map_err(|cause| ToolchainError::Io { path: folder.to_owned(), cause })?;
     for unit in compiler()?.gather(kernels, target)? {

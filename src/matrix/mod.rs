@@ -3,6 +3,7 @@
 mod buffer;
 mod geometry;
 mod layout;
+mod scales;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -12,10 +13,12 @@ pub(crate) use buffer::{Access, Readable, Writable};
 pub use buffer::{Buffer, BufferMut, RawBuffer};
 pub(crate) use geometry::Geometry;
 pub use layout::{ColMajor, Layout, Layouts, Linear, RowMajor};
+pub(crate) use scales::{BlockStrides, Scales, VectorRef};
 
 use crate::{Element, Result};
 
-/// A matrix, or a batch of them, to read. It lies wholly within its buffer.
+/// A matrix, or a batch of them, to read. It lies wholly within its buffer. `T` is the type of its
+/// elements or, if it is quantized and carries scales, its [`Format`](crate::quant::Format).
 ///
 /// ```no_run
 /// # use cutlass_rs::{MatRef, cudarc::driver::CudaSlice, half::bf16};
@@ -27,6 +30,7 @@ use crate::{Element, Result};
 pub struct MatRef<'a, T, L = RowMajor> {
     pub(crate) buffer: &'a dyn Readable,
     pub(crate) geometry: Geometry,
+    pub(crate) scales: Scales<'a>,
     types: PhantomData<fn() -> (T, L)>,
 }
 
@@ -40,7 +44,23 @@ pub struct MatMut<'a, T, L = RowMajor> {
 
 impl<'a, T, L> MatRef<'a, T, L> {
     fn new(buffer: &'a dyn Readable, geometry: Geometry) -> Result<Self> {
-        Ok(Self { geometry: geometry.within(buffer.elements())?, buffer, types: PhantomData })
+        Ok(Self::from_parts(buffer, geometry.within(buffer.elements())?, Scales::default()))
+    }
+
+    /// `geometry` must lie within `buffer`, and `scales` must be `T`'s for it.
+    pub(crate) fn from_parts(
+        buffer: &'a dyn Readable,
+        geometry: Geometry,
+        scales: Scales<'a>,
+    ) -> Self {
+        Self { buffer, geometry, scales, types: PhantomData }
+    }
+}
+
+impl<'a, T, L: Layout> MatRef<'a, T, L> {
+    /// The transpose. Nothing is copied.
+    pub fn t(self) -> MatRef<'a, T, L::Transposed> {
+        MatRef::from_parts(self.buffer, self.geometry.transposed(), self.scales)
     }
 }
 
@@ -65,7 +85,14 @@ impl<'a, T, L> MatMut<'a, T, L> {
 
     /// The same matrix, to read.
     pub fn as_ref(&self) -> MatRef<'_, T, L> {
-        MatRef { buffer: self.buffer, geometry: self.geometry, types: PhantomData }
+        MatRef::from_parts(self.buffer, self.geometry, Scales::default())
+    }
+}
+
+impl<'a, T, L: Layout> MatMut<'a, T, L> {
+    /// The transpose. Nothing is copied.
+    pub fn t(self) -> MatMut<'a, T, L::Transposed> {
+        MatMut { buffer: self.buffer, geometry: self.geometry.transposed(), types: PhantomData }
     }
 }
 
@@ -147,16 +174,9 @@ macro_rules! view {
             pub fn submatrix(self, rows: Range<usize>, cols: Range<usize>) -> Result<Self> {
                 Ok(Self { geometry: self.geometry.submatrix(rows, cols)?, ..self })
             }
+        }
 
-            /// The transpose. Nothing is copied.
-            pub fn t(self) -> $view<'a, T, L::Transposed> {
-                $view {
-                    buffer: self.buffer,
-                    geometry: self.geometry.transposed(),
-                    types: PhantomData,
-                }
-            }
-
+        impl<T, L> $view<'_, T, L> {
             /// The number of rows.
             pub fn rows(&self) -> usize {
                 self.geometry.rows

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use cutlass_rs_spec::select;
 use serde::{Deserialize, Serialize};
 
-use crate::gemm::{Choice, KernelSet, Planner, check_extents};
+use crate::gemm::{Choice, KernelSet, Planner, checks};
 use crate::{Plan, Raster, Result, Shape, Swizzle};
 
 const FORMAT: u32 = 1;
@@ -139,7 +139,7 @@ impl Tuning {
     /// Writes the tuning as JSON. The file is replaced by one rename, so a crash leaves the old one.
     ///
     /// # Errors
-    /// If the file's folder cannot be written.
+    /// If the file's folder cannot be written, or it would be too large to load.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), TuningError> {
         use std::os::unix::fs::PermissionsExt;
         let path = path.as_ref();
@@ -149,7 +149,14 @@ impl Tuning {
             let mut file = tempfile::Builder::new()
                 .permissions(PermissionsExt::from_mode(0o666))
                 .tempfile_in(folder)?;
-            file.write_all(&serde_json::to_vec_pretty(&self.0)?)?;
+            let text = serde_json::to_vec_pretty(&self.0)?;
+            if text.len() as u64 > MAX_FILE_BYTES {
+                return Err(io::Error::new(
+                    io::ErrorKind::FileTooLarge,
+                    "the tuning is over 64 MiB",
+                ));
+            }
+            file.write_all(&text)?;
             file.as_file().sync_all()?;
             file.persist(path)?;
             Ok(())
@@ -197,7 +204,8 @@ impl Entry {
 
     fn resolve(&self, planner: &Planner, names: &[String]) -> Result<Choice, String> {
         let Self { kernel, splits, swizzle, prefetch_steps, .. } = self;
-        check_extents(self.shape()).map_err(|_| "a size that no kernel takes")?;
+        checks::extents(self.shape(), planner.kernels.signature)
+            .map_err(|_| "a size that no kernel takes")?;
         let index = names
             .iter()
             .position(|name| name == kernel)

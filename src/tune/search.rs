@@ -5,7 +5,7 @@ use cutlass_rs_spec::select;
 use super::timing::{Replay, calls_lasting, medians};
 use super::trial::Trial;
 use super::{Progress, Tuning};
-use crate::gemm::{Choice, Planner, check_extents};
+use crate::gemm::{Choice, Planner, checks};
 use crate::{Raster, Result, Shape, Swizzle};
 
 /// A plan that the cost model expects to take this many times as long as its favourite is not timed.
@@ -21,7 +21,7 @@ pub(crate) fn tune(
     shapes: &[Shape],
     mut progress: impl FnMut(Progress),
 ) -> Result<Tuning> {
-    shapes.iter().copied().try_for_each(check_extents)?;
+    shapes.iter().try_for_each(|&shape| checks::extents(shape, planner.kernels.signature))?;
     // The default stream cannot be captured.
     let stream = planner.kernels.device.context.new_stream()?;
     let mut tuned = planner.tuned.clone();

@@ -4,16 +4,20 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 use cutlass_rs_spec::{DataType, Order};
+use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 
 use super::timing::{Replay, weight_copies};
-use crate::gemm::{Choice, KernelSet, Operands, Placed};
+use crate::gemm::{Choice, KernelSet, Operands, Placed, PlacedVectors, Role};
 use crate::matrix::Geometry;
+use crate::quant::{ScaleLayout, Scheme};
 use crate::{Operand, Result, Shape};
 
 /// Each operand starts as aligned as an allocation of its own.
 const ALIGNMENT: usize = 256;
 const NOISE_ELEMENTS: usize = 65_521;
+/// Repeated, it is a finite scale of every type.
+const SCALE_BYTE: u8 = 0x3c;
 
 pub(super) struct Trial<'a> {
     kernels: &'a KernelSet,
@@ -22,26 +26,32 @@ pub(super) struct Trial<'a> {
     /// One for each copy of the weights.
     operands: Vec<Operands>,
     /// What `operands` point into. It is freed in the order of `stream`.
-    _memory: CudaSlice<u8>,
+    _memory: [CudaSlice<u8>; 2],
 }
 
 impl<'a> Trial<'a> {
     pub fn new(kernels: &'a KernelSet, stream: &'a Arc<CudaStream>, shape: Shape) -> Result<Self> {
         let (types, Shape { m, n, k, batch, .. }) = (kernels.signature, shape);
-        let packed = |order, rows: usize, cols: usize, element: DataType| {
-            let ld = if order == Order::RowMajor { cols } else { rows };
+        let schemes = Scheme::of(types.scaling);
+        // Quantized inputs come padded.
+        let step = if schemes.is_some() { 256 / types.a.bits() as usize } else { 1 };
+        let packed = |order, rows: usize, cols: usize, element: DataType, step| {
+            let (lines, length) =
+                if order == Order::RowMajor { (rows, cols) } else { (cols, rows) };
+            let ld = length.next_multiple_of(step);
             let geometry = Geometry {
                 batch,
-                batch_stride: rows * cols,
+                batch_stride: lines * ld,
                 ..Geometry::new(order, rows, cols, ld)
             };
             // Far more than any GPU has, so that the allocation fails and no sum overflows.
-            let bytes = (geometry.span() * u128::from(element.bytes())).min(1 << 50) as usize;
-            (geometry, bytes.next_multiple_of(ALIGNMENT))
+            let bytes = (geometry.span() * u128::from(element.bits())).div_ceil(8).min(1 << 50);
+            (geometry, (bytes as usize).next_multiple_of(ALIGNMENT))
         };
-        let (a, a_bytes) = packed(types.a_order, m, k, types.a);
-        let (b, b_bytes) = packed(types.b_order, k, n, types.b);
-        let (d, d_bytes) = packed(types.d_order, m, n, types.d);
+        let (a, a_bytes) = packed(types.a_order, m, k, types.a, step);
+        let (b, b_bytes) = packed(types.b_order, k, n, types.b, step);
+        let columns = n / types.columns_per_output() as usize;
+        let (d, d_bytes) = packed(types.d_order, m, columns, types.d, 1);
         // A large A or D pushes the weights out of L2 by itself.
         let l2_bytes =
             (kernels.device.hardware.l2_bytes as usize).saturating_sub((a_bytes + d_bytes) / 3);
@@ -51,13 +61,15 @@ impl<'a> Trial<'a> {
         fill_with_noise(&mut memory, types.a)?;
         let base = memory.device_ptr(stream).0;
         let place = |operand, offset: usize, geometry, element: DataType| {
-            Placed::new(operand, base + offset as u64, geometry, element.bytes())
+            Placed::new(operand, base + offset as u64, geometry, element)
         };
+        let (scales, vectors) = scales(stream, schemes, shape, types.gated)?;
         let with_copy = |copy| Operands {
             a: place(Operand::A, d_bytes, a, types.a),
             b: place(Operand::B, d_bytes + a_bytes + copy * b_bytes, b, types.b),
             c: place(Operand::C, 0, d, types.d),
             d: place(Operand::D, 0, d, types.d),
+            vectors: vectors.clone(),
             workspace: (0, 0),
         };
         Ok(Self {
@@ -65,7 +77,7 @@ impl<'a> Trial<'a> {
             stream,
             shape,
             operands: (0..copies).map(with_copy).collect(),
-            _memory: memory,
+            _memory: [memory, scales],
         })
     }
 
@@ -92,6 +104,27 @@ impl<'a> Trial<'a> {
     }
 }
 
+/// One buffer that serves as all of both operands' scales.
+fn scales(
+    stream: &Arc<CudaStream>,
+    schemes: Option<[Scheme; 2]>,
+    Shape { m, n, k, .. }: Shape,
+    gated: bool,
+) -> Result<(CudaSlice<u8>, PlacedVectors)> {
+    let mut vectors = PlacedVectors::default();
+    let Some([a, b]) = schemes else { return Ok((stream.null()?, vectors)) };
+    let layouts = [ScaleLayout::new(a, m, k)?, ScaleLayout::new(b, n, k)?];
+    let longest = m.max(n).max(layouts[0].len()).max(layouts[1].len());
+    let memory = stream.clone_htod(&vec![SCALE_BYTE; longest * size_of::<f32>()])?;
+    let address = memory.device_ptr(stream).0;
+    vectors.set(Role::TokenScales, address, m, 4);
+    vectors.set(Role::ChannelScales, address, n, 4);
+    vectors.set(Role::TokenBlocks, address, layouts[0].len(), a.scale_bytes());
+    vectors.set(Role::ChannelBlocks, address, layouts[1].len(), b.scale_bytes());
+    vectors.set_strides(layouts.map(|layout| layout.strides(false)), gated)?;
+    Ok((memory, vectors))
+}
+
 /// Zeros would draw less power than real data, and run at a higher clock.
 fn fill_with_noise(memory: &mut CudaSlice<u8>, element: DataType) -> Result<()> {
     let mut state = 1u64;
@@ -106,6 +139,10 @@ fn fill_with_noise(memory: &mut CudaSlice<u8>, element: DataType) -> Result<()> 
             DataType::F16 => noise.extend(f16::from_f64(value).to_le_bytes()),
             DataType::Bf16 => noise.extend(bf16::from_f64(value).to_le_bytes()),
             DataType::F64 => noise.extend(value.to_le_bytes()),
+            // As a quantizer leaves them, which is with the largest near the end of the range.
+            DataType::E4m3 => noise.push(F8E4M3::from_f64(100.0 * value).to_bits()),
+            DataType::E5m2 => noise.push(F8E5M2::from_f64(1e4 * value).to_bits()),
+            DataType::I8 | DataType::E2m1 => noise.push(((30.0 * value) as i8).cast_unsigned()),
             _ => noise.extend((value as f32).to_le_bytes()),
         }
     }

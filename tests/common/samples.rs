@@ -1,10 +1,10 @@
 //! Kernels that lie just inside the rules' limits, and between them use every feature.
 //! The compiler is compared with the rules on them, and the GPU tests run them.
 
-use cutlass_rs::config::{Config, DataType, KernelSpec, Order, Signature};
+use cutlass_rs::config::{Config, DataType, KernelSpec, Order, Scaling, Signature};
 
-/// Each line is a configuration, the input and output types, the orders of A, B and D, and
-/// `source` if there is a C.
+/// Each line is a configuration, the input and output types, the orders of A, B and D, and the
+/// words that end the kernel's name. Two input types are joined by `*`.
 const ACCEPTED: &str = "
     sm90_pingpong_128x128x64_c2x1                    bf16 bf16 rcr source
     sm90_cooperative_128x128x64_c1x1_streamk         bf16 bf16 rcr source
@@ -38,10 +38,10 @@ const ACCEPTED: &str = "
 
     sm80_multistage_128x128x32_c1x1                  bf16 bf16 rcr source
     sm80_multistage_64x64x32_c1x1_s3_align8          f16  f32  crc source
-    sm80_multistage_64x64x32_c1x1_align2_direct      f16  bf16 rrr source
-    sm80_multistage_128x128x32_c1x1_s6_align4_direct bf16 f32  ccr
+    sm80_multistage_64x64x32_c1x1_align2             f16  bf16 rrr source
+    sm80_multistage_128x128x32_c1x1_s6_align4        bf16 f32  ccr
     sm80_multistage_128x128x16_c1x1                  tf32 f32  crr source
-    sm80_multistage_64x64x16_c1x1_align4_direct      tf32 f16  rcc
+    sm80_multistage_64x64x16_c1x1_align4             tf32 f16  rcc
     sm80_multistage_128x128x8_c1x1                   f32  f32  rcr source
     sm80_multistage_64x64x8_c1x1                     f32  bf16 crc
     sm80_multistage_64x64x16_c1x1                    f64  f64  rcr source
@@ -74,6 +74,41 @@ const ACCEPTED: &str = "
     sm100_1sm_64x32x8_c1x1                           tf32 f16  rcr
     sm100_1sm_128x32x32_c1x1                         tf32 f32  rrr
     sm100_2sm_256x64x32_c2x1                         tf32 f32  crc
+
+    sm90_pingpong_128x128x128_c2x1                   e4m3 bf16 rcr scaled fast
+    sm90_pingpong_64x24x64_c1x1_swapped              e5m2*e4m3 f32 rcr scaled fast source
+    sm90_cooperative_256x128x128_c1x2                e4m3 bf16 rcr scaled
+    sm90_cooperative_128x64x256_c1x1_streamk         e5m2 f16  rcc scaled source
+    sm90_warpspecialized_64x64x128_c1x1              e4m3*e5m2 e4m3 rcr scaled
+    sm90_cooperative_128x192x128_c1x2                e4m3 bf16 rcr blockwise
+    sm90_pingpong_64x32x256_c1x1_swapped             e5m2 f32  rcr blockwise source
+    sm90_cooperative_256x96x128_c2x1                 e4m3 e4m3 rcr blockwise gated
+    sm90_pingpong_128x128x128_c2x1                   i8   i32  rcr
+    sm90_cooperative_128x48x128_c1x1_direct          i8   f16  rcr scaled source
+    sm90_pingpong_128x128x64_c2x1                    bf16 bf16 rcr gated
+    sm90_cooperative_128x48x64_c1x2_direct           f16  e5m2 rrr gated
+    sm90_decode_64x16x512_c1x1                       e4m3 bf16 rcr blockwise
+    sm90_decode_128x32x128_c2x1                      e4m3 e4m3 rcr blockwise gated
+    sm90_decode_256x32x256_c1x1                      e5m2*e4m3 f16 rcr scaled source
+    sm90_decode_64x16x256_c1x1                       bf16 bf16 rcr gated
+    sm90_decode_192x24x128_c1x1                      i8   i32  rcr
+    sm80_multistage_64x64x32_c1x1_align4             bf16 e4m3 rcr gated
+    sm80_multistage_64x64x16_c1x1                    f64  f64  rcr gated
+
+    sm100_2sm_256x128x128_c2x1                       e4m3 bf16 rcr scaled source
+    sm100_1sm_64x32x64_c1x2                          e4m3*e5m2 e4m3 rcr scaled
+    sm100_1sm_128x64x128_c1x1_streamk                i8   i32  rcr
+    sm100_2sm_128x64x128_c2x1_swapped                i8   f16  rcr scaled
+    sm100_1sm_64x128x128_c1x1                        e4m3 f16  rcr blockwise source
+    sm100_2sm_256x128x128_c2x1                       e5m2 bf16 rcr blockwise gated
+    sm100_1sm_128x16x128_c1x1_swapped                e4m3 bf16 rcr blockwise gated
+    sm100_1sm_128x192x256_c2x2                       e2m1 bf16 rcr nvfp4 source
+    sm100_2sm_256x256x256_c2x1                       e2m1 e4m3 rcr nvfp4 gated
+    sm100_1sm_128x64x128_c1x1_swapped                e5m2 f16  rcr mx
+    sm100_2sm_256x128x256_c2x2                       e2m1 f32  rcr mx
+    sm100_1sm_64x48x64_c1x1                          bf16 bf16 rcr gated
+    sm100_2sm_128x96x64_c2x1                         f16  f32  rrr gated
+    sm100_2sm_128x32x64_c2x1_swapped                 bf16 bf16 rcr gated
 ";
 
 pub fn accepted() -> Vec<KernelSpec> {
@@ -95,13 +130,17 @@ fn parse_line(line: &str) -> (Signature, Config) {
 
 pub fn signature(text: &str) -> Signature {
     let words: Vec<_> = text.split_whitespace().collect();
-    let data_type = |name| {
-        let all = [DataType::F16, DataType::Bf16, DataType::Tf32, DataType::F32, DataType::F64];
-        all.into_iter().find(|data_type| data_type.name() == name).unwrap()
-    };
+    let data_type = |name| *DataType::ALL.iter().find(|known| known.name() == name).unwrap();
     let order =
         |index| if words[2].as_bytes()[index] == b'r' { Order::RowMajor } else { Order::ColMajor };
-    Signature::new(data_type(words[0]), data_type(words[1]))
+    let has = |word| words.contains(&word);
+    let (a, b) = words[0].split_once('*').unwrap_or((words[0], words[0]));
+    let scaling = Scaling::ALL.iter().copied().find(|scaling| has(scaling.name()));
+    Signature::new(data_type(a), data_type(words[1]))
+        .with_b(data_type(b))
         .with_orders(order(0), order(1), order(2))
-        .with_source(words.get(3) == Some(&"source"))
+        .with_scaling(scaling.unwrap_or(Scaling::Unscaled))
+        .with_fast_accumulation(has("fast"))
+        .with_source(has("source"))
+        .with_gating(has("gated"))
 }

@@ -222,7 +222,7 @@ fn everything_must_be_in_one_context() {
     bench.context = context(90);
     assert_refused(
         bench.launch([SQUARE; 3]),
-        "the stream belongs to a context on device 90, and the Gemm was built for another, on device 100",
+        "the stream belongs to a context on device 90, and the kernels were loaded into another, on device 100",
     );
 }
 

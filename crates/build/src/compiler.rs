@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, panic, thread};
 
-use cutlass_rs_spec::{KernelSpec, Target};
+use cutlass_rs_spec::{Instantiation, Target};
 
 use crate::digest::digest;
 use crate::error::{At, Error};
@@ -80,9 +80,13 @@ impl Compiler {
     ///
     /// # Errors
     /// If a kernel does not compile, or the cache cannot be written.
-    pub fn compile(&self, specs: &[KernelSpec], target: Target) -> Result<Vec<Unit>, Error> {
+    pub fn compile(
+        &self,
+        specs: &[impl Instantiation],
+        target: Target,
+    ) -> Result<Vec<Unit>, Error> {
         self.nvcc.require_support_for(target)?;
-        let mut groups = BTreeMap::<String, Vec<KernelSpec>>::new();
+        let mut groups = BTreeMap::<String, Vec<_>>::new();
         for spec in specs {
             let group = groups.entry(spec.cpp_prelude()).or_default();
             if !group.contains(spec) {
@@ -98,7 +102,7 @@ impl Compiler {
     ///
     /// # Errors
     /// As for [`compile`](Self::compile).
-    pub fn gather(&self, specs: &[KernelSpec], target: Target) -> Result<Vec<Unit>, Error> {
+    pub fn gather(&self, specs: &[impl Instantiation], target: Target) -> Result<Vec<Unit>, Error> {
         let (mut units, mut missing) = (Vec::<Unit>::new(), Vec::new());
         for spec in specs {
             if units.iter().all(|unit| unit.index_of(spec).is_none()) {
@@ -112,7 +116,7 @@ impl Compiler {
         Ok(units)
     }
 
-    fn cached(&self, spec: &KernelSpec, target: Target) -> Option<Unit> {
+    fn cached(&self, spec: &impl Instantiation, target: Target) -> Option<Unit> {
         // A name alone does not show that another version of the generator meant the same by it.
         let defines_it = |unit: &Unit| {
             let source = fs::read_to_string(unit.path(Artifact::Source));
@@ -124,9 +128,9 @@ impl Compiler {
     }
 
     /// The cache folder for kernels of this one's family, made by this toolchain from these sources.
-    fn shelf(&self, spec: &KernelSpec) -> PathBuf {
+    fn shelf<K: Instantiation>(&self, spec: &K) -> PathBuf {
         let toolchain = [ARCH, self.nvcc.version(), &self.cutlass_fingerprint];
-        let (device, host) = (generate::device_source(&[]), generate::host_source(&[]));
+        let (device, host) = (generate::device_source::<K>(&[]), generate::host_source::<K>(&[]));
         let prelude = spec.cpp_prelude();
         let sources = self.with_included_headers(vec![&device, &host, &prelude]);
         // Rewording a comment should not cost an hour of compiling.
@@ -150,7 +154,7 @@ impl Compiler {
         sources
     }
 
-    fn unit(&self, specs: &[KernelSpec], target: Target) -> Result<Unit, Error> {
+    fn unit(&self, specs: &[impl Instantiation], target: Target) -> Result<Unit, Error> {
         let shelf = self.shelf(&specs[0]);
         let shelf_name = shelf.file_name().unwrap_or_default().display().to_string();
         let key = digest([shelf_name, target.to_string(), generate::device_source(specs)]);
@@ -165,7 +169,7 @@ impl Compiler {
         &self,
         folder: &Path,
         symbol: String,
-        specs: &[KernelSpec],
+        specs: &[impl Instantiation],
         target: Target,
     ) -> Result<(), Error> {
         for spec in specs {

@@ -5,7 +5,7 @@ use std::env::consts::ARCH;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cutlass_rs_spec::{KernelSpec, Target};
+use cutlass_rs_spec::{Instantiation, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::digest::digest;
@@ -100,7 +100,7 @@ impl Manifest {
         Ok(digest(fields.map(String::as_bytes).chain([contents.as_slice()])))
     }
 
-    fn holds(&self, spec: &KernelSpec, target: Target) -> bool {
+    fn holds(&self, spec: &impl Instantiation, target: Target) -> bool {
         self.target == target.to_string() && self.kernels.contains(&spec.to_string())
     }
 }
@@ -117,7 +117,7 @@ impl Unit {
     pub(crate) fn seal(
         folder: &Path,
         symbol: String,
-        specs: &[KernelSpec],
+        specs: &[impl Instantiation],
         target: Target,
     ) -> Result<(), Error> {
         let manifest = Manifest {
@@ -126,7 +126,7 @@ impl Unit {
             target: target.to_string(),
             revision: String::new(),
             symbol,
-            kernels: specs.iter().map(KernelSpec::to_string).collect(),
+            kernels: specs.iter().map(ToString::to_string).collect(),
             files: BTreeMap::new(),
         };
         manifest.write(folder, Artifact::CACHED)
@@ -155,7 +155,7 @@ impl Unit {
     /// is damaged.
     pub fn find_precompiled(
         parent: &Path,
-        spec: &KernelSpec,
+        spec: &impl Instantiation,
         target: Target,
         revision: &str,
     ) -> Result<Option<Self>, Error> {
@@ -172,7 +172,7 @@ impl Unit {
     /// Opens each unit under `parent` that holds the kernel, or is too damaged to tell.
     pub(crate) fn search(
         parent: &Path,
-        spec: &KernelSpec,
+        spec: &impl Instantiation,
         target: Target,
         artifacts: &[Artifact],
     ) -> Result<Vec<Result<Self, Error>>, Error> {
@@ -235,7 +235,7 @@ impl Unit {
     }
 
     /// The index of `spec` in this unit.
-    pub fn index_of(&self, spec: &KernelSpec) -> Option<usize> {
+    pub fn index_of(&self, spec: &impl Instantiation) -> Option<usize> {
         let name = spec.to_string();
         self.kernels().iter().position(|kernel| *kernel == name)
     }

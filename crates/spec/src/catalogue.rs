@@ -3,7 +3,7 @@
 use crate::Schedule::{self, Cooperative, Decode, Multistage, OneSm, Pingpong, TwoSm};
 use crate::rules::multistage_depth;
 use crate::typed::{ReferenceOneSm, ReferenceTwoSm, TypedConfig};
-use crate::{Arch, Config, DataType, KernelSpec, Signature, Violation};
+use crate::{Arch, Config, DataType, KernelSpec, Scaling, Signature, Violation};
 
 /// The two reference sm100 kernels.
 pub const REFERENCE: [KernelSpec; 2] = {
@@ -14,7 +14,8 @@ pub const REFERENCE: [KernelSpec; 2] = {
     ]
 };
 
-/// The kernels that a `Gemm` with no configuration chooses from. Between them they take any alignment.
+/// The kernels that a `Gemm` with no configuration chooses from. Between them they take any alignment
+/// of C and D, and of inputs that are wider than a byte.
 ///
 /// # Errors
 /// If no kernel multiplies these types.
@@ -22,11 +23,14 @@ pub fn automatic(arch: Arch, signature: Signature) -> Result<Vec<KernelSpec>, Vi
     let has_tma_kernels =
         arch != Arch::Sm80 && !matches!(signature.a, DataType::F32 | DataType::F64);
     let mut configs = match arch {
-        _ if !has_tma_kernels => sm80(signature.a),
+        _ if !has_tma_kernels => [128, 64].map(|side| sm80(signature.a, side)).into(),
         Arch::Sm100 => sm100(signature),
+        _ if signature.a.is_fp8() && !signature.fast_accumulation => sm90_promoting(signature),
         _ => sm90(signature),
     };
-    configs.extend(misaligned(arch, signature.a));
+    if signature.a.bits() > 8 {
+        configs.extend(misaligned(arch, signature.a));
+    }
     let mut kernels = Vec::new();
     for config in configs {
         let spec = KernelSpec::new(signature, config)?;
@@ -49,7 +53,7 @@ pub fn built_in(arch: Arch, element: DataType) -> Vec<KernelSpec> {
 
 /// Makes a configuration whose tile K is a number of 128-byte lines.
 fn tiles(signature: Signature) -> impl Fn(Schedule, u32, u32, u32) -> Config {
-    move |schedule, m, n, lines| Config::new(schedule, m, n, lines * 128 / signature.a.bytes())
+    move |schedule, m, n, lines| Config::new(schedule, m, n, lines * signature.a.per_line())
 }
 
 fn sm90(signature: Signature) -> Vec<Config> {
@@ -69,15 +73,43 @@ fn sm90(signature: Signature) -> Vec<Config> {
             tile(Decode, 128, 96, 1),
             tile(Decode, 128, 128, 1),
             // The next size up whose tokens fill whole periods of the swizzle.
-            tile(Decode, 128, 128 + 8 * signature.a.bytes(), 1),
+            tile(Decode, 128, 128 + 8 * signature.a.bytes().max(2), 1),
             tile(Pingpong, 64, 64, 2).with_cluster(2, 1),
             tile(Pingpong, 64, 128, 1).with_cluster(2, 1),
             tile(Pingpong, 64, 224, 1).with_cluster(2, 1),
             tile(Pingpong, 128, 160, 1).with_cluster(2, 1),
-            tile(Pingpong, 128, 192, 1).with_cluster(2, 1).with_swap(),
             tile(Pingpong, 128, 192, 1).with_cluster(1, 2),
             tile(Cooperative, 128, 96, 1).with_cluster(2, 1),
             tile(Pingpong, 64, 96, 2).with_cluster(2, 1),
+        ]);
+        let tall = tile(Pingpong, 128, 192, 1).with_cluster(2, 1);
+        configs.push(if signature.gated { tall } else { tall.with_swap() });
+    }
+    configs
+}
+
+/// Two warpgroups multiply at once, so that the tensor cores work for one while the other promotes.
+fn sm90_promoting(signature: Signature) -> Vec<Config> {
+    let tile = tiles(signature);
+    let mut configs = vec![
+        tile(Cooperative, 256, 128, 1).with_cluster(1, 2),
+        tile(Cooperative, 128, 128, 1).with_cluster(2, 1),
+        tile(Cooperative, 128, 128, 1).with_cluster(2, 1).with_direct_store(),
+    ];
+    if signature.is_linear() {
+        configs.extend([
+            tile(Decode, 64, 16, 4),
+            tile(Decode, 64, 64, 2),
+            tile(Decode, 128, 64, 2),
+            tile(Decode, 128, 96, 1),
+            tile(Cooperative, 128, 32, 2).with_cluster(1, 2),
+            tile(Cooperative, 128, 64, 2).with_cluster(1, 2),
+            tile(Cooperative, 128, 96, 2).with_cluster(1, 2),
+            tile(Cooperative, 128, 128, 2).with_cluster(1, 2),
+            tile(Cooperative, 128, 192, 1).with_cluster(1, 2),
+            tile(Cooperative, 256, 96, 1).with_cluster(1, 2),
+            tile(Cooperative, 256, 128, 1).with_cluster(2, 1),
+            tile(Pingpong, 64, 128, 2).with_cluster(2, 1),
         ]);
     }
     configs
@@ -86,30 +118,44 @@ fn sm90(signature: Signature) -> Vec<Config> {
 /// The tiles that vLLM and PyTorch use. None has been timed here.
 fn sm100(signature: Signature) -> Vec<Config> {
     let tile = tiles(signature);
-    let mut configs = vec![
-        tile(TwoSm, 256, 256, 1),
-        tile(OneSm, 64, 128, 1),
-        tile(TwoSm, 256, 128, 1).with_direct_store(),
-    ];
+    let (general, for_linear_layers) = match signature.scaling {
+        Scaling::Blockwise => (
+            [tile(TwoSm, 256, 128, 1), tile(OneSm, 64, 128, 1)],
+            vec![tile(OneSm, 128, 16, 1).with_swap().with_direct_store()],
+        ),
+        Scaling::Nvfp4 | Scaling::Mx => (
+            [tile(TwoSm, 256, 256, 1), tile(OneSm, 128, 128, 1)],
+            vec![tile(OneSm, 128, 64, 1).with_swap().with_direct_store()],
+        ),
+        Scaling::Unscaled | Scaling::Rows => {
+            let mut few_tokens = [tile(TwoSm, 128, 32, 1), tile(TwoSm, 128, 64, 2)]
+                .map(|config| config.with_cluster(4, 1).with_swap());
+            for config in &mut few_tokens {
+                // These would be transposed through swizzles that the emulation cannot check.
+                config.direct_store = signature.d.is_fp8() || signature.d == DataType::I32;
+            }
+            let others = [
+                tile(TwoSm, 128, 128, 1),
+                tile(TwoSm, 256, 128, 1).with_cluster(2, 2),
+                tile(OneSm, 128, 256, 1).with_cluster(2, 1),
+            ];
+            (
+                [tile(TwoSm, 256, 256, 1), tile(OneSm, 64, 128, 1)],
+                [&few_tokens[..], &others].concat(),
+            )
+        }
+    };
+    let mut configs = Vec::from(general);
+    configs.push(tile(TwoSm, 256, 128, 1).with_direct_store());
     if signature.is_linear() {
-        configs.extend([
-            tile(TwoSm, 128, 32, 1).with_cluster(4, 1).with_swap(),
-            tile(TwoSm, 128, 64, 2).with_cluster(4, 1).with_swap(),
-            tile(TwoSm, 128, 128, 1),
-            tile(TwoSm, 256, 128, 1).with_cluster(2, 2),
-            tile(OneSm, 128, 256, 1).with_cluster(2, 1),
-        ]);
+        configs.extend(for_linear_layers);
     }
     configs
 }
 
-fn sm80_tile(input: DataType, side: u32) -> Config {
+fn sm80(input: DataType, side: u32) -> Config {
     let side = if input == DataType::F64 { 64 } else { side };
     Config::new(Multistage, side, side, multistage_depth(input))
-}
-
-fn sm80(input: DataType) -> Vec<Config> {
-    vec![sm80_tile(input, 128), sm80_tile(input, 64), sm80_tile(input, 128).with_direct_store()]
 }
 
 /// `cp.async` down to 4 bytes, and plain loads below that.
@@ -117,6 +163,6 @@ fn misaligned(arch: Arch, input: DataType) -> [Config; 2] {
     [4, input.bytes()].map(|bytes| {
         // On sm100, plain loads of the larger tile spill registers.
         let side = if arch == Arch::Sm100 && bytes < 4 { 64 } else { 128 };
-        sm80_tile(input, side).with_load_bytes(bytes).with_direct_store()
+        sm80(input, side).with_load_bytes(bytes)
     })
 }

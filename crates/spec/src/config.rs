@@ -54,6 +54,10 @@ impl Schedule {
         matches!(self, Self::Pingpong | Self::Cooperative)
     }
 
+    pub(crate) const fn always_stores_directly(self) -> bool {
+        matches!(self, Self::Multistage | Self::Decode)
+    }
+
     pub(crate) const fn name(self) -> &'static str {
         match self {
             Self::WarpSpecialized => "warpspecialized",
@@ -130,7 +134,7 @@ impl Config {
             stages: None,
             stream_k: false,
             swapped: matches!(schedule, Schedule::Decode),
-            direct_store: matches!(schedule, Schedule::Decode),
+            direct_store: schedule.always_stores_directly(),
             load_bytes: 16,
         }
     }

@@ -1,149 +1,200 @@
 //! The C++ that instantiates a spec. Only numbers and fixed words go into it.
 
-use crate::resources::{consumers_per_tile, epilogue_tile, epilogue_warps_along_n, warp_tile};
-use crate::{Arch, DataType, KernelSpec, Order, Schedule};
+use std::fmt::Display;
 
-impl KernelSpec {
+use crate::resources::{
+    consumers_per_tile, epilogue_tile, epilogue_warps_along_n, promotion_buffers, warp_tile,
+};
+use crate::{Arch, DataType, KernelSpec, Order, Scaling, Schedule};
+
+/// One instantiation of a C++ kernel family. It prints as the kernel's name.
+pub trait Instantiation: Display + Copy + PartialEq + Sync {
     /// The start of the kernel's file. Kernels with the same prelude can share a file.
-    #[doc(hidden)]
-    pub fn cpp_prelude(&self) -> String {
-        // CuTe declares the other widths of wgmma only on request, as they are slow to parse.
-        let usual_width = matches!(self.config().tile.n, 8 | 16 | 32 | 64 | 96 | 128 | 192 | 256);
-        let extended = self.arch() == Arch::Sm90 && !usual_width;
-        let define = if extended { "#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED\n" } else { "" };
-        format!("{define}#include \"cutlass_rs/{}.h\"\n", family(self).0.to_lowercase())
-    }
+    fn cpp_prelude(&self) -> String;
 
     /// Defines a C++ type that has the kernel's name.
-    #[doc(hidden)]
-    pub fn cpp_definition(&self) -> String {
-        let (signature, (family, members)) = (self.template_signature(), family(self));
+    fn cpp_definition(&self) -> String;
+}
+
+impl Instantiation for KernelSpec {
+    fn cpp_prelude(&self) -> String {
+        // CuTe declares the other widths of wgmma only on request, as they are slow to parse.
+        let is_usual = |width| matches!(width, 8 | 16 | 32 | 64 | 96 | 128 | 192 | 256);
+        let config = self.config();
+        let is_extended = self.arch() == Arch::Sm90
+            && !(is_usual(config.tile.n) && (config.swapped || is_usual(self.stored_columns())));
+        let define =
+            if is_extended { "#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED\n" } else { "" };
+        format!("{define}#include \"cutlass_rs/{}.h\"\n", family(self).header)
+    }
+
+    fn cpp_definition(&self) -> String {
+        let family = family(self);
+        let members = [common(self), (family.members)(self)].concat().concat();
+        let class = family.class;
         format!(
-            "struct {self}_spec {{
-  using ElementA = {a};
-  using ElementB = {b};
-  using ElementC = {c};
-  using ElementD = {d};
-  using LayoutA = {a_layout};
-  using LayoutB = {b_layout};
-  using LayoutD = {d_layout};
-  static constexpr int kStages = {stages};{members}
-}};
-using {self} = cutlass_rs::{family}<{self}_spec>;
-",
-            a = element(signature.a),
-            b = element(signature.b),
-            c = if signature.source { element(signature.d) } else { "void" },
-            d = element(signature.d),
-            a_layout = layout(signature.a_order),
-            b_layout = layout(signature.b_order),
-            d_layout = layout(signature.d_order),
-            stages = self.stages(),
+            "struct {self}_spec {{\n{members}}};\nusing {self} = cutlass_rs::{class}<{self}_spec>;\n"
         )
     }
 }
 
-/// The class template, and the members that only it needs.
-fn family(spec: &KernelSpec) -> (&'static str, String) {
-    let dense = |arch, mainloop, epilogue| {
-        ("Dense", tile_and_cluster(spec) + &dense(spec, arch, mainloop, epilogue))
-    };
-    match spec.config().schedule {
-        Schedule::Multistage => ("Multistage", multistage(spec)),
-        Schedule::Decode => {
-            let consumers = consumers_per_tile(spec);
-            (
-                "Decode",
-                format!(
-                    "{}\n  static constexpr int kConsumers = {consumers};",
-                    tile_and_cluster(spec)
-                ),
-            )
+struct Family {
+    header: &'static str,
+    class: &'static str,
+    /// Those that only this family needs.
+    members: fn(&KernelSpec) -> Vec<String>,
+}
+
+fn family(spec: &KernelSpec) -> Family {
+    match (spec.arch(), spec.config().schedule) {
+        (Arch::Sm80, _) => {
+            Family { header: "multistage", class: "Multistage", members: multistage }
         }
-        Schedule::WarpSpecialized => dense("Sm90", "", ""),
-        Schedule::Pingpong => dense("Sm90", "Pingpong", ""),
-        Schedule::Cooperative => dense("Sm90", "Cooperative", "Cooperative"),
-        Schedule::OneSm => dense("Sm100", "1SmSm100", "1Sm"),
-        Schedule::TwoSm => dense("Sm100", "2SmSm100", "2Sm"),
+        (_, Schedule::Decode) => Family { header: "decode", class: "Decode", members: decode },
+        (Arch::Sm90, _) => Family { header: "dense_sm90", class: "DenseSm90", members: dense_sm90 },
+        (Arch::Sm100, _) => {
+            Family { header: "dense_sm100", class: "DenseSm100", members: dense_sm100 }
+        }
     }
 }
 
-fn tile_and_cluster(spec: &KernelSpec) -> String {
-    let (tile, cluster) = (spec.config().tile, spec.config().cluster);
-    let shape = |m, n, k| format!("cute::Shape<cute::Int<{m}>, cute::Int<{n}>, cute::Int<{k}>>");
-    format!(
-        "\n  using Tile = {};\n  using Cluster = {};",
-        shape(tile.m, tile.n, tile.k),
-        shape(cluster.m, cluster.n, 1)
-    )
+fn alias(name: &str, target: impl Display) -> String {
+    format!("  using {name} = {target};\n")
 }
 
-/// `mainloop` and `epilogue` end the names of CUTLASS's schedule tags.
-fn dense(spec: &KernelSpec, arch: &str, mainloop: &str, epilogue: &str) -> String {
-    let (config, is_sm100) = (spec.config(), spec.arch() == Arch::Sm100);
-    let epilogue = match config.direct_store {
-        true => format!("NoSmemWarpSpecialized{}", if is_sm100 { epilogue } else { "" }),
-        false => format!("TmaWarpSpecialized{epilogue}"),
-    };
-    let subtile = if is_sm100 && !config.direct_store {
-        let ((rows, columns), warps_n) = (epilogue_tile(spec), epilogue_warps_along_n(spec));
-        format!("cutlass_rs::Sm100EpilogueTile<{rows}, {columns}, {}, {warps_n}>", config.tile.n)
-    } else {
-        "cutlass::epilogue::collective::EpilogueTileAuto".to_owned()
-    };
-    format!(
-        "
-  using Arch = cutlass::arch::{arch};
-  using MainloopSchedule = cutlass::gemm::KernelTmaWarpSpecialized{mainloop};
-  using EpilogueSchedule = cutlass::epilogue::{epilogue};
-  using EpilogueTile = {subtile};
-  using Scheduler = {scheduler};
-  static constexpr bool kDirectStore = {direct};
-  static constexpr bool kPrefetches = {prefetches};",
-        scheduler = if config.stream_k { "cutlass::gemm::StreamKScheduler" } else { "void" },
-        direct = config.direct_store,
-        prefetches = spec.prefetches(),
-    )
+fn constant(name: &str, value: impl Display) -> String {
+    format!("  static constexpr auto {name} = {value};\n")
 }
 
-fn multistage(spec: &KernelSpec) -> String {
-    let (config, signature, (warp_m, warp_n)) = (spec.config(), spec.signature(), warp_tile(spec));
-    let (class, instruction, accumulator) = match signature.a {
-        DataType::F16 | DataType::Bf16 => ("TensorOp", "16, 8, 16", "float"),
-        DataType::Tf32 => ("TensorOp", "16, 8, 8", "float"),
-        DataType::F32 => ("Simt", "1, 1, 1", "float"),
-        DataType::F64 => ("TensorOp", "8, 8, 4", "double"),
-    };
-    format!(
-        "
-  using Accumulator = {accumulator};
-  using OpClass = cutlass::arch::OpClass{class};
-  using BlockShape = cutlass::gemm::GemmShape<{m}, {n}, {k}>;
-  using WarpShape = cutlass::gemm::GemmShape<{warp_m}, {warp_n}, {k}>;
-  using InstructionShape = cutlass::gemm::GemmShape<{instruction}>;
-  static constexpr int kLoadElements = {load};
-  static constexpr int kStoreElements = {store};",
-        m = config.tile.m,
-        n = config.tile.n,
-        k = config.tile.k,
-        load = config.load_bytes / signature.a.bytes(),
-        store = if config.direct_store { 1 } else { 16 / signature.d.bytes() },
-    )
+fn shape(extents: &[u32]) -> String {
+    let extents: Vec<_> = extents.iter().map(|extent| format!("cute::Int<{extent}>")).collect();
+    format!("cute::Shape<{}>", extents.join(", "))
 }
 
-fn element(data_type: DataType) -> &'static str {
-    match data_type {
-        DataType::F16 => "cutlass::half_t",
-        DataType::Bf16 => "cutlass::bfloat16_t",
-        // Given `float`, the tensor-core builders have TMA round it to tf32.
-        DataType::Tf32 | DataType::F32 => "float",
-        DataType::F64 => "double",
-    }
-}
-
-fn layout(order: Order) -> &'static str {
-    match order {
+fn common(spec: &KernelSpec) -> Vec<String> {
+    let signature = spec.template_signature();
+    let layout = |order| match order {
         Order::RowMajor => "cutlass::layout::RowMajor",
         Order::ColMajor => "cutlass::layout::ColumnMajor",
-    }
+    };
+    let accumulator = match signature.a {
+        DataType::I8 => DataType::I32,
+        DataType::F64 => DataType::F64,
+        _ => DataType::F32,
+    };
+    vec![
+        alias("ElementA", signature.a.cpp()),
+        alias("ElementB", signature.b.cpp()),
+        alias("ElementC", if signature.source { signature.d.cpp() } else { "void" }),
+        alias("ElementD", signature.d.cpp()),
+        alias("Accumulator", accumulator.cpp()),
+        alias("LayoutA", layout(signature.a_order)),
+        alias("LayoutB", layout(signature.b_order)),
+        alias("LayoutD", layout(signature.d_order)),
+        constant("kStages", spec.stages()),
+        constant("kSwapped", spec.config().swapped),
+        constant("kGated", signature.gated),
+        constant("kScaled", signature.scaling.has_row_scales()),
+        constant("kPreciseActivation", matches!(signature.a, DataType::F32 | DataType::F64)),
+    ]
+}
+
+fn tile_and_cluster(spec: &KernelSpec) -> Vec<String> {
+    let (tile, cluster) = (spec.config().tile, spec.config().cluster);
+    vec![
+        alias("Tile", shape(&[tile.m, tile.n, tile.k])),
+        alias("Cluster", shape(&[cluster.m, cluster.n, 1])),
+    ]
+}
+
+fn promotion(spec: &KernelSpec) -> Vec<String> {
+    vec![
+        constant("kBlockwise", spec.is_blockwise()),
+        constant("kPromotionBuffers", promotion_buffers(spec)),
+    ]
+}
+
+fn decode(spec: &KernelSpec) -> Vec<String> {
+    let consumers = vec![constant("kConsumers", consumers_per_tile(spec))];
+    [tile_and_cluster(spec), promotion(spec), consumers].concat()
+}
+
+/// `mainloop` ends the name of CUTLASS's schedule tag, and `epilogue` is the whole of one.
+fn dense(spec: &KernelSpec, mainloop: &str, epilogue: &str, subtile: &str) -> Vec<String> {
+    let config = spec.config();
+    let members = vec![
+        alias("MainloopSchedule", format!("cutlass::gemm::KernelTmaWarpSpecialized{mainloop}")),
+        alias("EpilogueSchedule", format!("cutlass::epilogue::{epilogue}")),
+        alias("EpilogueTile", subtile),
+        alias(
+            "Scheduler",
+            if config.stream_k { "cutlass::gemm::StreamKScheduler" } else { "void" },
+        ),
+        constant("kDirectStore", config.direct_store),
+    ];
+    [tile_and_cluster(spec), members].concat()
+}
+
+fn dense_sm90(spec: &KernelSpec) -> Vec<String> {
+    let (mainloop, tma_epilogue) = match spec.config().schedule {
+        Schedule::Pingpong => ("Pingpong", "TmaWarpSpecialized"),
+        Schedule::Cooperative => ("Cooperative", "TmaWarpSpecializedCooperative"),
+        _ => ("", "TmaWarpSpecialized"),
+    };
+    // Accurate accumulation keeps this mainloop's loads, and replaces its multiplication.
+    let fp8 = if spec.signature().a.is_fp8() { "FP8FastAccum" } else { "" };
+    let (epilogue, subtile) = match spec.config().direct_store {
+        true => {
+            ("NoSmemWarpSpecialized", "cutlass::epilogue::collective::EpilogueTileAuto".to_owned())
+        }
+        false => (tma_epilogue, shape(&<[u32; 2]>::from(epilogue_tile(spec)))),
+    };
+    let dense = dense(spec, &format!("{mainloop}{fp8}"), epilogue, &subtile);
+    [dense, promotion(spec), vec![constant("kPrefetches", spec.prefetches())]].concat()
+}
+
+fn dense_sm100(spec: &KernelSpec) -> Vec<String> {
+    let (config, signature) = (spec.config(), spec.signature());
+    let blocks = config.schedule.blocks_per_tile();
+    let (scaling, mainloop) = match (signature.scaling, signature.a) {
+        (Scaling::Unscaled | Scaling::Rows, _) => ("WithoutBlockScales", format!("{blocks}Sm")),
+        (Scaling::Blockwise, _) => ("Blockwise", format!("Blockwise{blocks}Sm")),
+        (Scaling::Nvfp4, _) => ("Microscaled<cutlass::nv_float4_t>", format!("{blocks}SmNvf4")),
+        (Scaling::Mx, DataType::E2m1) => {
+            ("Microscaled<cutlass::mx_float4_t>", format!("{blocks}SmMxf4"))
+        }
+        (Scaling::Mx, _) => ("Microscaled<cutlass::mx_float8_t>", format!("{blocks}SmMxf8f6f4")),
+    };
+    let ((rows, columns), warps_n) = (epilogue_tile(spec), epilogue_warps_along_n(spec));
+    let subtile =
+        format!("cutlass_rs::Sm100EpilogueTile<{rows}, {columns}, {}, {warps_n}>", config.tile.n);
+    let dense = dense(
+        spec,
+        &format!("{mainloop}Sm100"),
+        &format!("TmaWarpSpecialized{blocks}Sm"),
+        &subtile,
+    );
+    let members = vec![
+        alias("Scaling", format!("cutlass_rs::{scaling}")),
+        constant("kIsPaired", blocks == 2),
+    ];
+    [dense, members].concat()
+}
+
+fn multistage(spec: &KernelSpec) -> Vec<String> {
+    let (config, input, (warp_m, warp_n)) = (spec.config(), spec.signature().a, warp_tile(spec));
+    let shape = |[m, n, k]: [u32; 3]| format!("cutlass::gemm::GemmShape<{m}, {n}, {k}>");
+    let (class, instruction) = match input {
+        DataType::Tf32 => ("TensorOp", [16, 8, 8]),
+        DataType::F32 => ("Simt", [1, 1, 1]),
+        DataType::F64 => ("TensorOp", [8, 8, 4]),
+        _ => ("TensorOp", [16, 8, 16]),
+    };
+    vec![
+        alias("OpClass", format!("cutlass::arch::OpClass{class}")),
+        alias("BlockShape", shape([config.tile.m, config.tile.n, config.tile.k])),
+        alias("WarpShape", shape([warp_m, warp_n, config.tile.k])),
+        alias("InstructionShape", shape(instruction)),
+        constant("kLoadElements", config.load_bytes / input.bytes()),
+    ]
 }

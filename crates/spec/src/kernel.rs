@@ -1,7 +1,8 @@
 //! The one description of a kernel.
 
 use crate::{
-    Arch, Config, DataType, Order, Resources, Schedule, Signature, Violation, resources, rules,
+    Arch, Config, DataType, Order, Resources, Scaling, Schedule, Signature, Violation, rules,
+    shared_memory,
 };
 
 /// A signature and a configuration that have passed the rules.
@@ -44,14 +45,17 @@ impl KernelSpec {
         Self::draft(signature, config).with_stages_resolved()
     }
 
-    const fn draft(signature: Signature, mut config: Config) -> Self {
+    const fn draft(mut signature: Signature, mut config: Config) -> Self {
+        // Blackwell's FP8 sums are accurate at full speed.
+        signature.fast_accumulation &= matches!(config.schedule.arch(), Arch::Sm90);
+        config.direct_store |= config.schedule.always_stores_directly();
         match config.schedule {
-            Schedule::Decode => (config.swapped, config.direct_store) = (true, true),
+            Schedule::Decode => config.swapped = true,
             Schedule::Multistage => {
                 // These kernels store only row-major, and move f32 and f64 an element at a time.
                 config.swapped = matches!(signature.d_order, Order::ColMajor);
                 if matches!(signature.a, DataType::F32 | DataType::F64) {
-                    (config.load_bytes, config.direct_store) = (signature.a.bytes(), true);
+                    config.load_bytes = signature.a.bytes();
                 }
             }
             // wgmma reads tf32 from shared memory only along K, and only A can come from registers
@@ -61,7 +65,8 @@ impl KernelSpec {
                     && signature.a_is_k_major()
                     && !signature.b_is_k_major();
             }
-            Schedule::OneSm | Schedule::TwoSm => {}
+            // CUTLASS's TMA epilogue stores one element for each sum.
+            Schedule::OneSm | Schedule::TwoSm => config.direct_store |= signature.gated,
         }
         Self { signature, config }
     }
@@ -90,7 +95,7 @@ impl KernelSpec {
     pub const fn stages(&self) -> u32 {
         match self.config.stages {
             Some(stages) => stages,
-            None => resources::default_stages(self),
+            None => shared_memory::default_stages(self),
         }
     }
 
@@ -109,6 +114,28 @@ impl KernelSpec {
         let config = self.config;
         matches!(config.schedule, Schedule::Decode)
             || (config.schedule.is_persistent() && !config.swapped && !config.stream_k)
+    }
+
+    /// Whether the mainloop adds each 128 elements of K to its totals by ordinary instructions.
+    pub(crate) const fn promotes(&self) -> bool {
+        matches!(self.arch(), Arch::Sm90)
+            && self.signature.a.is_fp8()
+            && !self.signature.fast_accumulation
+    }
+
+    pub(crate) const fn is_blockwise(&self) -> bool {
+        matches!(self.signature.scaling, Scaling::Blockwise)
+    }
+
+    /// The tokens and the channels of a block's tile: its share of the caller's M and N.
+    pub(crate) const fn tokens_and_channels(&self) -> (u32, u32) {
+        let (rows, columns) = (self.config.block_rows(), self.config.tile.n);
+        if self.config.swapped { (columns, rows) } else { (rows, columns) }
+    }
+
+    /// The columns of the tile that CUTLASS's epilogue stores.
+    pub(crate) const fn stored_columns(&self) -> u32 {
+        self.config.tile.n / self.signature.columns_per_output()
     }
 
     /// Whether A passes through registers on its way to `wgmma`.

@@ -8,11 +8,14 @@
 pub mod catalogue;
 mod config;
 mod cpp;
+mod data_type;
 mod kernel;
 mod name;
+mod quantizer;
 mod resources;
 mod rules;
 pub mod select;
+mod shared_memory;
 mod signature;
 mod staging;
 mod target;
@@ -20,9 +23,14 @@ pub mod typed;
 mod violation;
 
 pub use config::{ClusterShape, Config, Schedule, TileShape};
+#[doc(hidden)]
+pub use cpp::Instantiation;
+pub use data_type::DataType;
 pub use kernel::KernelSpec;
 pub use name::ParseConfigError;
+#[doc(hidden)]
+pub use quantizer::{Pass, QuantizerSpec};
 pub use resources::Resources;
-pub use signature::{DataType, Order, Signature};
+pub use signature::{Order, Scaling, Signature};
 pub use target::{Arch, ComputeCapability, Target};
 pub use violation::{Rule, Violation};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{ClusterShape, Config, KernelSpec, Order, Schedule, TileShape};
+use crate::{ClusterShape, Config, KernelSpec, Order, Scaling, Schedule, TileShape};
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -16,14 +16,13 @@ impl fmt::Display for Config {
         if self.load_bytes != 16 {
             write!(f, "_align{}", self.load_bytes)?;
         }
-        let is_implied = self.schedule == Schedule::Decode;
-        if self.direct_store && !is_implied {
+        if self.direct_store && !self.schedule.always_stores_directly() {
             f.write_str("_direct")?;
         }
         if self.stream_k {
             f.write_str("_streamk")?;
         }
-        if self.swapped && !is_implied {
+        if self.swapped && self.schedule != Schedule::Decode {
             f.write_str("_swapped")?;
         }
         Ok(())
@@ -31,7 +30,7 @@ impl fmt::Display for Config {
 }
 
 /// Prints the kernel's name, as a profiler shows it: the configuration, the types of A, B and D,
-/// and their orders.
+/// their orders, and any scales and options.
 impl fmt::Display for KernelSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let signature = self.signature();
@@ -39,10 +38,13 @@ impl fmt::Display for KernelSpec {
         for order in [signature.a_order, signature.b_order, signature.d_order] {
             f.write_str(if order == Order::RowMajor { "r" } else { "c" })?;
         }
-        if signature.source {
-            f.write_str("_source")?;
-        }
-        Ok(())
+        let options = [
+            (signature.scaling != Scaling::Unscaled, signature.scaling.name()),
+            (signature.fast_accumulation, "fast"),
+            (signature.source, "source"),
+            (signature.gated, "gated"),
+        ];
+        options.iter().filter(|(is_on, _)| *is_on).try_for_each(|(_, word)| write!(f, "_{word}"))
     }
 }
 

@@ -1,48 +1,56 @@
 //! What a kernel computes, apart from how.
 
-use std::fmt;
+use crate::DataType;
 
-/// The type of an operand's elements.
+/// The scales that a product's operands carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum DataType {
-    /// IEEE half precision.
-    F16,
-    /// bfloat16.
-    Bf16,
-    /// Stored as `f32`, and rounded to 10 bits of mantissa as it is loaded.
-    Tf32,
-    /// IEEE single precision.
-    F32,
-    /// IEEE double precision.
-    F64,
+pub enum Scaling {
+    /// There are none.
+    Unscaled,
+    /// An `f32` for each row of A and each column of B, or one for all of either.
+    Rows,
+    /// An `f32` for each 1×128 of A and each 128×128 of B.
+    Blockwise,
+    /// An E4M3 for each 16 elements along K, and an `f32` for each operand.
+    Nvfp4,
+    /// A power of two for each 32 elements along K.
+    Mx,
 }
 
-impl DataType {
-    /// The size of one stored element.
-    pub const fn bytes(self) -> u32 {
-        match self {
-            Self::F16 | Self::Bf16 => 2,
-            Self::Tf32 | Self::F32 => 4,
-            Self::F64 => 8,
-        }
-    }
+impl Scaling {
+    /// Every scaling.
+    pub const ALL: &[Self] = &[Self::Unscaled, Self::Rows, Self::Blockwise, Self::Nvfp4, Self::Mx];
 
-    /// The type's name in lower case.
+    /// The word for it in a kernel's name.
     pub const fn name(self) -> &'static str {
         match self {
-            Self::F16 => "f16",
-            Self::Bf16 => "bf16",
-            Self::Tf32 => "tf32",
-            Self::F32 => "f32",
-            Self::F64 => "f64",
+            Self::Unscaled => "unscaled",
+            Self::Rows => "scaled",
+            Self::Blockwise => "blockwise",
+            Self::Nvfp4 => "nvfp4",
+            Self::Mx => "mx",
         }
     }
-}
 
-impl fmt::Display for DataType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
+    /// How many elements along K share a scale, if not all of them do.
+    pub const fn group(self) -> Option<u32> {
+        match self {
+            Self::Unscaled | Self::Rows => None,
+            Self::Blockwise => Some(128),
+            Self::Nvfp4 => Some(16),
+            Self::Mx => Some(32),
+        }
+    }
+
+    /// Whether the tensor cores apply the scales.
+    pub(crate) const fn is_micro(self) -> bool {
+        matches!(self, Self::Nvfp4 | Self::Mx)
+    }
+
+    /// Whether the epilogue applies a scale to each row and each column.
+    pub(crate) const fn has_row_scales(self) -> bool {
+        matches!(self, Self::Rows | Self::Nvfp4)
     }
 }
 
@@ -83,6 +91,12 @@ pub struct Signature {
     pub d_order: Order,
     /// Whether the kernel can read a C.
     pub source: bool,
+    /// Whether B interleaves gates and ups, so that D has half its columns.
+    pub gated: bool,
+    /// The scales of A and B.
+    pub scaling: Scaling,
+    /// Whether Hopper may add up all of K in its tensor cores' 14 or so bits. It applies to FP8.
+    pub fast_accumulation: bool,
 }
 
 impl Signature {
@@ -96,6 +110,9 @@ impl Signature {
             b_order: Order::ColMajor,
             d_order: Order::RowMajor,
             source: false,
+            gated: false,
+            scaling: Scaling::Unscaled,
+            fast_accumulation: false,
         }
     }
 
@@ -107,6 +124,36 @@ impl Signature {
     /// The same product, with or without a C.
     pub const fn with_source(self, source: bool) -> Self {
         Self { source, ..self }
+    }
+
+    /// The same product, with or without gating.
+    pub const fn with_gating(self, gated: bool) -> Self {
+        Self { gated, ..self }
+    }
+
+    /// The same product of operands that carry these scales.
+    pub const fn with_scaling(self, scaling: Scaling) -> Self {
+        Self { scaling, ..self }
+    }
+
+    /// The same product, with or without fast accumulation.
+    pub const fn with_fast_accumulation(self, fast_accumulation: bool) -> Self {
+        Self { fast_accumulation, ..self }
+    }
+
+    /// The same product with another type of B.
+    pub const fn with_b(self, b: DataType) -> Self {
+        Self { b, ..self }
+    }
+
+    /// The same product with another type of C and D.
+    pub const fn with_output(self, d: DataType) -> Self {
+        Self { d, ..self }
+    }
+
+    /// How many of B's columns make one of D's.
+    pub const fn columns_per_output(self) -> u32 {
+        1 + self.gated as u32
     }
 
     /// `Dᵀ = Bᵀ·Aᵀ` over the same memory.

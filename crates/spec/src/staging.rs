@@ -18,7 +18,7 @@ pub(crate) struct StagedTile {
 impl StagedTile {
     pub const fn a(spec: &KernelSpec) -> Self {
         let signature = spec.template_signature();
-        Self::new(spec, spec.config().block_rows(), signature.a.bytes(), signature.a_is_k_major())
+        Self::new(spec, spec.config().block_rows(), signature.a.bits(), signature.a_is_k_major())
     }
 
     pub const fn b(spec: &KernelSpec) -> Self {
@@ -26,21 +26,21 @@ impl StagedTile {
         Self::new(
             spec,
             spec.config().staged_columns(),
-            signature.b.bytes(),
+            signature.b.bits(),
             signature.b_is_k_major(),
         )
     }
 
-    const fn new(spec: &KernelSpec, extent: u32, element_bytes: u32, k_major: bool) -> Self {
+    const fn new(spec: &KernelSpec, extent: u32, bits: u32, k_major: bool) -> Self {
         let k = spec.config().tile.k;
         let (lines, line_bytes) =
-            if k_major { (extent, k * element_bytes) } else { (k, extent * element_bytes) };
+            if k_major { (extent, k * bits / 8) } else { (k, extent * bits / 8) };
         let span =
             if !k_major && spec.loads_a_into_registers() { 32 } else { swizzle_span(line_bytes) };
         let period = match (span, k_major, spec.arch()) {
             (16, _, _) | (_, _, Arch::Sm80) => 1,
             (_, false, Arch::Sm100) => 16,
-            _ => 8 * element_bytes,
+            _ => bits.next_multiple_of(8),
         };
         Self { lines, span, boxes: line_bytes / span, period }
     }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::DataType;
+
 /// A family of CUTLASS kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -91,6 +93,12 @@ impl Target {
             Self::Sm90a => Arch::Sm90,
             Self::Sm100a | Self::Sm103a => Arch::Sm100,
         }
+    }
+
+    /// Whether the target's tensor cores take the types that its architecture's do. B300's lack int8.
+    #[doc(hidden)]
+    pub fn multiplies(self, input: DataType) -> bool {
+        (self, input) != (Self::Sm103a, DataType::I8)
     }
 
     /// Whether kernels of `arch` compile for this target.

@@ -30,6 +30,10 @@ pub enum Rule {
     Alignment,
     /// The mainloop supports stream-K.
     StreamK,
+    /// The kernel can pair each gate with its up.
+    Gating,
+    /// The mainloop and the tile suit the blockwise scales.
+    Scales,
     /// The accumulators fit in tensor memory.
     TensorMemory,
     /// The warpgroups' shares of registers fit in the register file.
@@ -57,6 +61,8 @@ impl Rule {
             Self::Swizzle => "swizzle",
             Self::Alignment => "alignment",
             Self::StreamK => "stream-K",
+            Self::Gating => "gating",
+            Self::Scales => "scales",
             Self::TensorMemory => "tensor memory",
             Self::RegisterFile => "register file",
             Self::ConsumerRegisters => "consumer registers",

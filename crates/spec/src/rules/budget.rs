@@ -2,9 +2,9 @@
 
 use super::{Verdict, usual_n_step};
 use crate::resources::{
-    TENSOR_MEMORY_COLUMNS, WARPGROUP, min, most_stages, rows_per_consumer, shared_bytes,
-    shared_capacity,
+    TENSOR_MEMORY_COLUMNS, WARPGROUP, min, promotion_buffers, rows_per_consumer, scale_registers,
 };
+use crate::shared_memory::{most_stages, shared_bytes, shared_capacity};
 use crate::staging::StagedTile;
 use crate::{Arch, KernelSpec};
 
@@ -40,7 +40,7 @@ pub(super) const fn registers(spec: &KernelSpec) -> Verdict {
     let accumulators = resources.accumulator_registers;
     let a_fragments =
         if spec.loads_a_into_registers() { rows * spec.config().tile.k / WARPGROUP } else { 0 };
-    let others = WORKING_REGISTERS + a_fragments;
+    let others = WORKING_REGISTERS + a_fragments + promotion_buffers(spec) * scale_registers(spec);
     let share = match resources.register_split {
         Some((_, consumer)) => consumer,
         None => min(
@@ -49,7 +49,8 @@ pub(super) const fn registers(spec: &KernelSpec) -> Verdict {
         ),
     };
     let n_step = usual_n_step(spec);
-    let fitting_n = share.saturating_sub(others) * WARPGROUP / rows / n_step * n_step;
+    let held_rows = rows + if spec.promotes() { 64 } else { 0 };
+    let fitting_n = share.saturating_sub(others) * WARPGROUP / held_rows / n_step * n_step;
     require!(
         fitting_n > 0,
         ConsumerRegisters,
@@ -94,7 +95,7 @@ pub(super) const fn shared_memory(spec: &KernelSpec) -> Verdict {
         "even two stages of this tile need # bytes, and a block has #; use a tile K of #",
         shared_bytes(spec, 2),
         shared_capacity(spec),
-        128 / spec.signature().a.bytes(),
+        spec.signature().a.per_line(),
     );
     let stages = spec.stages();
     require!(

@@ -23,16 +23,18 @@ macro_rules! attempt {
 mod budget;
 mod cluster;
 mod multistage;
+mod scales;
 mod tile;
+mod types;
 
-use crate::{Arch, DataType, KernelSpec, Schedule, Violation};
+use crate::{Arch, KernelSpec, Order, Schedule, Violation};
 
 pub(crate) use multistage::depth as multistage_depth;
 
 type Verdict = Result<(), Violation>;
 
 pub(crate) const fn check(spec: &KernelSpec) -> Verdict {
-    attempt!(types(spec));
+    attempt!(types::check(spec));
     attempt!(options(spec));
     if matches!(spec.arch(), Arch::Sm80) {
         attempt!(multistage::check(spec));
@@ -43,6 +45,8 @@ pub(crate) const fn check(spec: &KernelSpec) -> Verdict {
     attempt!(tile::columns(spec));
     attempt!(tile::depth(spec));
     attempt!(decode(spec));
+    attempt!(scales::check(spec));
+    attempt!(tile::stored_width(spec));
     attempt!(tile::operand_layout(spec));
     attempt!(tile::swizzle(spec));
     attempt!(cluster::shape(spec));
@@ -50,27 +54,6 @@ pub(crate) const fn check(spec: &KernelSpec) -> Verdict {
 
     attempt!(budget::registers(spec));
     budget::shared_memory(spec)
-}
-
-const fn types(spec: &KernelSpec) -> Verdict {
-    use DataType::{Bf16, F16, F32, F64, Tf32};
-    let signature = spec.signature();
-    require!(
-        signature.a as u32 == signature.b as u32,
-        Types about signature.a.name(),
-        "no instruction multiplies two types; make B @ like A",
-    );
-    require!(
-        matches!(spec.arch(), Arch::Sm80) || matches!(signature.a, F16 | Bf16 | Tf32),
-        Types about signature.a.name(),
-        "this mainloop has no instruction for @; use an Sm80 configuration, or f16, bf16 or tf32",
-    );
-    require!(
-        matches!((signature.a, signature.d), (F64, F64) | (F16 | Bf16 | Tf32 | F32, F16 | Bf16 | F32)),
-        Types about signature.d.name(),
-        "these inputs cannot be stored as @; use f64 for f64 inputs, and otherwise f16, bf16 or f32",
-    );
-    Ok(())
 }
 
 const fn options(spec: &KernelSpec) -> Verdict {
@@ -91,6 +74,24 @@ const fn options(spec: &KernelSpec) -> Verdict {
         StreamK,
         "a direct store is not offered with stream-K; remove one of them",
     );
+    let signature = spec.signature();
+    require!(
+        !config.stream_k || !(signature.gated || signature.scaling.group().is_some()),
+        StreamK,
+        "stream-K is not offered with gating or with scales along K; remove StreamK",
+    );
+    if signature.gated {
+        require!(
+            matches!(signature.d_order, Order::RowMajor) && !signature.source,
+            Gating,
+            "a gated product has a row-major D and no C; use such a D, and add C in the next product",
+        );
+        require!(
+            !config.swapped || !matches!(spec.arch(), Arch::Sm90) || matches!(config.schedule, Schedule::Decode),
+            Gating about config.schedule.name(),
+            "the @ mainloop gates only along its tile's N; remove Swapped, or use Decode",
+        );
+    }
     Ok(())
 }
 
@@ -104,7 +105,7 @@ const fn decode(spec: &KernelSpec) -> Verdict {
         OperandLayout,
         "the decode kernel takes a row-major A and D and a column-major B; use Pingpong",
     );
-    let line = 128 / signature.a.bytes();
+    let line = signature.a.per_line();
     require!(
         config.tile.k.is_multiple_of(line),
         TileK,
@@ -126,7 +127,9 @@ const fn decode(spec: &KernelSpec) -> Verdict {
 
 /// Multiples of this are a tile N that every rule but the budgets allows, so advice uses them.
 const fn usual_n_step(spec: &KernelSpec) -> u32 {
-    8 * spec.signature().b.bytes() * spec.config().schedule.blocks_per_tile()
+    let bytes = spec.signature().b.bytes();
+    let step = if bytes == 4 { 32 } else { 16 };
+    step * spec.config().schedule.blocks_per_tile()
 }
 
 /// The multiple of `step` in `step..=limit` that is nearest to `value`.

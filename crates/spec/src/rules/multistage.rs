@@ -49,8 +49,8 @@ pub(super) const fn check(spec: &KernelSpec) -> Verdict {
 /// The tile K that CUTLASS's shared-memory layouts for this type are made for.
 pub(crate) const fn depth(input: DataType) -> u32 {
     match input {
-        DataType::F16 | DataType::Bf16 => 32,
         DataType::Tf32 | DataType::F64 => 16,
         DataType::F32 => 8,
+        _ => 32,
     }
 }

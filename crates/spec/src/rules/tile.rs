@@ -1,8 +1,9 @@
 //! The tile against the instruction, the types and the layouts.
 
 use super::{Verdict, is_multiple_up_to, nearest_multiple, usual_n_step};
+use crate::resources::epilogue_warps_along_n;
 use crate::staging::StagedTile;
-use crate::{Arch, DataType, KernelSpec, Schedule};
+use crate::{Arch, DataType, KernelSpec, Order, Schedule};
 
 /// The longest side of a TMA box.
 const MAX_BOX: u32 = 256;
@@ -52,7 +53,10 @@ pub(super) const fn rows(spec: &KernelSpec) -> Verdict {
 
 pub(super) const fn columns(spec: &KernelSpec) -> Verdict {
     let config = spec.config();
-    let (n, step) = (config.tile.n, 8 * config.schedule.blocks_per_tile());
+    let (n, blocks) = (config.tile.n, config.schedule.blocks_per_tile());
+    let narrow = if matches!(spec.arch(), Arch::Sm90) { 32 } else { 8 };
+    let step =
+        8 * blocks * if matches!(spec.signature().a, DataType::I8) && n > narrow { 2 } else { 1 };
     require!(
         is_multiple_up_to(n, step, 256),
         TileN about config.schedule.name(),
@@ -64,9 +68,34 @@ pub(super) const fn columns(spec: &KernelSpec) -> Verdict {
     Ok(())
 }
 
+/// What the epilogue asks of the tile's N.
+pub(super) const fn stored_width(spec: &KernelSpec) -> Verdict {
+    let (config, signature) = (spec.config(), spec.template_signature());
+    let (n, warps) = (config.tile.n, epilogue_warps_along_n(spec));
+    require!(
+        !signature.gated || config.swapped || n.is_multiple_of(16 * warps),
+        Gating,
+        "a warp takes 8 gates with their 8 ups, so tile N must be a multiple of #, not #; use #",
+        16 * warps,
+        n,
+        n.next_multiple_of(16 * warps),
+    );
+    let step = 16 * warps * signature.columns_per_output();
+    let is_stored_in_rows = !config.direct_store && matches!(signature.d_order, Order::RowMajor);
+    require!(
+        !(signature.d.is_fp8() && is_stored_in_rows) || n.is_multiple_of(step),
+        TileN,
+        "TMA stores 16 bytes of FP8 at a time, so tile N must be a multiple of #, not #; use #",
+        step,
+        n,
+        n.next_multiple_of(step),
+    );
+    Ok(())
+}
+
 pub(super) const fn depth(spec: &KernelSpec) -> Verdict {
     let (k, input) = (spec.config().tile.k, spec.signature().a);
-    let step = 32 / input.bytes();
+    let step = input.per_line() / 4;
     require!(
         is_multiple_up_to(k, step, MAX_DEPTH),
         TileK about input.name(),

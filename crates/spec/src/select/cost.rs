@@ -72,7 +72,7 @@ fn overlapped<const N: usize>(times: [f32; N]) -> f32 {
 }
 
 fn line_bytes(kernel: &KernelSpec) -> f32 {
-    (kernel.config().tile.k * kernel.signature().a.bytes()) as f32
+    (kernel.config().tile.k * kernel.signature().a.bits() / 8) as f32
 }
 
 fn compute_cycles(kernel: &KernelSpec, tiling: &Tiling) -> f32 {
@@ -101,7 +101,8 @@ fn l2_bytes(kernel: &KernelSpec, tiling: &Tiling) -> f32 {
 fn memory_bytes(kernel: &KernelSpec, shape: Shape) -> f32 {
     let [m, n, k, batch] = [shape.m, shape.n, shape.k, shape.batch].map(|extent| extent as f32);
     let signature = kernel.signature();
-    batch * ((m + n) * k * signature.a.bytes() as f32 + m * n * signature.d.bytes() as f32)
+    let outputs = m * n / signature.columns_per_output() as f32;
+    batch * ((m + n) * k * signature.a.bits() as f32 + outputs * signature.d.bits() as f32) / 8.0
 }
 
 /// The launch, and the part of each tile's ending that no mainloop hides.

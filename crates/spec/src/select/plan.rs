@@ -53,6 +53,9 @@ pub struct Plan {
     pub estimate: Estimate,
     /// Whether the tuner, rather than the cost model, chose this.
     pub tuned: bool,
+    /// How many rows of its tile a block takes.
+    #[doc(hidden)]
+    pub block_rows: u32,
 }
 
 /// About how long memory would otherwise idle between two kernels.
@@ -80,6 +83,7 @@ impl Plan {
             prefetch_steps: prefetch_steps(&kernel, tiling, hardware),
             estimate: Estimate::new(&kernel, tiling, shape, hardware),
             tuned: false,
+            block_rows: tiling.rows as u32,
         }
     }
 
@@ -105,7 +109,7 @@ fn traversal(
         along_m = !along_m;
     }
     let smaller_bytes =
-        shape.m.min(shape.n) as f32 * shape.k as f32 * kernel.signature().a.bytes() as f32;
+        shape.m.min(shape.n) as f32 * shape.k as f32 * kernel.signature().a.bits() as f32 / 8.0;
     // CUTLASS pads both sides to a multiple of the swizzle, and computes the padding.
     let divides =
         |swizzle: &Swizzle| (tiling.clusters_m | tiling.clusters_n).is_multiple_of(*swizzle as u64);

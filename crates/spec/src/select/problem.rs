@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Arch, KernelSpec, Order, Schedule, Signature};
+use crate::{Arch, KernelSpec, Order, Scaling, Schedule, Signature};
 
 /// The sizes of a product: `batch` times, an M×K matrix by a K×N one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -10,7 +10,7 @@ use crate::{Arch, KernelSpec, Order, Schedule, Signature};
 pub struct Shape {
     /// Rows of A and D.
     pub m: usize,
-    /// Columns of B and D.
+    /// Columns of B, and of D unless the product is gated.
     pub n: usize,
     /// Columns of A, and rows of B.
     pub k: usize,
@@ -59,7 +59,8 @@ impl Alignment {
         1 << bytes.into_iter().fold(16, |bits, value| bits | value).trailing_zeros()
     }
 
-    /// That of operands with no padding, each at the start of an allocation.
+    /// That of operands with no padding, each at the start of an allocation. Quantized ones have
+    /// the padding that they are allocated with.
     pub fn packed(signature: Signature, Shape { m, n, k, .. }: Shape) -> Self {
         let line = |order, rows: usize, cols: usize, bytes: u32| {
             (if order == Order::RowMajor { cols } else { rows } as u64).wrapping_mul(bytes.into())
@@ -68,10 +69,12 @@ impl Alignment {
             line(signature.a_order, m, k, signature.a.bytes()),
             line(signature.b_order, k, n, signature.b.bytes()),
         ]);
+        let inputs = if signature.scaling == Scaling::Unscaled { inputs } else { 16 };
+        let columns = n / signature.columns_per_output() as usize;
         Self {
             input_starts: inputs,
             inputs,
-            output: Self::of([line(signature.d_order, m, n, signature.d.bytes())]),
+            output: Self::of([line(signature.d_order, m, columns, signature.d.bytes())]),
         }
     }
 }
@@ -116,10 +119,10 @@ impl Problem {
         } else {
             self.alignment.input_starts
         };
-        // CUTLASS's direct epilogues round beta·C first, and the other epilogues alpha·A·B.
+        // CUTLASS's direct epilogue for sm90 rounds beta·C before it adds. No other does.
         let rounds_source_first = config.direct_store && config.schedule != Schedule::Decode;
         let rounds_alike = !spec.signature().source
-            || spec.arch() == Arch::Sm80
+            || spec.arch() != Arch::Sm90
             || rounds_source_first != aligned_output;
         loads >= config.load_bytes
             && (config.direct_store || aligned_output)

@@ -36,13 +36,14 @@ impl Tiling {
         let (mut rows, mut columns) = (u64::from(config.block_rows()), u64::from(config.tile.n));
         let clusters_n = n.div_ceil(columns * cluster_n);
         if config.schedule == Schedule::Decode {
-            // As `Decode::params` does: the fewest rows that need no more waves than whole tiles.
+            // The fewest rows that need no more waves than whole tiles.
             let passes = clusters_n.saturating_mul(batch);
             let waves =
                 m.div_ceil(rows * cluster_m).saturating_mul(passes).div_ceil(active_clusters);
             let blocks_per_pass =
                 (waves.saturating_mul(active_clusters) / passes).max(1) * cluster_m;
-            rows = m.div_ceil(blocks_per_pass).min(rows).next_multiple_of(8);
+            let step = 8 * candidate.spec.signature().columns_per_output();
+            rows = m.div_ceil(blocks_per_pass).min(rows).next_multiple_of(step.into());
             columns = n.div_ceil(clusters_n);
         }
         let clusters_m = m.div_ceil(rows * cluster_m);

@@ -1,0 +1,112 @@
+// The fused epilogue on sm90. It finishes a tile's accumulators where they are, in registers, and
+// hands them to CUTLASS's epilogue, which adds beta·C and stores.
+//
+// A call that fuses nothing pays one branch a tile. A gate and its up are in the same thread, and
+// their products lie as the accumulators of a tile of half the width would.
+#pragma once
+
+#include <cute/tensor.hpp>
+#include <cutlass/arch/barrier.h>
+
+#include "cutlass_rs/fusion.h"
+
+namespace cutlass_rs {
+
+// `Stock` stores tiles of shape `StoredTile`.
+template <class Spec, class Stock, class StoredTile>
+class Sm90Epilogue : public Stock {
+  static constexpr int kRows = cute::size<0>(typename Spec::Tile{});
+  static constexpr int kColumns = cute::size<1>(typename Spec::Tile{});
+
+ public:
+  struct TensorStorage {
+    typename Stock::TensorStorage stock;
+    typename Fusion<Spec>::template Staged<kRows, kColumns> staged;
+  };
+
+  struct Arguments : Stock::Arguments {
+    Fusion<Spec> fusion;
+  };
+
+  struct Params : Stock::Params {
+    Fusion<Spec> fusion;
+  };
+
+  template <class Shape>
+  static Params to_underlying_arguments(const Shape& shape, const Arguments& from, void*) {
+    return {Stock::to_underlying_arguments(stored(shape), from, nullptr), from.fusion};
+  }
+
+  template <class Tile>
+  static CUTLASS_HOST_DEVICE constexpr int get_store_pipe_increment(Tile) {
+    return Stock::get_store_pipe_increment(StoredTile{});
+  }
+
+  __device__ Sm90Epilogue(const Params& params, TensorStorage& shared)
+      : Stock(params, shared.stock), fusion_(params.fusion) {}
+
+  template <class Pipeline, class State, class Shape, class Tile, class Coordinates, class Mma>
+  __device__ __forceinline__ auto load(Pipeline pipeline, State state, Shape shape, Tile,
+                                       Coordinates tile, Mma mma, int thread, TensorStorage& shared,
+                                       int subtile = -1) {
+    return Stock::load(pipeline, state, stored(shape), StoredTile{}, tile, stored_mma(mma), thread,
+                       shared.stock, subtile);
+  }
+
+  template <class Loads, class LoadState, class Stores, class StoreState, class Shape, class Tile,
+            class Coordinates, class Sums, class Mma>
+  __device__ __forceinline__ auto store(Loads loads, LoadState load_state, Stores stores,
+                                        StoreState store_state, Shape shape, Tile, Coordinates tile,
+                                        const Sums& sums, Mma mma, int thread,
+                                        TensorStorage& shared, int subtile = -1) {
+    using namespace cute;
+    Tensor results = make_tensor<typename Fusion<Spec>::Number>(
+        partition_shape_C(stored_mma(mma), take<0, 2>(StoredTile{})));
+    if (fusion_.is_needed()) {
+      constexpr int kThreads = size(Mma{});
+      const auto synchronize = [] {
+        cutlass::arch::NamedBarrier::sync(kThreads,
+                                          cutlass::arch::ReservedNamedBarriers::EpilogueBarrier);
+      };
+      // Another warp may still be reading that memory, as the last tile's vectors or as a stage.
+      synchronize();
+      fusion_.template stage<kThreads>(shared.staged, thread,
+                                       {get<0>(tile) * kRows, get<1>(tile) * kColumns});
+      synchronize();
+
+      Tensor at = mma.get_slice(thread).partition_C(make_identity_tensor(take<0, 2>(Tile{})));
+      const auto finished = fusion_.template apply<decltype(size(sums))::value, /*Run=*/4>(
+          shared.staged, sums, [&](int i) { return Position{get<0>(at(i)), get<1>(at(i))}; });
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 0; i < size(results); ++i) results(i) = finished[i];
+    } else if constexpr (!Fusion<Spec>::kIsAlwaysNeeded) {
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 0; i < size(results); ++i) results(i) = sums(i);
+    }
+    return Stock::store(loads, load_state, stores, store_state, stored(shape), StoredTile{}, tile,
+                        results, stored_mma(mma), thread, shared.stock, subtile);
+  }
+
+ private:
+  template <class Shape>
+  static CUTLASS_HOST_DEVICE Shape stored(Shape shape) {
+    cute::get<1>(shape) /= Fusion<Spec>::kParts;
+    return shape;
+  }
+
+  // CUTLASS reads only the accumulators' layout from it, which is the same for every type.
+  template <class Mma>
+  static __device__ auto stored_mma(Mma mma) {
+    using namespace cute;
+    if constexpr (Spec::kGated) {
+      return make_tiled_mma(GMMA::ss_op_selector<half_t, half_t, float, StoredTile>(),
+                            Layout<Shape<Int<size(Mma{}) / 128>, _1, _1>>{});
+    } else {
+      return mma;
+    }
+  }
+
+  const Fusion<Spec>& fusion_;
+};
+
+}  // namespace cutlass_rs

@@ -1,0 +1,89 @@
+//! The types and the scales against the instructions.
+
+use super::Verdict;
+use crate::DataType::{Bf16, E2m1, E4m3, E5m2, F16, F32, F64, I8, I32, Tf32};
+use crate::{Arch, KernelSpec, Scaling};
+
+pub(super) const fn check(spec: &KernelSpec) -> Verdict {
+    attempt!(inputs(spec));
+    attempt!(instruction(spec));
+    output(spec)
+}
+
+const fn inputs(spec: &KernelSpec) -> Verdict {
+    let signature = spec.signature();
+    let (a, b, scaling) = (signature.a, signature.b, signature.scaling);
+    require!(
+        a as u32 == b as u32 || (a.is_fp8() && b.is_fp8()),
+        Types about a.name(),
+        "only the two FP8 types multiply each other; make B @ like A",
+    );
+    require!(
+        matches!(
+            (a, scaling),
+            (F16 | Bf16 | Tf32 | F32 | F64 | I8, Scaling::Unscaled)
+                | (E4m3 | E5m2 | I8, Scaling::Rows)
+                | (E4m3 | E5m2, Scaling::Blockwise | Scaling::Mx)
+                | (E2m1, Scaling::Nvfp4 | Scaling::Mx)
+        ),
+        Types about a.name(),
+        "@ inputs do not come with this scaling; use a type that implements Inputs",
+    );
+    require!(
+        !signature.fast_accumulation || (a.is_fp8() && matches!(scaling, Scaling::Rows)),
+        Types,
+        "only FP8 with row scales has a fast accumulation; remove it",
+    );
+    require!(
+        a.bits() > 8 || (signature.a_is_k_major() && signature.b_is_k_major()),
+        OperandLayout about a.name(),
+        "@ operands are read only along K; use a row-major A and a column-major B",
+    );
+    Ok(())
+}
+
+const fn instruction(spec: &KernelSpec) -> Verdict {
+    let (signature, arch) = (spec.signature(), spec.arch());
+    require!(
+        matches!(arch, Arch::Sm100) || !signature.scaling.is_micro(),
+        Types about signature.scaling.name(),
+        "only sm100's tensor cores apply @ scales; use Sm100, or FP8 with blockwise scales",
+    );
+    require!(
+        !matches!(arch, Arch::Sm80) || signature.a.bits() > 8,
+        Types about signature.a.name(),
+        "only sm90 and sm100 have kernels for @; use one of those, or f16 or bf16",
+    );
+    require!(
+        matches!(arch, Arch::Sm80) || !matches!(signature.a, F32 | F64),
+        Types about signature.a.name(),
+        "this mainloop has no instruction for @; use an Sm80 configuration, or f16, bf16 or tf32",
+    );
+    Ok(())
+}
+
+const fn output(spec: &KernelSpec) -> Verdict {
+    let signature = spec.signature();
+    let d = signature.d;
+    require!(
+        match (signature.a, signature.scaling) {
+            (F64, _) => matches!(d, F64),
+            (I8, Scaling::Unscaled) => matches!(d, I32),
+            _ => matches!(d, F16 | Bf16 | F32 | E4m3 | E5m2),
+        },
+        Types about d.name(),
+        "these inputs cannot be stored as @; use f64 for f64, i32 for unscaled i8, and otherwise \
+         f16, bf16, f32 or FP8",
+    );
+    require!(
+        !signature.source || !(d.is_fp8() || matches!(d, I32)),
+        Types about d.name(),
+        "a C of @ is not offered; use an output of f16, bf16 or f32",
+    );
+    require!(
+        !signature.gated || !matches!(d, I32),
+        Types,
+        "integer sums have no activation to gate with; use scaled i8",
+    );
+    Ok(())
+}

@@ -1,0 +1,161 @@
+//! All that a call reads besides its matrices: scales, bias and scalars in device memory.
+
+use std::ops::Range;
+
+use cudarc::driver::CudaStream;
+use cutlass_rs_spec::DataType;
+
+use super::checks;
+use crate::kernel::abi::{Arguments, Blocks, Vector, VectorElement};
+use crate::matrix::{Access, BlockStrides, Scales, VectorRef};
+use crate::{Error, Operand, Result};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Role {
+    TokenScales,
+    ChannelScales,
+    TokenBlocks,
+    ChannelBlocks,
+    Bias,
+    Alpha,
+    OutputScale,
+}
+
+const ROLES: [Role; 7] = {
+    use Role::*;
+    [TokenScales, ChannelScales, TokenBlocks, ChannelBlocks, Bias, Alpha, OutputScale]
+};
+
+impl Role {
+    pub fn operand(self) -> Operand {
+        match self {
+            Self::TokenScales | Self::TokenBlocks => Operand::ScalesOfA,
+            Self::ChannelScales | Self::ChannelBlocks => Operand::ScalesOfB,
+            Self::Bias => Operand::Bias,
+            Self::Alpha => Operand::Alpha,
+            Self::OutputScale => Operand::OutputScale,
+        }
+    }
+}
+
+/// A call's vectors, as the caller gave them.
+pub(super) struct Vectors<'a> {
+    by_role: [Option<VectorRef<'a>>; ROLES.len()],
+    /// Of A's blocks and of B's.
+    strides: [BlockStrides; 2],
+    pub bias_type: DataType,
+}
+
+impl<'a> Vectors<'a> {
+    pub fn new(a: Scales<'a>, b: Scales<'a>) -> Self {
+        Self {
+            by_role: [a.rows, b.rows, a.blocks, b.blocks, None, None, None],
+            strides: [a.strides, b.strides],
+            bias_type: DataType::F32,
+        }
+    }
+
+    pub fn set(&mut self, role: Role, vector: VectorRef<'a>) {
+        self.by_role[role as usize] = Some(vector);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Role, VectorRef<'a>)> {
+        ROLES.into_iter().zip(self.by_role).filter_map(|(role, vector)| Some((role, vector?)))
+    }
+
+    /// Scales were checked against their matrix as they joined it.
+    pub fn check_lengths(&self, channels: usize) -> Result<()> {
+        self.iter().try_for_each(|(role, vector)| match role {
+            Role::Bias => checks::exactly(Operand::Bias, "elements", vector.len, channels),
+            Role::Alpha | Role::OutputScale => {
+                checks::exactly(role.operand(), "elements", vector.len, 1)
+            }
+            _ => Ok(()),
+        })
+    }
+
+    /// The guards must live until the kernel is enqueued.
+    pub fn place(
+        &self,
+        stream: &'a CudaStream,
+        gated: bool,
+    ) -> Result<(PlacedVectors, [Option<Access<'a>>; ROLES.len()])> {
+        let mut placed =
+            PlacedVectors { bias_type: Some(self.bias_type), ..PlacedVectors::default() };
+        let guards = self.by_role.map(|vector| vector.map(|vector| vector.buffer.read(stream)));
+        for ((role, vector), (address, _)) in self.iter().zip(guards.iter().flatten()) {
+            placed.set(role, *address, vector.len, vector.element_bytes);
+        }
+        placed.set_strides(self.strides, gated)?;
+        Ok((placed, guards))
+    }
+}
+
+/// A call's vectors once their addresses are known.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PlacedVectors {
+    /// Each one's bytes, and the size of its elements.
+    by_role: [Option<(Range<u64>, u8)>; ROLES.len()],
+    /// Between rows and between groups, of A's blocks and of B's.
+    strides: [(i32, i32); 2],
+    bias_type: Option<DataType>,
+}
+
+impl PlacedVectors {
+    pub fn set(&mut self, role: Role, address: u64, len: usize, element_bytes: u8) {
+        let end = address + len as u64 * u64::from(element_bytes);
+        self.by_role[role as usize] = Some((address..end, element_bytes));
+    }
+
+    /// Comes after the blocks have been `set`.
+    pub fn set_strides(&mut self, strides: [BlockStrides; 2], gated: bool) -> Result<()> {
+        for (side, role) in [Role::TokenBlocks, Role::ChannelBlocks].into_iter().enumerate() {
+            if self.by_role[role as usize].is_some() {
+                let rows = strides[side].rows[usize::from(gated)]
+                    .ok_or(Error::ScalesDoNotSuitGating {})?;
+                self.strides[side] = (rows, strides[side].groups);
+            }
+        }
+        Ok(())
+    }
+
+    /// Each one's bytes, and the alignment that it needs.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Operand, &Range<u64>, u8)> + Clone {
+        ROLES.iter().zip(&self.by_role).filter_map(|(role, vector)| {
+            vector.as_ref().map(|(bytes, element_bytes)| (role.operand(), bytes, *element_bytes))
+        })
+    }
+
+    /// `zeros` stands in for the scales of an operand that has none because K is zero.
+    pub(super) fn write_to(&self, arguments: &mut Arguments, zeros: u64) {
+        let vector = |role: Role| match &self.by_role[role as usize] {
+            None => Vector::default(),
+            Some((bytes, size)) => Vector {
+                address: bytes.start,
+                stride_bytes: if bytes.end - bytes.start > (*size).into() { *size } else { 0 },
+                element: VectorElement::F32,
+            },
+        };
+        let blocks = |role: Role, (row_stride, group_stride)| match &self.by_role[role as usize] {
+            Some((bytes, _)) if !bytes.is_empty() => {
+                Blocks { address: bytes.start, row_stride, group_stride }
+            }
+            _ => Blocks { address: zeros, ..Blocks::default() },
+        };
+        let element = match self.bias_type {
+            Some(DataType::F16) => VectorElement::F16,
+            Some(DataType::Bf16) => VectorElement::Bf16,
+            Some(DataType::F64) => VectorElement::F64,
+            _ => VectorElement::F32,
+        };
+        arguments.token_blocks = blocks(Role::TokenBlocks, self.strides[0]);
+        arguments.channel_blocks = blocks(Role::ChannelBlocks, self.strides[1]);
+        arguments.vectors = crate::kernel::abi::Vectors {
+            token_scales: vector(Role::TokenScales),
+            channel_scales: vector(Role::ChannelScales),
+            bias: Vector { element, ..vector(Role::Bias) },
+            alpha: vector(Role::Alpha),
+            output_scale: vector(Role::OutputScale),
+        };
+    }
+}

@@ -1,0 +1,54 @@
+//! Quantized operands in buffers that the caller already has.
+
+use super::layout::BLOCK;
+use super::{Blockwise, Scaled};
+use crate::gemm::checks;
+use crate::matrix::{BlockStrides, Scales, VectorRef};
+use crate::{Buffer, Error, Fp8, MatRef, Narrow, Operand, Result};
+
+impl<'a, T: Narrow> MatRef<'a, T> {
+    /// The matrix times `scales`: one for each row, or one for all. A batch shares them.
+    ///
+    /// # Errors
+    /// If there is another number of them.
+    pub fn with_scales(self, scales: &'a impl Buffer<f32>) -> Result<MatRef<'a, Scaled<T>>> {
+        let rows = VectorRef::whole::<f32>(scales);
+        check_row_scales(rows.len, self.rows(), self.cols())?;
+        let scales = Scales { rows: Some(rows), ..Scales::default() };
+        Ok(MatRef::from_parts(self.buffer, self.geometry, scales))
+    }
+}
+
+impl<'a, T: Fp8> MatRef<'a, T> {
+    /// The matrix times a scale for each 128×128 block. They lie row-major, as in a checkpoint.
+    ///
+    /// # Errors
+    /// Unless there are `⌈rows / 128⌉ · ⌈cols / 128⌉` of them.
+    pub fn with_block_scales(
+        self,
+        scales: &'a impl Buffer<f32>,
+    ) -> Result<MatRef<'a, Blockwise<T>>> {
+        let (blocks, rows, cols) = (VectorRef::whole::<f32>(scales), self.rows(), self.cols());
+        let groups = cols.div_ceil(BLOCK);
+        let needs = rows.div_ceil(BLOCK).saturating_mul(groups);
+        if blocks.len != needs {
+            return Err(Error::WrongScales {
+                rows,
+                cols,
+                has: blocks.len,
+                needs: needs.to_string(),
+            });
+        }
+        checks::at_most(Operand::B, "scales", needs.max(groups) as u128, i32::MAX as u64)?;
+        let strides = BlockStrides { rows: [Some(groups as i32), None], groups: 1 };
+        let scales = Scales { rows: None, blocks: Some(blocks), strides };
+        Ok(MatRef::from_parts(self.buffer, self.geometry, scales))
+    }
+}
+
+pub(super) fn check_row_scales(has: usize, rows: usize, cols: usize) -> Result<()> {
+    if has == 1 || has == rows {
+        return Ok(());
+    }
+    Err(Error::WrongScales { rows, cols, has, needs: format!("1 or {rows}") })
+}

@@ -1,0 +1,167 @@
+//! A quantized matrix that owns its device memory.
+
+use std::fmt;
+use std::sync::Arc;
+
+use cudarc::driver::{CudaSlice, CudaStream};
+use cutlass_rs_spec::Order;
+
+use super::checkpoint::{ALL_ROWS, row_bytes};
+use super::{Checkpoint, Format, ScaleLayout, Scheme};
+use crate::matrix::{Geometry, Scales, VectorRef};
+use crate::{MatRef, Result};
+
+/// A quantized matrix on the device, with its scales as the kernels read them.
+///
+/// Like a `Vec`, it has a capacity: a [`Quantizer`](super::Quantizer) fills as many rows as its input
+/// has, so one allocation serves every step. Rows are padded, so any number of columns is aligned.
+pub struct Quantized<F: Format> {
+    pub(super) rows: usize,
+    pub(super) rows_per_scale: usize,
+    pub(super) layout: ScaleLayout,
+    pub(super) values: CudaSlice<u8>,
+    pub(super) scales: CudaSlice<F::Scale>,
+    /// NVFP4's second scale: one, or one for each row.
+    pub(super) tensor_scales: CudaSlice<f32>,
+    pub(super) has_tensor_scale_per_row: bool,
+    /// Where a quantizer that needs the whole tensor's largest number collects it.
+    pub(super) maxima: CudaSlice<f32>,
+    capacity: usize,
+    cols: usize,
+}
+
+/// As `quantize.h` has it.
+const MAXIMA: usize = 1024;
+
+impl<F: Format> Quantized<F> {
+    /// A matrix of zeros, with room for as many rows as it has.
+    ///
+    /// # Errors
+    /// If it is too large, or has 4-bit numbers and an odd number of columns.
+    pub fn zeros(stream: &Arc<CudaStream>, rows: usize, cols: usize) -> Result<Self> {
+        let layout = ScaleLayout::new(F::SCHEME, rows, cols)?;
+        row_bytes::<F>(cols)?;
+        Ok(Self {
+            rows,
+            rows_per_scale: F::SCHEME.rows_per_scale(),
+            layout,
+            values: stream.alloc_zeros((rows * pitch::<F>(cols)).max(1))?,
+            scales: stream.alloc_zeros(layout.len())?,
+            tensor_scales: stream.alloc_zeros(1)?,
+            has_tensor_scale_per_row: false,
+            maxima: stream.alloc_zeros(MAXIMA)?,
+            capacity: rows,
+            cols,
+        })
+    }
+
+    /// Copies `checkpoint` to the device, and lays its scales out for the kernels.
+    ///
+    /// # Errors
+    /// If the device is out of memory.
+    pub fn upload(stream: &Arc<CudaStream>, checkpoint: &Checkpoint<F>) -> Result<Self> {
+        let Checkpoint { rows, cols, rows_per_scale, .. } = *checkpoint;
+        let mut matrix = Self::zeros(stream, rows, cols)?;
+
+        let mut values = vec![0; matrix.values.len()];
+        for (row, padded) in (0..rows).zip(values.chunks_mut(pitch::<F>(cols).max(1))) {
+            let bytes = checkpoint.row(row);
+            padded[..bytes.len()].copy_from_slice(bytes);
+        }
+        let mut scales = vec![F::Scale::default(); matrix.layout.len()];
+        for row in (0..rows).step_by(matrix.layout.row_step()) {
+            for (group, &scale) in checkpoint.row_scales(row).iter().enumerate() {
+                scales[matrix.layout.index(row, group)] = scale;
+            }
+        }
+        stream.memcpy_htod(&values, &mut matrix.values)?;
+        stream.memcpy_htod(&scales, &mut matrix.scales)?;
+        Ok(Self {
+            rows_per_scale,
+            tensor_scales: stream.clone_htod(&checkpoint.tensor_scales)?,
+            has_tensor_scale_per_row: checkpoint.tensor_scales.len() > 1,
+            ..matrix
+        })
+    }
+
+    /// Waits for `stream`, and copies the matrix to the host in a checkpoint's plain layout.
+    ///
+    /// # Errors
+    /// If the driver fails.
+    pub fn download(&self, stream: &Arc<CudaStream>) -> Result<Checkpoint<F>> {
+        let Self { rows, cols, rows_per_scale, layout, .. } = *self;
+        let (values, scales) = (stream.clone_dtoh(&self.values)?, stream.clone_dtoh(&self.scales)?);
+        let tensor_scales = match F::SCHEME {
+            Scheme::Nvfp4 => stream.clone_dtoh(&self.tensor_scales.slice(..self.row_scales()))?,
+            _ => vec![1.0],
+        };
+        stream.synchronize()?;
+
+        let (bytes, pitch) = (row_bytes::<F>(cols)?, pitch::<F>(cols));
+        let scaled_rows = if rows_per_scale == ALL_ROWS { 1 } else { rows };
+        let places = (0..scaled_rows)
+            .step_by(rows_per_scale)
+            .flat_map(|row| (0..F::SCHEME.groups(cols)).map(move |group| layout.index(row, group)));
+        Ok(Checkpoint {
+            rows,
+            cols,
+            values: (0..rows).flat_map(|row| &values[row * pitch..][..bytes]).copied().collect(),
+            scales: places.map(|index| scales[index]).collect(),
+            rows_per_scale,
+            tensor_scales,
+        })
+    }
+
+    /// The matrix as an operand. A weight goes in as its transpose.
+    pub fn view(&self) -> MatRef<'_, F> {
+        let own = VectorRef::whole::<F::Scale>(&self.scales);
+        let first = |vector| Some(VectorRef { len: self.row_scales(), ..vector });
+        let (rows, blocks) = match F::SCHEME {
+            Scheme::Rows => (first(own), None),
+            Scheme::Nvfp4 => (first(VectorRef::whole::<f32>(&self.tensor_scales)), Some(own)),
+            Scheme::Groups | Scheme::Blocks | Scheme::Mx => (None, Some(own)),
+        };
+        let strides = self.layout.strides(self.rows_per_scale != F::SCHEME.rows_per_scale());
+        MatRef::from_parts(&self.values, self.geometry(), Scales { rows, blocks, strides })
+    }
+
+    /// The number of rows that it holds now.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of columns.
+    pub fn cols(&self) -> usize {
+        self.cols
+    }
+
+    /// The most rows that it can hold.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub(super) fn geometry(&self) -> Geometry {
+        let ld = pitch::<F>(self.cols) * 8 / F::DATA_TYPE.bits() as usize;
+        Geometry::new(Order::RowMajor, self.rows, self.cols, ld)
+    }
+
+    /// How many `f32`s scale whole rows.
+    fn row_scales(&self) -> usize {
+        let is_per_row = match F::SCHEME {
+            Scheme::Rows => self.rows_per_scale != ALL_ROWS,
+            _ => self.has_tensor_scale_per_row,
+        };
+        if is_per_row { self.rows } else { 1 }
+    }
+}
+
+/// The bytes from row to row: whole 32-byte sectors, which are also whole chunks of a quantizer.
+fn pitch<F: Format>(cols: usize) -> usize {
+    (cols * F::DATA_TYPE.bits() as usize).next_multiple_of(256) / 8
+}
+
+impl<F: Format> fmt::Debug for Quantized<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Quantized({}x{} {}, {:?})", self.rows, self.cols, F::DATA_TYPE, F::SCHEME)
+    }
+}

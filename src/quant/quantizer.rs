@@ -1,0 +1,221 @@
+//! Quantizing on the GPU.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::path::Path;
+use std::sync::Arc;
+
+use cudarc::driver::{CudaContext, CudaStream, DevicePtrMut};
+use cutlass_rs_spec::{Pass, QuantizerSpec, Target};
+
+use super::checkpoint::ALL_ROWS;
+use super::{Format, Quantized, Scaled, Scheme, TensorScaled};
+use crate::device::{Device, in_context};
+use crate::gemm::{Placed, checks};
+use crate::kernel::abi::{Arguments, Blocks, Matrix};
+use crate::kernel::{LaunchStyle, LoadedKernel, ship};
+use crate::matrix::Readable;
+use crate::{Builder, Error, Float, MatRef, Narrow, Operand, Result};
+
+/// The kernels count chunks of 16 elements in 32 bits, with rows padded to 128.
+const MAX_ELEMENTS: u64 = 1 << 34;
+
+/// Turns matrices of `X` into the format `F`. It runs on any supported GPU.
+///
+/// Each scale brings the largest of its numbers to the format's largest value, or for MX formats is
+/// the least power of two with which none overflows. Values round to nearest. Zeros stay zeros, and an
+/// infinity or a NaN makes its scale NaN, so that it shows in the product.
+pub struct Quantizer<X, F> {
+    kernels: Arc<Kernels>,
+    types: PhantomData<fn(X) -> F>,
+}
+
+#[derive(Debug)]
+struct Kernels {
+    context: Arc<CudaContext>,
+    passes: Vec<(Pass, LoadedKernel)>,
+    style: LaunchStyle,
+}
+
+// Any one instantiation would do: it is what lets `Quantizer::builder` be named without parameters.
+impl Quantizer<(), ()> {
+    /// Starts a `Quantizer` from `X` to `F`.
+    pub fn builder<X: Float, F: Format>() -> Builder<Quantizer<X, F>> {
+        Builder::new()
+    }
+}
+
+impl<X: Float, F: Format> Builder<Quantizer<X, F>> {
+    /// Finds or compiles the kernels, and loads them. Compiling them takes some seconds.
+    ///
+    /// # Errors
+    /// If the device is not supported, or the kernels cannot be had.
+    pub fn build(self, context: &Arc<CudaContext>) -> Result<Quantizer<X, F>> {
+        in_context(context, || {
+            let (device, specs) = (Device::query(context)?, Self::specs());
+            let codes = self.options.sources.find(&specs, device.target(None)?)?;
+            let load = |(spec, code): (&QuantizerSpec, _)| {
+                Ok((spec.pass, LoadedKernel::new(spec.to_string(), code, 0)?))
+            };
+            let kernels = Kernels {
+                context: context.clone(),
+                passes: specs.iter().zip(codes).map(load).collect::<Result<_>>()?,
+                style: LaunchStyle::unclustered(self.options.launches_dependently(&device)),
+            };
+            Ok(Quantizer { kernels: Arc::new(kernels), types: PhantomData })
+        })
+    }
+
+    /// Compiles the kernels into `folder`, for [`precompiled`](Self::precompiled). It needs no GPU.
+    ///
+    /// # Errors
+    /// If the toolchain cannot be had, or the folder cannot be written.
+    pub fn precompile(&self, target: Target, folder: impl AsRef<Path>) -> Result<()> {
+        ship(&Self::specs(), target, folder.as_ref())
+    }
+
+    fn specs() -> Vec<QuantizerSpec> {
+        let passes: &[Pass] = match F::SCHEME {
+            Scheme::Rows => &[Pass::Rows, Pass::Largest, Pass::Tensor],
+            Scheme::Groups => &[Pass::Groups],
+            Scheme::Blocks => &[Pass::Blocks],
+            Scheme::Nvfp4 => &[Pass::Largest, Pass::Nvfp4],
+            Scheme::Mx => &[Pass::Mx],
+        };
+        let spec = |&pass| QuantizerSpec { input: X::DATA_TYPE, value: F::DATA_TYPE, pass };
+        passes.iter().map(spec).collect()
+    }
+}
+
+impl<X: Float, F: Format> Quantizer<X, F> {
+    /// Describes quantizing `input` into `output`, which then has `input`'s number of rows.
+    pub fn quantize<'a>(
+        &'a self,
+        input: MatRef<'a, X>,
+        output: &'a mut Quantized<F>,
+    ) -> Quantize<'a, X, F> {
+        Quantize { kernels: &self.kernels, input, output, is_per_tensor: false, scale: None }
+    }
+}
+
+/// A quantization that is ready to [`launch`](Self::launch). [`Quantizer::quantize`] makes it.
+#[must_use = "nothing happens until `launch`"]
+#[derive(Debug)]
+pub struct Quantize<'a, X, F: Format> {
+    kernels: &'a Kernels,
+    input: MatRef<'a, X>,
+    output: &'a mut Quantized<F>,
+    is_per_tensor: bool,
+    scale: Option<f32>,
+}
+
+impl<X, T: Narrow> Quantize<'_, X, Scaled<T>> {
+    /// Finds one scale for the whole tensor, instead of one for each row. That reads the input twice.
+    pub fn per_tensor(self) -> Self {
+        Self { is_per_tensor: true, ..self }
+    }
+}
+
+impl<X, F: TensorScaled> Quantize<'_, X, F> {
+    /// Uses this scale for the whole tensor, as calibration found it, and so reads the input once.
+    /// Numbers that are too large for it saturate.
+    pub fn tensor_scale(self, scale: f32) -> Self {
+        Self { is_per_tensor: true, scale: Some(scale), ..self }
+    }
+}
+
+impl<X: Float, F: Format> Quantize<'_, X, F> {
+    /// Checks the call and enqueues it. Like [`Matmul::launch`](crate::Matmul::launch), it does not
+    /// compile, allocate or synchronize, and can be captured in a CUDA graph.
+    ///
+    /// # Errors
+    /// If the input is batched or does not fit the output, or a fixed scale is not a positive normal
+    /// number. The output is then untouched.
+    pub fn launch(self, stream: &CudaStream) -> Result<()> {
+        self.check(stream)?;
+        let passes = self.passes();
+        let Self { kernels, input, output, .. } = self;
+        if input.rows() > 0 && input.cols() > 0 {
+            in_context(stream.context(), || {
+                let (ld, strides) = (output.geometry().ld as i64, output.layout.strides(false));
+                let from = input.buffer.read(stream);
+                let values = output.values.device_ptr_mut(stream);
+                let scales = output.scales.device_ptr_mut(stream);
+                let tensor_scales = output.tensor_scales.device_ptr_mut(stream);
+                let maxima = output.maxima.device_ptr_mut(stream);
+                stream.context().check_err()?;
+
+                let placed = Placed::new(Operand::Input, from.0, input.geometry, X::DATA_TYPE);
+                placed.check_alignment(size_of::<X>() as u32, false)?;
+                let mut arguments = Arguments {
+                    m: input.rows() as i32,
+                    k: input.cols() as i32,
+                    a: placed.to_abi(),
+                    d: Matrix { address: values.0, ld, batch_stride: 0 },
+                    token_blocks: Blocks {
+                        address: scales.0,
+                        row_stride: strides.rows[0].unwrap_or_default(),
+                        group_stride: strides.groups,
+                    },
+                    alpha: self.scale.unwrap_or_default().into(),
+                    workspace: maxima.0,
+                    ..Arguments::default()
+                };
+                arguments.vectors.token_scales.address =
+                    if F::SCHEME == Scheme::Rows { scales.0 } else { tensor_scales.0 };
+                let wanted = kernels.passes.iter().filter(|(pass, _)| passes.contains(pass));
+                for (_, kernel) in wanted {
+                    // SAFETY: the context is current and is the stream's. The input lies within its
+                    // buffer, and the output's buffers were sized for at least this shape.
+                    unsafe { kernel.launch(&arguments, stream, kernels.style) }?;
+                }
+                Ok(())
+            })?;
+        }
+        let is_per_tensor = self.is_per_tensor && F::SCHEME == Scheme::Rows;
+        output.rows_per_scale = if is_per_tensor { ALL_ROWS } else { F::SCHEME.rows_per_scale() };
+        (output.rows, output.has_tensor_scale_per_row) = (input.rows(), false);
+        Ok(())
+    }
+
+    fn check(&self, stream: &CudaStream) -> Result<()> {
+        let Self { input, output, .. } = self;
+        checks::stream(&self.kernels.context, stream.context())?;
+        checks::context(Operand::Input, input.buffer.context(), stream.context())?;
+        checks::context(Operand::Quantized, Readable::context(&output.values), stream.context())?;
+        checks::exactly(Operand::Input, "matrices", input.batch(), 1)?;
+        checks::exactly(Operand::Input, "columns", input.cols(), output.cols())?;
+        checks::at_most(Operand::Input, "rows", input.rows() as u128, output.capacity() as u64)?;
+        let padded = input.rows() as u128 * input.cols().next_multiple_of(128) as u128;
+        checks::at_most(Operand::Input, "elements", padded, MAX_ELEMENTS)?;
+        match self.scale {
+            Some(scale) if !(scale.is_normal() && scale > 0.0) => Err(Error::BadScale { scale }),
+            _ => Ok(()),
+        }
+    }
+
+    fn passes(&self) -> &'static [Pass] {
+        match (F::SCHEME, self.scale) {
+            (Scheme::Rows, None) if self.is_per_tensor => &[Pass::Largest, Pass::Tensor],
+            (Scheme::Rows, None) => &[Pass::Rows],
+            (Scheme::Rows, Some(_)) => &[Pass::Tensor],
+            (Scheme::Nvfp4, None) => &[Pass::Largest, Pass::Nvfp4],
+            (Scheme::Nvfp4, Some(_)) => &[Pass::Nvfp4],
+            (Scheme::Groups, _) => &[Pass::Groups],
+            (Scheme::Blocks, _) => &[Pass::Blocks],
+            (Scheme::Mx, _) => &[Pass::Mx],
+        }
+    }
+}
+
+impl<X, F> Clone for Quantizer<X, F> {
+    fn clone(&self) -> Self {
+        Self { kernels: self.kernels.clone(), types: PhantomData }
+    }
+}
+
+impl<X, F> fmt::Debug for Quantizer<X, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Quantizer").field(&self.kernels.passes).finish()
+    }
+}
