@@ -1,67 +1,35 @@
-//! Compares cutlass-rs with cuBLASLt on `Y = X·Wᵀ`. docs/performance.md gives the method.
+//! Compares cutlass-rs with cuBLASLt. docs/performance.md gives the method.
 
+mod algorithms;
 mod ceilings;
-mod chart;
 mod cublaslt;
-mod measure;
-mod operands;
-mod report;
+mod harness;
+mod noise;
+mod options;
+mod product;
 mod shapes;
+mod summary;
+mod verify;
 
+use std::fmt::Display;
 use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use ceilings::Ceilings;
-use clap::{Parser, ValueEnum};
-use cublaslt::CublasLt;
-use cudarc::driver::{CudaContext, sys};
-use cutlass_rs::config::Config;
+use clap::Parser;
+use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::{bf16, f16};
-use cutlass_rs::{Gemm, Shape, Tf32};
-use indicatif::{ProgressBar, ProgressStyle};
-use operands::{Noise, Uniform};
-use report::Report;
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Dtype {
-    Bf16,
-    F16,
-    Tf32,
-    F32,
-}
-
-#[derive(Parser)]
-#[command(about = "Compares cutlass-rs with cuBLASLt")]
-struct Options {
-    /// The shapes to measure.
-    #[arg(long, value_enum, ignore_case = true, default_value = "suite")]
-    set: shapes::Set,
-    /// A shape to measure in place of the set. It can be repeated.
-    #[arg(long, value_name = "MxNxK", value_parser = shapes::parse)]
-    shape: Vec<Shape>,
-    /// The type of X, W and Y.
-    #[arg(long, value_enum, ignore_case = true, default_value = "bf16")]
-    dtype: Dtype,
-    /// Times this one configuration, such as sm90_pingpong_128x128x64_c2x1.
-    #[arg(long, value_name = "NAME")]
-    config: Option<Config>,
-    /// Turns dependent launch off.
-    #[arg(long)]
-    no_dependent_launch: bool,
-    /// Also writes the results to this file.
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
-    /// Also draws the ratios in this SVG file.
-    #[arg(long, value_name = "FILE")]
-    chart: Option<PathBuf>,
-    /// `cargo bench` passes this.
-    #[arg(long, hide = true)]
-    bench: bool,
-}
+use cutlass_rs::quant::{Blockwise, Scaled};
+use cutlass_rs::{FastAccumulation, Tf32};
+use harness::Harness;
+use options::{Dtype, Options};
+use product::Recipe;
+use serde::Serialize;
+use shapes::Set;
 
 fn main() -> Result<()> {
     let options = Options::parse();
+    options.check()?;
     env_logger::init();
     ensure!(cutlass_rs::gpu_count() > 0, "the benchmark needs a GPU, and this machine has none");
     // A bad path should fail before minutes of measuring.
@@ -69,68 +37,31 @@ fn main() -> Result<()> {
         File::create(path).with_context(|| format!("cannot write {}", path.display()))
     };
     let json = options.json.as_ref().map(create).transpose()?;
-    let report = match options.dtype {
-        Dtype::Bf16 => run::<bf16>(&options),
-        Dtype::F16 => run::<f16>(&options),
-        Dtype::Tf32 => run::<Tf32>(&options),
-        Dtype::F32 => run::<f32>(&options),
-    }?;
-    print!("{report}");
-    if let Some(path) = &options.chart {
-        chart::draw(&report, path)?;
-    }
-    Ok(json.map_or(Ok(()), |file| serde_json::to_writer_pretty(file, &report))?)
+    let harness = Harness::new(!options.no_dependent_launch, options.quick)?;
+    let report = measure_products(&harness, &options)?;
+    publish(&report, json)?;
+    options.chart.map_or(Ok(()), |path| product::chart::draw(&report, &path))
 }
 
-fn run<I: Uniform>(options: &Options) -> Result<Report> {
-    let context = CudaContext::new(0)?;
-    // SAFETY: all work goes to the one stream below. Tracking would break graph capture.
-    unsafe { context.disable_event_tracking() };
-    let stream = context.new_stream()?;
-    let library = CublasLt::new(&stream)?;
-    let noise = Noise::new(&stream)?;
-
-    let mut builder = Gemm::builder::<I>().dependent_launch(!options.no_dependent_launch);
-    if let Some(config) = options.config {
-        builder = builder.runtime_config(config);
-    }
-    let gemm = builder.build(&context)?;
-    let ceilings = Ceilings::measure::<I>(&library, &noise)?;
-
-    let shapes =
-        if options.shape.is_empty() { options.set.shapes() } else { options.shape.clone() };
-    let progress = ProgressBar::new(shapes.len() as u64)
-        .with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?);
-    let mut rows = Vec::new();
-    for (index, &shape) in shapes.iter().enumerate() {
-        progress.set_message(shape.to_string());
-        if progress.is_hidden() {
-            eprintln!("{}/{} {shape}", index + 1, shapes.len());
+fn measure_products(harness: &Harness, options: &Options) -> Result<product::Report> {
+    let run = match options.dtype {
+        Dtype::Bf16 => product::run::<bf16>,
+        Dtype::F16 => product::run::<f16>,
+        Dtype::Tf32 => product::run::<Tf32>,
+        Dtype::F32 => product::run::<f32>,
+        Dtype::Fp8Tensor | Dtype::Fp8Token if options.fast_accumulation => {
+            product::run::<FastAccumulation<Scaled<F8E4M3>>>
         }
-        rows.push(
-            measure::shape(&gemm, &library, &noise, shape, &ceilings).with_context(|| shape)?,
-        );
-        progress.inc(1);
-    }
-    progress.finish_and_clear();
+        Dtype::Fp8Tensor | Dtype::Fp8Token => product::run::<Scaled<F8E4M3>>,
+        Dtype::Fp8Blockwise => product::run::<Blockwise>,
+    };
+    let Options { dtype, bias_gelu, config, set, .. } = *options;
+    let recipe = Recipe { scale_modes: dtype.scale_modes(), bias_gelu, config };
+    let shapes = options.shapes_or(set.unwrap_or(Set::Suite).shapes());
+    run(harness, options.product_name(), recipe, &shapes)
+}
 
-    let mut cuda_driver = 0;
-    // SAFETY: it writes one integer.
-    unsafe { sys::cuDriverGetVersion(&mut cuda_driver) }.result()?;
-    Ok(Report {
-        format: 1,
-        gpu: context.name()?,
-        cuda_driver,
-        cublaslt: library.version(),
-        dtype: I::DATA_TYPE.to_string(),
-        dependent_launch: !options.no_dependent_launch,
-        ceilings,
-        host: measure::host_time(&gemm, &library, &noise)?,
-        rows,
-        reference: if context.compute_capability()?.0 == 10 {
-            measure::reference(&stream)?
-        } else {
-            Vec::new()
-        },
-    })
+fn publish(report: &(impl Display + Serialize), json: Option<File>) -> Result<()> {
+    print!("{report}");
+    Ok(json.map_or(Ok(()), |file| serde_json::to_writer_pretty(file, report))?)
 }

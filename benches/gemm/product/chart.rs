@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use plotters::prelude::*;
 
-use crate::report::Report;
+use super::Report;
 
 const TUNED: RGBColor = RGBColor(0x2b, 0x6c, 0xb0);
 
@@ -17,7 +17,7 @@ pub fn draw(report: &Report, path: &Path) -> Result<()> {
     canvas.fill(&WHITE)?;
     let mut chart = ChartBuilder::on(&canvas)
         .caption(
-            format!("{}, {}: bars are tuned, dots untuned", report.gpu, report.dtype),
+            format!("{}, {}: bars are tuned, dots untuned", report.header.gpu, report.header.dtype),
             ("sans-serif", 18),
         )
         .margin(12)

@@ -6,19 +6,15 @@ use cutlass_rs::Shape;
 use serde::Serialize;
 
 use crate::ceilings::{Ceilings, operations};
+use crate::summary::{Header, geometric_mean, worst, write_ratios, write_ratios_heading};
 
 /// The most tokens in a decode step.
 const DECODE: usize = 64;
 
 #[derive(Serialize)]
 pub struct Report {
-    /// The version of the JSON layout.
-    pub format: u32,
-    pub gpu: String,
-    pub cuda_driver: i32,
-    pub cublaslt: usize,
-    pub dtype: String,
-    pub dependent_launch: bool,
+    #[serde(flatten)]
+    pub header: Header,
     pub ceilings: Ceilings,
     pub host: HostTime,
     pub rows: Vec<Row>,
@@ -49,6 +45,8 @@ pub struct Row {
     pub floor: f64,
     pub untuned_plan: String,
     pub tuned_plan: String,
+    /// What was left out or changed for cuBLASLt.
+    pub notes: Vec<String>,
 }
 
 impl Row {
@@ -67,12 +65,8 @@ impl Row {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { gpu, cuda_driver, cublaslt, dtype, ceilings, host, .. } = self;
-        let launch = if self.dependent_launch { "on" } else { "off" };
-        writeln!(
-            f,
-            "{gpu}, driver {cuda_driver}, cuBLASLt {cublaslt}, {dtype}, dependent launch {launch}"
-        )?;
+        let Self { header, ceilings, host, .. } = self;
+        write!(f, "{header}")?;
         writeln!(
             f,
             "Ceilings: {:.2} TB/s and {:.0} TFLOP/s.",
@@ -101,21 +95,19 @@ impl fmt::Display for Report {
             )?;
         }
 
-        writeln!(f, "\n{:28} untuned  tuned", "")?;
-        let all: Vec<_> = self.rows.iter().collect();
-        let decode: Vec<_> = self.rows.iter().filter(|row| row.m <= DECODE).collect();
-        let mut summarize = |name: &str, rows: &[&Row], reduce: fn(Vec<f64>) -> f64| {
-            let [untuned, tuned] = [Row::untuned_ratio, Row::tuned_ratio]
-                .map(|ratio| reduce(rows.iter().copied().map(ratio).collect()));
-            if rows.is_empty() {
-                Ok(())
-            } else {
-                writeln!(f, "{name:28} {untuned:7.3} {tuned:6.3}")
-            }
+        for row in &self.rows {
+            row.notes.iter().try_for_each(|note| writeln!(f, "Note on {}: {note}", row.shape()))?;
+        }
+
+        let ratios = |most_tokens| -> Vec<_> {
+            let rows = self.rows.iter().filter(|row| row.m <= most_tokens);
+            rows.map(|row| [row.untuned_ratio(), row.tuned_ratio()]).collect()
         };
-        summarize("Geometric mean", &all, geometric_mean)?;
-        summarize("Geometric mean, M up to 64", &decode, geometric_mean)?;
-        summarize("Worst", &all, |ratios| ratios.into_iter().fold(f64::INFINITY, f64::min))?;
+        let (all, decode) = (ratios(usize::MAX), ratios(DECODE));
+        write_ratios_heading(f)?;
+        write_ratios(f, "Geometric mean", &all, geometric_mean)?;
+        write_ratios(f, "Geometric mean, M up to 64", &decode, geometric_mean)?;
+        write_ratios(f, "Worst", &all, worst)?;
         writeln!(
             f,
             "\nHost time a call: {:.2} for cuBLASLt, {:.2} for ours",
@@ -133,8 +125,4 @@ impl fmt::Display for Report {
         }
         Ok(())
     }
-}
-
-fn geometric_mean(values: Vec<f64>) -> f64 {
-    (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
 }

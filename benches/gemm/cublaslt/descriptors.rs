@@ -1,0 +1,69 @@
+//! cuBLASLt's descriptors, each destroyed when it is dropped.
+
+use std::ffi::c_void;
+
+use anyhow::{Context, Result};
+use cudarc::cublaslt::{result, sys};
+
+macro_rules! descriptor {
+    ($name:ident, $raw:ident, $destroy:ident) => {
+        pub struct $name(sys::$raw);
+
+        impl $name {
+            pub fn raw(&self) -> sys::$raw {
+                self.0
+            }
+        }
+
+        impl Drop for $name {
+            fn drop(&mut self) {
+                // SAFETY: it is destroyed once, and enqueued work no longer needs it.
+                unsafe { sys::$destroy(self.0) };
+            }
+        }
+    };
+}
+
+descriptor!(Operation, cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy);
+descriptor!(Layout, cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy);
+descriptor!(Preference, cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy);
+
+impl Operation {
+    pub fn new(compute: sys::cublasComputeType_t) -> Result<Self> {
+        Ok(Self(result::create_matmul_desc(compute, sys::cudaDataType::CUDA_R_32F)?))
+    }
+
+    pub fn set<T: Copy>(&self, name: sys::cublasLtMatmulDescAttributes_t, value: T) -> Result<()> {
+        // SAFETY: the descriptor is live. cuBLASLt copies the value, and refuses one of the wrong size.
+        unsafe { result::set_matmul_desc_attribute(self.0, name, pointer(&value), size_of::<T>()) }
+            .with_context(|| format!("setting {name:?}"))
+    }
+}
+
+impl Layout {
+    /// A dense column-major matrix.
+    pub fn new(element: sys::cudaDataType, rows: usize, cols: usize) -> Result<Self> {
+        Ok(Self(result::create_matrix_layout(element, rows as u64, cols as u64, rows as i64)?))
+    }
+}
+
+impl Preference {
+    pub fn new(workspace_bytes: usize) -> Result<Self> {
+        use sys::cublasLtMatmulPreferenceAttributes_t::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES;
+        let preference = Self(result::create_matmul_pref()?);
+        // SAFETY: the descriptor is live, and the attribute is a 64-bit integer.
+        unsafe {
+            result::set_matmul_pref_attribute(
+                preference.0,
+                CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                pointer(&(workspace_bytes as u64)),
+                size_of::<u64>(),
+            )
+        }?;
+        Ok(preference)
+    }
+}
+
+pub fn pointer<T>(value: &T) -> *const c_void {
+    std::ptr::from_ref(value).cast()
+}

@@ -1,0 +1,137 @@
+//! Checks every contender, chooses on one set of timings, and reports another.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use cutlass_rs::config::{ReferenceOneSm, ReferenceTwoSm};
+use cutlass_rs::half::f16;
+use cutlass_rs::internal::{Replay, median};
+use cutlass_rs::{Gemm, Inputs, Shape};
+
+use super::Recipe;
+use super::baseline::Baseline;
+use super::operands::Operands;
+use super::ours::{Dtype, OperandsOf, Ours};
+use super::report::{HostTime, Row};
+use crate::ceilings::Ceilings;
+use crate::cublaslt::{Problem, ScaleMode};
+use crate::harness::Harness;
+use crate::noise::Noise;
+use crate::shapes;
+use crate::summary::describe;
+
+/// One kind of product, to be measured at any shape.
+pub struct Contest<'a, I: Dtype> {
+    pub harness: &'a Harness,
+    pub recipe: Recipe,
+    pub untuned: Gemm<I>,
+    pub noise: Noise<I::Value>,
+}
+
+impl<I: Dtype> Contest<'_, I> {
+    fn operands(&self, shape: Shape) -> Result<OperandsOf<'_, I>> {
+        let Recipe { scale_modes, bias_gelu, .. } = self.recipe;
+        let problem = Problem { scale_modes, bias_gelu, ..Problem::new(I::SIGNATURE, shape) };
+        Operands::new(self.harness, &self.noise, problem)
+    }
+
+    /// The roof is that of the type at its fastest, whatever the scales and the epilogue.
+    pub fn ceilings(&self) -> Result<Ceilings> {
+        let scale_modes = self.recipe.scale_modes.map(|_| [ScaleMode::Tensor; 2]);
+        let problem = Problem {
+            scale_modes,
+            fast_accumulation: scale_modes.is_some(),
+            ..Problem::new(I::SIGNATURE, Ceilings::BURST_SHAPE)
+        };
+        let mut operands: OperandsOf<'_, I> = Operands::new(self.harness, &self.noise, problem)?;
+        let baseline = Baseline::new(&self.harness.library, &mut operands)?;
+        // SAFETY: its operands live until the function returns.
+        let multiply = |call| unsafe { baseline.launch(baseline.algorithms[0], call) };
+        Ceilings::measure(&self.harness.stream, multiply)
+    }
+
+    pub fn row(&self, shape: Shape, ceilings: &Ceilings) -> Result<Row> {
+        let Self { harness, untuned, .. } = self;
+        let tuned = untuned.with_tuning(&untuned.tune(&[shape], |_| ())?)?;
+        let mut operands = self.operands(shape)?;
+
+        let baseline = Baseline::new(&harness.library, &mut operands)?;
+        // SAFETY: its operands live until the function returns.
+        let launch = |algorithm, call| unsafe { baseline.launch(algorithm, call) };
+        let calls =
+            harness.calls(operands.weight_copies, |call| launch(baseline.algorithms[0], call))?;
+        let capture =
+            |&algorithm| Replay::capture(&harness.stream, calls, |call| launch(algorithm, call));
+        let theirs: Vec<_> = baseline.algorithms.iter().map(capture).collect::<Result<_>>()?;
+
+        let mut ours = Ours::new(&operands, &[untuned, &tuned])?;
+        let untuned_replay = ours.replay(untuned, &mut operands, calls)?;
+        let tuned_replay = ours.replay(&tuned, &mut operands, calls)?;
+        let best = &theirs[harness.fastest(&theirs)?];
+        let times = harness.times([&theirs[0], &untuned_replay, best, &tuned_replay, best])?;
+        Ok(Row {
+            m: shape.m,
+            n: shape.n,
+            k: shape.k,
+            cublaslt_default: times[0],
+            untuned: times[1],
+            cublaslt_best: times[2],
+            tuned: times[3],
+            cublaslt_best_again: times[4],
+            floor: ceilings.floor(shape, size_of::<I::Value>(), size_of::<I::Output>()),
+            untuned_plan: describe(untuned.plan(shape)?),
+            tuned_plan: describe(tuned.plan(shape)?),
+            notes: baseline.notes.clone(),
+        })
+    }
+
+    /// The time to enqueue a call, on average over a decode and a prefill shape, in bursts that are
+    /// too short to fill the driver's queue.
+    pub fn host_time(&self) -> Result<HostTime> {
+        const BURST: usize = 100;
+        const ROUNDS: usize = 20;
+        let shapes = [Shape::new(16, 4096, 4096), Shape::new(512, 4096, 4096)];
+        let mut means = [0.0; 2];
+        for shape in shapes {
+            let mut operands = self.operands(shape)?;
+            let baseline = Baseline::new(&self.harness.library, &mut operands)?;
+            let mut ours = Ours::new(&operands, &[&self.untuned])?;
+            let mut samples = [Vec::new(), Vec::new()];
+            for side in (0..2).cycle().take(2 * ROUNDS) {
+                self.harness.stream.synchronize()?;
+                let start = Instant::now();
+                for _ in 0..BURST {
+                    if side == 0 {
+                        // SAFETY: its operands live until the next shape.
+                        unsafe { baseline.launch(baseline.algorithms[0], 0) }
+                    } else {
+                        ours.launch(&self.untuned, &mut operands, 0)
+                    }?;
+                }
+                samples[side].push(start.elapsed().as_secs_f64() * 1e6 / BURST as f64);
+            }
+            for (mean, samples) in means.iter_mut().zip(samples) {
+                *mean += median(samples) / shapes.len() as f64;
+            }
+        }
+        Ok(HostTime { cublaslt: means[0], ours: means[1] })
+    }
+}
+
+/// Times the two reference sm100 configurations against each other.
+pub fn reference(harness: &Harness) -> Result<Vec<(String, f64)>> {
+    let builder = Gemm::builder::<f16>();
+    let one_sm = builder.clone().config::<ReferenceOneSm>().build(harness.context())?;
+    let two_sm = builder.config::<ReferenceTwoSm>().build(harness.context())?;
+    let noise = Noise::new(&harness.stream, 1.0)?;
+    let mut operands =
+        Operands::new(harness, &noise, Problem::new(f16::SIGNATURE, shapes::REFERENCE))?;
+    let (mut ours, calls) =
+        (Ours::new(&operands, &[&one_sm, &two_sm])?, 2 * operands.weight_copies);
+    let replays = [
+        &ours.replay(&one_sm, &mut operands, calls)?,
+        &ours.replay(&two_sm, &mut operands, calls)?,
+    ];
+    let names = one_sm.kernels().chain(two_sm.kernels()).map(|kernel| kernel.to_string());
+    Ok(names.zip(harness.times(replays)?).collect())
+}

@@ -1,0 +1,72 @@
+//! One product, `Y = X·Wᵀ`, against cuBLASLt's.
+
+mod baseline;
+pub mod chart;
+mod measure;
+mod operands;
+mod ours;
+mod report;
+mod scales;
+
+use anyhow::{Result, ensure};
+use cutlass_rs::config::Config;
+use cutlass_rs::{Gemm, Shape};
+use measure::Contest;
+use ours::Dtype;
+pub use report::Report;
+use scales::FP8_DEVIATION;
+
+use crate::cublaslt::ScaleMode;
+use crate::harness::{Harness, each_shape};
+use crate::noise::Noise;
+
+/// Sums of 4096 products are then about 1, where GELU bends and a bias shows.
+const GELU_DEVIATION: f32 = 1.0 / 8.0;
+
+/// What is chosen at run time about a product.
+#[derive(Clone, Copy)]
+pub struct Recipe {
+    /// X's and W's, if they are FP8.
+    pub scale_modes: Option<[ScaleMode; 2]>,
+    pub bias_gelu: bool,
+    pub config: Option<Config>,
+}
+
+impl Recipe {
+    fn deviation(&self) -> f32 {
+        match self {
+            Self { scale_modes: Some(_), .. } => FP8_DEVIATION,
+            Self { bias_gelu: true, .. } => GELU_DEVIATION,
+            _ => 1.0,
+        }
+    }
+}
+
+pub fn run<I: Dtype>(
+    harness: &Harness,
+    name: String,
+    recipe: Recipe,
+    shapes: &[Shape],
+) -> Result<Report> {
+    for shape in shapes.iter().filter(|_| recipe.scale_modes.is_some()) {
+        ensure!(shape.k % 16 == 0, "cuBLASLt's FP8 needs K to be a multiple of 16, unlike {shape}");
+    }
+    let mut builder = Gemm::builder::<I>().dependent_launch(harness.dependent_launch);
+    if let Some(config) = recipe.config {
+        builder = builder.runtime_config(config);
+    }
+    let untuned = builder.build(harness.context())?;
+    let noise = Noise::new(&harness.stream, recipe.deviation())?;
+    let contest = Contest { harness, recipe, untuned, noise };
+
+    let ceilings = contest.ceilings()?;
+    let rows = each_shape(shapes, |shape| contest.row(shape, &ceilings))?;
+    let is_blackwell = harness.context().compute_capability()?.0 == 10;
+    Ok(Report {
+        header: harness.header("gemm", name)?,
+        ceilings,
+        host: contest.host_time()?,
+        rows,
+        reference: if is_blackwell { measure::reference(harness)? } else { Vec::new() },
+    })
+}
