@@ -3,33 +3,39 @@
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use cudarc::driver::{CudaContext, CudaSlice};
+use cudarc::driver::CudaSlice;
 use cutlass_rs::config::{Arch, Schedule, Signature};
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
-use cutlass_rs::{Builder, Gemm, MatMut, MatRef, Operand, Shape, Tuning};
-use cutlass_rs_spec::catalogue;
+use cutlass_rs::{
+    Activation, Builder, Epilogue, Gemm, Linear, MatMut, MatRef, Matmul, Operand, RowMajor, Shape,
+    Tuning,
+};
 use libtest_mimic::Trial;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
 use crate::backend::Backend;
-use crate::check::{Problem, Source, check};
+use crate::check::check;
 use crate::erased::ErasedGemm;
-use crate::kernels;
+use crate::problem::{Fusion, Problem, Source, Values};
 use crate::rig::Rig;
+use crate::{kernels, samples};
 
 pub fn trials(backend: Backend) -> Vec<Trial> {
     let mut trials = Vec::new();
-    for (name, signature) in kernels::automatic_signatures() {
-        let catalogue =
-            catalogue::automatic(backend.arch(), signature).expect("the types have kernels");
-        let obstacle = catalogue.iter().find_map(|spec| backend.obstacle(spec));
-        trials.push(backend.trial(&format!("automatic::any_call::{name}"), obstacle, move || {
-            any_call(backend, signature)
-        }));
+    for line in kernels::AUTOMATIC {
+        let (name, signature) =
+            (format!("any_call::{}", line.replace(' ', "_")), samples::signature(line));
+        trials
+            .extend(backend.automatic_trial(&name, signature, move |rig| any_call(rig, signature)));
     }
+    trials.extend(backend.automatic_trial(
+        "a_fused_rows_bits_can_be_independent_of_m",
+        samples::signature("bf16 bf16 rcr source"),
+        a_fused_rows_bits_can_be_independent_of_m,
+    ));
     macro_rules! add {
         ($kind:ident, $obstacle:expr; $($test:ident),+) => {$(
             let name = concat!("automatic::", stringify!($test));
@@ -55,16 +61,18 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
 }
 
 fn builder(rig: &Rig) -> Builder<Gemm<bf16>> {
-    rig.backend.automatic(Gemm::builder::<bf16>(), Gemm::<bf16>::SIGNATURE)
+    rig.backend.automatic(Gemm::builder::<bf16>())
 }
 
 /// Shapes of every size, and operands of every alignment.
-fn any_call(backend: Backend, signature: Signature) -> Result<()> {
-    let context = CudaContext::new(0)?;
-    let (gemm, stream) =
-        (ErasedGemm::build(backend, signature, None, &context)?, context.new_stream()?);
+fn any_call(rig: &Rig, signature: Signature) -> Result<()> {
+    let gemm = ErasedGemm::build(rig.backend, signature, None, &rig.context)?;
     let mut random = SmallRng::seed_from_u64(1);
-    let (calls, largest) = if backend.is_emulated() { (40, 8.0) } else { (250, 10.5) };
+    let (calls, largest) = match rig.backend.is_emulated() {
+        true if signature.a.bits() <= 8 => (16, 8.0),
+        true => (40, 8.0),
+        false => (250, 10.5),
+    };
     for call in 0..calls {
         let granule = [8, 8, 2, 1][call % 4];
         let mut extent = |granule: usize| {
@@ -76,10 +84,13 @@ fn any_call(backend: Backend, signature: Signature) -> Result<()> {
             packed: call % 3 != 0,
             skewed: [Operand::A, Operand::B, Operand::C, Operand::D].get(call % 11).copied(),
             source: [Source::Separate, Source::InPlace, Source::Ignored][call % 7 % 3],
-            real_values: call % 5 == 0,
+            values: if call % 5 == 0 { Values::Normal } else { Values::Integers },
+            fusion: if random.random() { Fusion::numbered(call) } else { Fusion::NONE },
+            per_tensor: [random.random_ratio(1, 4), random.random_ratio(1, 4)],
+            borrowed: random.random(),
             ..Problem::new(Shape::new(m, n, k).batched(if call % 13 == 0 { 3 } else { 1 }))
         };
-        check(&gemm, &stream, &problem)?;
+        check(&gemm, &rig.stream, &problem)?;
     }
     Ok(())
 }
@@ -127,13 +138,21 @@ fn linear(
     y: &mut CudaSlice<bf16>,
     shape: Shape,
 ) -> Result<()> {
-    let Shape { m, n, k, .. } = shape;
-    let matmul = gemm.matmul(
+    Ok(describe(gemm, x, w, y, shape)?.launch(&rig.stream)?)
+}
+
+fn describe<'a, E: Epilogue>(
+    gemm: &'a Gemm<bf16, bf16, Linear, E>,
+    x: &'a CudaSlice<bf16>,
+    w: &'a CudaSlice<bf16>,
+    y: &'a mut CudaSlice<bf16>,
+    Shape { m, n, k, .. }: Shape,
+) -> Result<Matmul<'a, bf16, RowMajor, E>> {
+    Ok(gemm.matmul(
         MatRef::row_major(x, m, k)?,
         MatRef::row_major(w, n, k)?.t(),
         MatMut::row_major(y, m, n)?,
-    );
-    Ok(matmul.launch(&rig.stream)?)
+    ))
 }
 
 /// Sums of these round differently in every order.
@@ -158,18 +177,44 @@ fn the_same_call_gives_the_same_bits(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+const MOST_ROWS: usize = 2100;
+
 fn a_rows_bits_can_be_independent_of_m(rig: &Rig) -> Result<()> {
     let gemm = builder(rig).batch_invariant().build(&rig.context)?;
-    let most = 2100;
+    rows_are_independent_of_m(rig, &gemm, |matmul, _, _| matmul.launch(&rig.stream))
+}
+
+fn a_fused_rows_bits_can_be_independent_of_m(rig: &Rig) -> Result<()> {
+    let gemm = rig.automatic(Gemm::builder::<bf16>().with_source().batch_invariant())?;
+    rows_are_independent_of_m(rig, &gemm, |matmul, c, bias| {
+        // Neither factor is a power of two, so every step rounds.
+        let activated = matmul.alpha(0.03).bias(bias).activation(Activation::Gelu);
+        activated.source(c, 0.7).launch(&rig.stream)
+    })
+}
+
+/// `launch` is offered a C and a bias.
+fn rows_are_independent_of_m<E: Epilogue>(
+    rig: &Rig,
+    gemm: &Gemm<bf16, bf16, Linear, E>,
+    launch: impl for<'a> Fn(
+        Matmul<'a, bf16, RowMajor, E>,
+        MatRef<'a, bf16>,
+        &'a CudaSlice<bf16>,
+    ) -> cutlass_rs::Result<()>,
+) -> Result<()> {
     for (n, k) in [(2048, 4096), (1001, 1024), (512, 1027)] {
-        let (x, w, mut y) =
-            (normal(rig, most * k)?, normal(rig, n * k)?, rig.upload(most * n, |_| 0.0)?);
-        linear(rig, &gemm, &x, &w, &mut y, Shape::new(most, n, k))?;
-        let all_rows = rig.download(&y)?;
-        for m in [1, 7, 16, 33, 64, 100, 129, 256, 500, 1024] {
+        let (x, w) = (normal(rig, MOST_ROWS * k)?, normal(rig, n * k)?);
+        let (c, bias) = (normal(rig, MOST_ROWS * n)?, normal(rig, n)?);
+        let first_rows = |m: usize| {
             let mut y = rig.upload(m * n, |_| f32::NAN)?;
-            linear(rig, &gemm, &x, &w, &mut y, Shape::new(m, n, k))?;
-            ensure!(rig.download(&y)? == all_rows[..m * n], "{}", gemm.plan(Shape::new(m, n, k))?);
+            let matmul = describe(gemm, &x, &w, &mut y, Shape::new(m, n, k))?;
+            launch(matmul, MatRef::row_major(&c, m, n)?, &bias)?;
+            rig.download(&y)
+        };
+        let all_rows = first_rows(MOST_ROWS)?;
+        for m in [1, 7, 16, 33, 64, 100, 129, 256, 500, 1024] {
+            ensure!(first_rows(m)? == all_rows[..m * n], "{}", gemm.plan(Shape::new(m, n, k))?);
         }
     }
     Ok(())

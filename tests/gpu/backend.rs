@@ -8,11 +8,11 @@ use anyhow::Result;
 use cudarc::driver::CudaContext;
 use cutlass_rs::config::{Arch, ComputeCapability, KernelSpec, Signature, Target};
 use cutlass_rs::internal::StandIn;
-use cutlass_rs::{Builder, built_in_kernels, gpu_count};
-use cutlass_rs_spec::catalogue;
+use cutlass_rs::{Builder, Epilogue, Gemm, Inputs, Layouts, Output, built_in_kernels, gpu_count};
 use libtest_mimic::Trial;
 
 use crate::kernels;
+use crate::rig::Rig;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
@@ -75,6 +75,18 @@ impl Backend {
         })
     }
 
+    /// A test of a `Gemm` that has no configuration, if this backend is tested with its signature.
+    pub fn automatic_trial(
+        self,
+        name: &str,
+        signature: Signature,
+        test: impl FnOnce(&Rig) -> Result<()> + Send + 'static,
+    ) -> Option<Trial> {
+        let obstacle =
+            kernels::automatic(self.arch(), signature)?.iter().find_map(|spec| self.obstacle(spec));
+        Some(self.trial(&format!("automatic::{name}"), obstacle, move || test(&Rig::new(self)?)))
+    }
+
     /// A test that runs while no other does.
     pub fn solo_trial(
         self,
@@ -106,16 +118,21 @@ impl Backend {
     }
 
     /// Points `builder` at `spec`, and at this backend's code for it.
-    pub fn configure<G>(self, builder: Builder<G>, spec: &KernelSpec) -> Builder<G> {
+    pub fn configure<I: Inputs, D, L, E>(
+        self,
+        builder: Builder<Gemm<I, D, L, E>>,
+        spec: &KernelSpec,
+    ) -> Builder<Gemm<I, D, L, E>> {
         self.supply(builder.runtime_config(spec.config()), &[*spec])
     }
 
     /// Points `builder`, which has no configuration, at this backend's code.
-    pub fn automatic<G>(self, builder: Builder<G>, signature: Signature) -> Builder<G> {
-        self.supply(
-            builder,
-            &catalogue::automatic(self.arch(), signature).expect("the types have kernels"),
-        )
+    pub fn automatic<I: Inputs, D: Output, L: Layouts, E: Epilogue>(
+        self,
+        builder: Builder<Gemm<I, D, L, E>>,
+    ) -> Builder<Gemm<I, D, L, E>> {
+        let specs = kernels::automatic(self.arch(), Gemm::<I, D, L, E>::SIGNATURE);
+        self.supply(builder, &specs.expect("the signature is among those under test"))
     }
 
     fn supply<G>(self, mut builder: Builder<G>, specs: &[KernelSpec]) -> Builder<G> {
@@ -154,6 +171,10 @@ unsafe impl StandIn for Emulation {
 
     fn image(&self, spec: &KernelSpec) -> Vec<u8> {
         fs::read(self.0.join(format!("{spec}.cubin"))).expect("the kernel has been lowered")
+    }
+
+    fn encode_tiled(&self, real: usize) -> usize {
+        cutlass_rs_emulator::encode_tiled(real)
     }
 
     fn extra_shared_bytes(&self) -> u32 {

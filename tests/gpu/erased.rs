@@ -3,139 +3,152 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use cudarc::driver::{CudaContext, CudaSlice, CudaStream, CudaView, CudaViewMut};
-use cutlass_rs::config::{DataType, KernelSpec, Order, Signature};
+use cudarc::driver::{CudaSlice, CudaStream, CudaViewMut};
+use cutlass_rs::config::{Arch, DataType, Signature};
+use cutlass_rs::float8::{F8E4M3, F8E5M2};
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::{
-    Builder, ColMajor, Element, Epilogue, Gemm, Inputs, Layout, Layouts, MatMut, MatRef, Matmul,
-    Output, Plain, RowMajor, Shape, Tf32, Traversal, WithSource,
+    Activation, Epilogue, FloatOutput, Gated, Gemm, Inputs, Layout, Layouts, MatRef, Matmul,
+    Output, Plain, Shape, Traversal, WithSource,
 };
 
-use crate::backend::Backend;
-use crate::host_matrix::Placement;
-
-pub struct DeviceMatrix {
-    pub bytes: CudaSlice<u8>,
-    pub placement: Placement,
-}
+use crate::factor::{DeviceMatrix, Elements, Factor};
+use crate::host_input::HostInput;
 
 pub struct Call<'a> {
-    pub a: &'a DeviceMatrix,
-    pub b: &'a DeviceMatrix,
+    pub a: &'a HostInput,
+    /// B's transpose.
+    pub weights: &'a HostInput,
     /// `None` accumulates in place, if the kernel has a source.
     pub c: Option<&'a DeviceMatrix>,
     pub d: &'a mut DeviceMatrix,
-    pub alpha: f32,
     pub beta: f32,
+    pub options: Options,
     pub traversal: Traversal,
     pub workspace: CudaViewMut<'a, u8>,
 }
 
-trait AnyGemm: Send + Sync {
-    fn signature(&self) -> Signature;
-    fn workspace_bytes(&self, shape: Shape, traversal: Traversal) -> cutlass_rs::Result<usize>;
-    fn launch(&self, call: Call<'_>, stream: &CudaStream) -> cutlass_rs::Result<()>;
+/// What a call says only if the output's type allows it. Each vector fills its allocation.
+pub struct Options {
+    pub alpha: f32,
+    pub device_alpha: Option<CudaSlice<f32>>,
+    pub bias: Option<Bias>,
+    pub activation: Option<Activation>,
+    pub output_scale: Option<CudaSlice<f32>>,
 }
 
-pub struct ErasedGemm(Box<dyn AnyGemm>);
-
-impl ErasedGemm {
-    pub fn new<I: Inputs, D: Output, L: Layouts, E: AddsSource>(gemm: Gemm<I, D, L, E>) -> Self {
-        Self(Box::new(gemm))
-    }
-
-    /// With no `spec`, each call chooses its kernel.
-    pub fn build(
-        backend: Backend,
-        signature: Signature,
-        spec: Option<KernelSpec>,
-        context: &Arc<CudaContext>,
-    ) -> Result<Self> {
-        let request = Request { backend, signature, spec, context };
-        match signature.a {
-            DataType::F16 => request.choose_output::<f16>(),
-            DataType::Bf16 => request.choose_output::<bf16>(),
-            DataType::Tf32 => request.choose_output::<Tf32>(),
-            DataType::F32 => request.choose_output::<f32>(),
-            _ => request.choose_layouts(Gemm::builder::<f64>()),
-        }
-    }
-
-    pub fn signature(&self) -> Signature {
-        self.0.signature()
-    }
-
-    pub fn workspace_bytes(&self, shape: Shape, traversal: Traversal) -> Result<usize> {
-        Ok(self.0.workspace_bytes(shape, traversal)?)
-    }
-
-    pub fn launch(&self, call: Call<'_>, stream: &CudaStream) -> Result<()> {
-        Ok(self.0.launch(call, stream)?)
-    }
+pub enum Bias {
+    F16(CudaSlice<f16>),
+    Bf16(CudaSlice<bf16>),
+    F32(CudaSlice<f32>),
+    F64(CudaSlice<f64>),
 }
 
-struct Request<'a> {
-    backend: Backend,
-    signature: Signature,
-    spec: Option<KernelSpec>,
-    context: &'a Arc<CudaContext>,
-}
-
-impl Request<'_> {
-    fn choose_output<I: Inputs>(self) -> Result<ErasedGemm> {
-        let builder = Gemm::builder::<I>();
-        match self.signature.d {
-            DataType::F16 => self.choose_layouts(builder.output::<f16>()),
-            DataType::Bf16 => self.choose_layouts(builder.output::<bf16>()),
-            _ => self.choose_layouts(builder.output::<f32>()),
-        }
-    }
-
-    fn choose_layouts<I: Inputs, D: Output>(
-        self,
-        builder: Builder<Gemm<I, D>>,
-    ) -> Result<ErasedGemm> {
-        let signature = self.signature;
-        macro_rules! among {
-            ($(($a:ident, $b:ident)),+) => {
-                match (signature.a_order, signature.b_order, signature.d_order) {$(
-                    (Order::$a, Order::$b, Order::RowMajor) => self.finish(builder.layouts::<$a, $b, RowMajor>()),
-                    (Order::$a, Order::$b, Order::ColMajor) => self.finish(builder.layouts::<$a, $b, ColMajor>()),
-                )+}
-            };
-        }
-        among!(
-            (RowMajor, RowMajor),
-            (RowMajor, ColMajor),
-            (ColMajor, RowMajor),
-            (ColMajor, ColMajor)
-        )
-    }
-
-    fn finish<I: Inputs, D: Output, L: Layouts>(
-        self,
-        builder: Builder<Gemm<I, D, L>>,
-    ) -> Result<ErasedGemm> {
-        let builder = match &self.spec {
-            Some(spec) => self.backend.configure(builder, spec),
-            None => self.backend.automatic(builder, self.signature),
-        };
-        Ok(match self.signature.source {
-            true => ErasedGemm::new(builder.with_source().build(self.context)?),
-            false => ErasedGemm::new(builder.build(self.context)?),
+impl Bias {
+    pub fn upload(stream: &Arc<CudaStream>, data_type: DataType, values: &[f64]) -> Result<Self> {
+        let each = values.iter().copied();
+        Ok(match data_type {
+            DataType::F16 => {
+                Self::F16(stream.clone_htod(&Vec::from_iter(each.map(f16::from_f64)))?)
+            }
+            DataType::Bf16 => {
+                Self::Bf16(stream.clone_htod(&Vec::from_iter(each.map(bf16::from_f64)))?)
+            }
+            DataType::F32 => Self::F32(stream.clone_htod(&Vec::from_iter(each.map(|x| x as f32)))?),
+            _ => Self::F64(stream.clone_htod(values)?),
         })
     }
 }
 
-pub trait AddsSource: Epilogue + Sized {
-    fn add<'a, D, L>(
-        matmul: Matmul<'a, D, L, Self>,
-        c: Option<MatRef<'a, D, L>>,
-        beta: f32,
-    ) -> Matmul<'a, D, L, Self>;
+pub trait AnyGemm: Send + Sync {
+    fn signature(&self) -> Signature;
+    /// That of the kernels for aligned operands.
+    fn arch(&self) -> Arch;
+    fn workspace_bytes(&self, shape: Shape, traversal: Traversal) -> cutlass_rs::Result<usize>;
+    fn launch(&self, call: Call<'_>, stream: &Arc<CudaStream>) -> Result<()>;
 }
 
-impl AddsSource for Plain {
+pub struct ErasedGemm(pub Box<dyn AnyGemm>);
+
+impl ErasedGemm {
+    pub fn new(gemm: impl AnyGemm + 'static) -> Self {
+        Self(Box::new(gemm))
+    }
+}
+
+impl<I: Inputs, D: TakesOptions, L: Layouts, E: AddsSource> AnyGemm for Gemm<I, D, L, E>
+where
+    I::A: Factor<L::A>,
+    I::B: Factor<<L::B as Layout>::Transposed>,
+{
+    fn signature(&self) -> Signature {
+        Self::SIGNATURE
+    }
+
+    fn arch(&self) -> Arch {
+        self.kernels().next().expect("a Gemm has a kernel").arch()
+    }
+
+    fn workspace_bytes(&self, shape: Shape, traversal: Traversal) -> cutlass_rs::Result<usize> {
+        self.workspace_bytes(shape, traversal)
+    }
+
+    fn launch(&self, mut call: Call<'_>, stream: &Arc<CudaStream>) -> Result<()> {
+        let c = call.c.map(DeviceMatrix::elements);
+        let c = c.as_ref().map(Elements::view).transpose()?;
+        I::A::lend(call.a, stream, &mut |a| {
+            I::B::lend(call.weights, stream, &mut |weights| {
+                call.d.lend_mut(&mut |mut d| {
+                    let matmul = D::apply(self.matmul(a, weights.t(), d.reborrow()), &call.options);
+                    let matmul = E::add(matmul, c, call.beta).traversal(call.traversal);
+                    Ok(matmul.workspace(&mut call.workspace).launch(stream)?)
+                })
+            })
+        })
+    }
+}
+
+pub trait TakesOptions: Output {
+    fn apply<'a, L, E>(matmul: Matmul<'a, Self, L, E>, _: &'a Options) -> Matmul<'a, Self, L, E> {
+        matmul
+    }
+}
+
+impl TakesOptions for i32 {}
+
+macro_rules! takes_options {
+    ($($output:ty $(: $scale:ident)?),+) => {$(
+        impl TakesOptions for $output {
+            fn apply<'a, L, E>(
+                matmul: Matmul<'a, Self, L, E>,
+                options: &'a Options,
+            ) -> Matmul<'a, Self, L, E> {
+                $(let matmul = options.$scale.iter().fold(matmul, Matmul::$scale);)?
+                fuse(matmul, options)
+            }
+        }
+    )+};
+}
+
+takes_options!(f16, bf16, f32, f64, F8E4M3: output_scale, F8E5M2: output_scale);
+
+fn fuse<'a, D: FloatOutput, L, E>(
+    matmul: Matmul<'a, D, L, E>,
+    options: &'a Options,
+) -> Matmul<'a, D, L, E> {
+    let matmul =
+        options.device_alpha.iter().fold(matmul.alpha(options.alpha), Matmul::device_alpha);
+    let matmul = options.activation.into_iter().fold(matmul, Matmul::activation);
+    match &options.bias {
+        None => matmul,
+        Some(Bias::F16(bias)) => matmul.bias(bias),
+        Some(Bias::Bf16(bias)) => matmul.bias(bias),
+        Some(Bias::F32(bias)) => matmul.bias(bias),
+        Some(Bias::F64(bias)) => matmul.bias(bias),
+    }
+}
+
+pub trait AddsSource: Epilogue + Sized {
     fn add<'a, D, L>(
         matmul: Matmul<'a, D, L, Self>,
         _: Option<MatRef<'a, D, L>>,
@@ -144,6 +157,10 @@ impl AddsSource for Plain {
         matmul
     }
 }
+
+impl AddsSource for Plain {}
+
+impl AddsSource for Gated {}
 
 impl AddsSource for WithSource {
     fn add<'a, D, L>(
@@ -156,41 +173,4 @@ impl AddsSource for WithSource {
             None => matmul.accumulate(beta),
         }
     }
-}
-
-impl<I: Inputs, D: Output, L: Layouts, E: AddsSource> AnyGemm for Gemm<I, D, L, E> {
-    fn signature(&self) -> Signature {
-        Self::SIGNATURE
-    }
-
-    fn workspace_bytes(&self, shape: Shape, traversal: Traversal) -> cutlass_rs::Result<usize> {
-        self.workspace_bytes(shape, traversal)
-    }
-
-    fn launch(&self, mut call: Call<'_>, stream: &CudaStream) -> cutlass_rs::Result<()> {
-        let (a, b, c) = (elements(call.a), elements(call.b), call.c.map(elements));
-        let c = c.as_ref().map(view).transpose()?;
-        let at = call.d.placement;
-        let len = call.d.bytes.len() / size_of::<D>();
-        // SAFETY: any bits are a valid element, and allocations are aligned for any of them.
-        let mut d = unsafe { call.d.bytes.transmute_mut::<D>(len) }.expect("the length fits");
-        let mut d = d.slice_mut(at.offset..);
-        let d =
-            MatMut::strided(&mut d, at.rows, at.cols, at.ld)?.batched(at.batch, at.batch_stride)?;
-        let matmul =
-            self.matmul(view(&a)?, view(&b)?, d).alpha(call.alpha).traversal(call.traversal);
-        E::add(matmul, c, call.beta).workspace(&mut call.workspace).launch(stream)
-    }
-}
-
-fn elements<T: Element>(matrix: &DeviceMatrix) -> (CudaView<'_, T>, Placement) {
-    // SAFETY: any bits are a valid element, and allocations are aligned for any of them.
-    let all = unsafe { matrix.bytes.transmute(matrix.bytes.len() / size_of::<T>()) };
-    (all.expect("the length fits").slice(matrix.placement.offset..), matrix.placement)
-}
-
-fn view<'a, T: Element, L: Layout>(
-    (buffer, at): &'a (CudaView<'_, T>, Placement),
-) -> cutlass_rs::Result<MatRef<'a, T, L>> {
-    MatRef::strided(buffer, at.rows, at.cols, at.ld)?.batched(at.batch, at.batch_stride)
 }

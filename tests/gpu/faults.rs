@@ -14,9 +14,10 @@ use cutlass_rs::{
 use libtest_mimic::Trial;
 
 use crate::backend::Backend;
-use crate::check::{Problem, check};
+use crate::check::check;
 use crate::erased::ErasedGemm;
 use crate::kernels;
+use crate::problem::Problem;
 use crate::rig::Rig;
 
 pub fn trials(backend: Backend) -> Vec<Trial> {

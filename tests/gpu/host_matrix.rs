@@ -1,7 +1,8 @@
 //! A matrix as the bytes of its whole buffer, with poison wherever there is no element.
 
 use cutlass_rs::config::{DataType, Order};
-use cutlass_rs::half::{bf16, f16};
+
+use crate::number::{decode, encode};
 
 /// All ones, which is a NaN in every floating-point type.
 pub const POISON: u8 = 0xff;
@@ -47,6 +48,7 @@ impl Placement {
     }
 }
 
+/// A 4-bit element has a byte to itself.
 #[derive(Clone)]
 pub struct HostMatrix {
     pub data_type: DataType,
@@ -63,10 +65,10 @@ impl HostMatrix {
     pub fn filled(
         data_type: DataType,
         placement: Placement,
-        mut value: impl FnMut() -> f64,
+        mut value: impl FnMut([usize; 3]) -> f64,
     ) -> Self {
         let mut matrix = Self::poisoned(data_type, placement);
-        placement.positions().for_each(|position| matrix.set(position, value()));
+        placement.positions().for_each(|position| matrix.set(position, value(position)));
         matrix
     }
 
@@ -77,34 +79,16 @@ impl HostMatrix {
     }
 
     fn set(&mut self, position: [usize; 3], value: f64) {
-        let range = self.range(position);
-        match self.data_type {
-            DataType::F16 => self.bytes[range].copy_from_slice(&f16::from_f64(value).to_le_bytes()),
-            DataType::Bf16 => {
-                self.bytes[range].copy_from_slice(&bf16::from_f64(value).to_le_bytes())
-            }
-            DataType::F64 => self.bytes[range].copy_from_slice(&value.to_le_bytes()),
-            _ => self.bytes[range].copy_from_slice(&(value as f32).to_le_bytes()),
-        }
+        let (range, bits) = (self.range(position), encode(self.data_type, value).to_le_bytes());
+        self.bytes[range.clone()].copy_from_slice(&bits[..range.len()]);
+    }
+
+    pub fn bits(&self, position: [usize; 3]) -> u64 {
+        self.bytes[self.range(position)].iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
     }
 
     pub fn get(&self, position: [usize; 3]) -> f64 {
-        match (self.data_type, &self.bytes[self.range(position)]) {
-            (DataType::F16, &[low, high]) => f16::from_le_bytes([low, high]).into(),
-            (DataType::Bf16, &[low, high]) => bf16::from_le_bytes([low, high]).into(),
-            (DataType::F64, bytes) => f64::from_le_bytes(bytes.try_into().expect("eight bytes")),
-            (_, bytes) => f32::from_le_bytes(bytes.try_into().expect("four bytes")).into(),
-        }
-    }
-
-    /// `value` as this matrix would store it.
-    pub fn rounded(&self, value: f64) -> f64 {
-        match self.data_type {
-            DataType::F16 => f16::from_f32(round_to_odd(value)).into(),
-            DataType::Bf16 => bf16::from_f32(round_to_odd(value)).into(),
-            DataType::F64 => value,
-            _ => (value as f32).into(),
-        }
+        decode(self.data_type, self.bits(position))
     }
 
     /// How many bytes that belong to no element have been written.
@@ -114,18 +98,5 @@ impl HostMatrix {
             self.bytes[range].fill(POISON);
         }
         self.bytes.iter().filter(|&&byte| byte != POISON).count()
-    }
-}
-
-/// An `f32` that rounds to any narrower type as `value` does. `half` converts an `f64` by dropping
-/// its low word, which makes a tie of a value just past one.
-fn round_to_odd(value: f64) -> f32 {
-    let nearest = value as f32;
-    if f64::from(nearest) == value || nearest.to_bits() % 2 == 1 {
-        nearest
-    } else if f64::from(nearest) < value {
-        nearest.next_up()
-    } else {
-        nearest.next_down()
     }
 }

@@ -14,7 +14,7 @@ use cutlass_rs_emulator::{Emulator, isolate};
 use cutlass_rs_spec::catalogue;
 
 use crate::backend::DEVICE;
-use crate::{planted, samples};
+use crate::{planted, quantizers, samples};
 
 /// Names a folder that `--prepare` has filled, as in a bundle.
 pub const PREPARED: &str = "CUTLASS_RS_TEST_KERNELS";
@@ -33,24 +33,46 @@ pub fn under_test(arch: Arch) -> Vec<KernelSpec> {
     )
 }
 
-pub fn automatic_signatures() -> Vec<(String, Signature)> {
-    let lines = [
-        "bf16 bf16 rcr",
-        "f16 f16 crc source",
-        "tf32 f32 rcr",
-        "f32 f32 rcr",
-        "f64 f64 rrr source",
-    ];
-    lines.map(|line| (line.replace(' ', "_"), samples::signature(line))).into()
+/// The signatures that are tested with no configuration.
+pub const AUTOMATIC: &[&str] = &[
+    "bf16 bf16 rcr",
+    "f16 f16 crc source",
+    "tf32 f32 rcr",
+    "f32 f32 rcr",
+    "f64 f64 rrr source",
+    "bf16 bf16 rcr gated",
+    "bf16 bf16 rcr source",
+    "e4m3 bf16 rcr scaled",
+    "e4m3 bf16 rcr scaled fast",
+    "e4m3 bf16 rcr blockwise",
+    "i8 i32 rcc",
+    "i8 bf16 rcc scaled source",
+    "e2m1 bf16 rcr nvfp4",
+    "e2m1 bf16 rcr mx",
+    "e4m3 bf16 rcr mx",
+];
+
+/// On sm100 the first has the kernels of an accurate sum, and samples cover the second.
+const NOT_ON_SM100: &[&str] = &["e4m3 bf16 rcr scaled fast", "bf16 bf16 rcr source"];
+
+/// The kernels that a `Gemm` chooses from, if `arch` has any and is tested with them.
+pub fn automatic(arch: Arch, signature: Signature) -> Option<Vec<KernelSpec>> {
+    let is_in = |lines: &[&str]| lines.iter().any(|line| samples::signature(line) == signature);
+    let is_tested = is_in(AUTOMATIC) && !(arch == Arch::Sm100 && is_in(NOT_ON_SM100));
+    catalogue::automatic(arch, signature).ok().filter(|_| is_tested)
+}
+
+/// The kernels that only a `Gemm` with no configuration needs.
+pub fn only_automatic(arch: Arch) -> Vec<KernelSpec> {
+    let swept = [under_test(arch), under_test(Arch::Sm80)].concat();
+    let catalogues = AUTOMATIC.iter().filter_map(|line| automatic(arch, samples::signature(line)));
+    without_repeats(catalogues.flatten().filter(|spec| !swept.contains(spec)))
 }
 
 /// All that the tests run on a device of `target`.
-fn needed(target: Target) -> Result<Vec<KernelSpec>> {
-    let mut kernels = [under_test(target.arch()), under_test(Arch::Sm80)].concat();
-    for (_, signature) in automatic_signatures() {
-        kernels.extend(catalogue::automatic(target.arch(), signature)?);
-    }
-    Ok(without_repeats(kernels))
+fn needed(target: Target) -> Vec<KernelSpec> {
+    let arch = target.arch();
+    without_repeats([under_test(arch), under_test(Arch::Sm80), only_automatic(arch)].concat())
 }
 
 fn without_repeats(kernels: impl IntoIterator<Item = KernelSpec>) -> Vec<KernelSpec> {
@@ -91,14 +113,17 @@ fn prepare(folder: &Path, targets: &[Target]) -> Result<()> {
     }
     let emulates = targets.contains(&Target::Sm90a);
     for &target in targets.iter().chain(emulates.then_some(&Target::Sm100a)) {
-        precompile(&needed(target)?, target, folder.join("precompiled"))?;
+        precompile(&needed(target), target, folder.join("precompiled"))?;
+    }
+    for &target in targets {
+        quantizers::precompile(target, &folder.join("precompiled"))?;
     }
     if !emulates {
         return Ok(());
     }
 
     let mut jobs = planted::sources(folder)?;
-    for spec in needed(Target::Sm100a)? {
+    for spec in needed(Target::Sm100a) {
         jobs.push((folder.join("emulated"), spec, ptx(&spec)?));
     }
     let emulator = Emulator::new(compiler()?.nvcc())?;

@@ -4,15 +4,28 @@
 mod automatic;
 mod backend;
 mod check;
+mod end_to_end;
 mod erased;
+mod extremes;
+mod factor;
 mod faults;
+mod format;
+mod host_input;
 mod host_matrix;
 mod kernels;
+mod late_writes;
+mod number;
+mod operands;
 mod planted;
+mod problem;
+mod quantized_reference;
+mod quantizers;
+mod reference;
 mod rig;
 #[path = "../common/samples.rs"]
 mod samples;
 mod sweep;
+mod types;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -40,9 +53,22 @@ fn trials(backend: Backend) -> Vec<Trial> {
         trials
             .push(backend.trial(&name, backend.obstacle(&spec), move || sweep::run(backend, spec)));
     }
+    if matches!(backend, Backend::Sm90 | Backend::Sm100) {
+        trials.extend(kernels::only_automatic(backend.arch()).into_iter().map(|spec| {
+            backend.trial(&format!("catalogue::{spec}"), None, move || {
+                sweep::run_briefly(backend, spec)
+            })
+        }));
+    }
     trials.extend(automatic::trials(backend));
-    // These need TMA's alignment or stream-K.
-    if backend != Backend::Sm80 {
+    trials.extend(extremes::trials(backend));
+    trials.extend(late_writes::trials(backend));
+    trials.extend(end_to_end::trials(backend));
+    if backend == Backend::Sm80 {
+        // Like the sm80 kernels, they run on any GPU.
+        trials.extend(quantizers::trials(backend));
+    } else {
+        // These need TMA's alignment or stream-K.
         trials.extend(faults::trials(backend));
     }
     if backend == Backend::Sm100Emulated {

@@ -14,9 +14,10 @@ use libtest_mimic::Trial;
 use regex::Regex;
 
 use crate::backend::{Backend, Emulation};
-use crate::check::{Problem, check};
+use crate::check::check;
 use crate::erased::ErasedGemm;
 use crate::kernels;
+use crate::problem::Problem;
 
 struct Fault {
     name: &'static str,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtrMut, result};
 use cutlass_rs::half::bf16;
+use cutlass_rs::{Builder, Element, Epilogue, Gemm, Inputs, Layouts, Output};
 
 use crate::backend::Backend;
 
@@ -20,6 +21,14 @@ impl Rig {
         // SAFETY: no test shares a buffer between streams. Events between launches would hide races.
         unsafe { context.disable_event_tracking() };
         Ok(Self { backend, stream: context.new_stream()?, context })
+    }
+
+    /// A `Gemm` with no configuration.
+    pub fn automatic<I: Inputs, D: Output, L: Layouts, E: Epilogue>(
+        &self,
+        builder: Builder<Gemm<I, D, L, E>>,
+    ) -> Result<Gemm<I, D, L, E>> {
+        Ok(self.backend.automatic(builder).build(&self.context)?)
     }
 
     pub fn upload(&self, len: usize, value: impl Fn(usize) -> f32) -> Result<CudaSlice<bf16>> {
@@ -40,8 +49,12 @@ impl Rig {
         Ok(())
     }
 
-    /// Enqueues a kernel that lets its successor start at once, and 20 ms later fills `buffer`.
-    pub fn fill_late(&self, buffer: &mut CudaSlice<bf16>, value: f32) -> Result<()> {
+    /// Enqueues a kernel that lets its successor start at once, and 20 ms later fills `buffer`
+    /// with `value` as a bf16. Two of those make an `f32` that is within 2⁻⁷ of it.
+    pub fn fill_late<T: Element>(&self, buffer: &mut CudaSlice<T>, value: f32) -> Result<()> {
+        // SAFETY: any bits are a valid element, and allocations are aligned for any of them.
+        let halves = unsafe { buffer.transmute_mut::<bf16>(buffer.num_bytes() / 2) };
+        let buffer = &mut halves.expect("the length fits");
         // Before Hopper no kernel starts early, so an ordinary copy serves.
         if self.context.compute_capability()?.0 < 9 {
             return Ok(self
