@@ -18,7 +18,7 @@ class Sm90Collectives {
 
   using StockEpilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, StoredTile, typename Spec::Cluster,
-      typename Spec::EpilogueTile, Number, Number,                       //
+      cutlass::epilogue::collective::EpilogueTileAuto, Number, Number,   //
       typename Spec::ElementC, typename Spec::LayoutD, kStoreAlignment,  //
       typename Spec::ElementD, typename Spec::LayoutD, kStoreAlignment,  //
       typename Spec::EpilogueSchedule>::CollectiveOp;

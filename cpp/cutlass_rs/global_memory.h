@@ -8,7 +8,9 @@ namespace cutlass_rs {
 // The compiler then knows that the pointer is not to shared memory.
 template <class T>
 __device__ __forceinline__ T* global(uint64_t address) {
-  return static_cast<T*>(__cvta_global_to_generic(address));
+  T* pointer = reinterpret_cast<T*>(address);
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
 }
 
 // L2 is coherent, so this is safe while the previous kernel may still write there.

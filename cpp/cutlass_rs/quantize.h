@@ -145,7 +145,7 @@ class Quantize {
 
   static __device__ __forceinline__ float largest_of(const Placed (&chunks)[kHeld], float most) {
     CUTLASS_PRAGMA_UNROLL
-    for (const Placed& chunk : chunks) most = larger(most, chunk.largest());
+    for (int i = 0; i < kHeld; ++i) most = larger(most, chunks[i].largest());
     return most;
   }
 
@@ -189,7 +189,7 @@ class Quantize {
     const float scale = scale_for(largest_of_block(largest_of(chunks, most), shared));
     if (threadIdx.x == 0) global<float>(params.scales)[blockIdx.x] = scale;
     CUTLASS_PRAGMA_UNROLL
-    for (const Placed& chunk : chunks) chunk.store(params, 1 / scale);
+    for (int i = 0; i < kHeld; ++i) chunks[i].store(params, 1 / scale);
     for_each_further([&](const Placed& chunk) { chunk.store(params, 1 / scale); });
   }
 
@@ -209,7 +209,7 @@ class Quantize {
       global<float>(params.blocks.address)[index] = scale;
     }
     CUTLASS_PRAGMA_UNROLL
-    for (const Placed& chunk : chunks) chunk.store(params, 1 / scale);
+    for (int i = 0; i < kHeld; ++i) chunks[i].store(params, 1 / scale);
   }
 
   // For scales that a few lanes share, or the whole tensor.
@@ -223,7 +223,8 @@ class Quantize {
     float factor = 1;
     if constexpr (kPass <= Pass::Nvfp4) factor = 1 / tensor_scale(params, shared);
     CUTLASS_PRAGMA_UNROLL
-    for (const Placed& chunk : chunks) {
+    for (int i = 0; i < kHeld; ++i) {
+      const Placed& chunk = chunks[i];
       chunk.store(params, kPass == Pass::Tensor ? factor : scale_group(params, chunk, factor));
     }
   }

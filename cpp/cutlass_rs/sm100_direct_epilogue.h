@@ -132,7 +132,7 @@ class Sm100DirectEpilogue {
                                          const Positions& at, Coordinates tile) const {
     using namespace cute;
     constexpr int kSize = decltype(size(sums))::value;
-    const auto position = [&](int i) { return Position{get<0>(at(i)), get<1>(at(i))}; };
+    const auto position = [&](int i) { return Position{int(get<0>(at(i))), int(get<1>(at(i)))}; };
     const auto results = params_.fusion.template apply<kSize, kGatesInARow>(staged, sums, position);
     CUTLASS_PRAGMA_UNROLL
     for (int i = 0; i < kSize / kParts; i += kRun) {

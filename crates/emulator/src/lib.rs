@@ -4,6 +4,7 @@
 //! control and paired loads) is replaced in the real kernel's PTX by calls into `instructions.cu`.
 
 mod lower;
+mod tensor_map;
 
 use std::fs;
 
@@ -11,6 +12,7 @@ use anyhow::Result;
 use cutlass_rs_build::{Artifact, Nvcc, run};
 use cutlass_rs_spec::{DataType, KernelSpec, Order, Target};
 pub use lower::isolate;
+pub use tensor_map::encode_tiled;
 
 /// Shared memory that an emulated kernel needs after its own, for one scratch barrier.
 pub const EXTRA_SHARED_BYTES: u32 = 16;
@@ -21,7 +23,7 @@ pub fn obstacle(spec: &KernelSpec) -> Option<&'static str> {
     let k_major = (signature.a_order, signature.b_order) == (Order::RowMajor, Order::ColMajor);
     let m_major_output = (signature.d_order == Order::ColMajor) != spec.config().swapped;
     if (signature.a == DataType::Tf32 && !k_major)
-        || (signature.d == DataType::F32 && m_major_output && !spec.config().direct_store)
+        || (signature.d.bits() == 32 && m_major_output && !spec.config().direct_store)
     {
         Some("Hopper's TMA lacks the swizzle of its transposed 32-bit tiles")
     } else if spec.resources().shared_bytes + EXTRA_SHARED_BYTES > 227 * 1024 {

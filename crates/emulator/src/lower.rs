@@ -7,10 +7,25 @@ use regex::Regex;
 
 /// Splits an instruction into its indentation and guard, its opcode and its operands.
 static STATEMENT: LazyLock<Regex> = LazyLock::new(|| {
-    let opcodes = r"tcgen05\.|clusterlaunchcontrol\.|cp\.async\.bulk\S*cta_group|mbarrier\.(?:try|test)_wait|ld\.global\.acquire";
+    let opcodes = r"tcgen05\.|clusterlaunchcontrol\.|setmaxnreg\.|cp\.async\.bulk\.tensor\S*shared::cluster\.global|mbarrier\.(?:try|test)_wait|ld\.global\.acquire";
     Regex::new(&format!(r"(@!?%?\w+\s+)?\b((?:{opcodes})[\w.:]*)([^;]*);"))
         .expect("a valid pattern")
 });
+
+/// The kinds of `tcgen05.mma` in the order of `instructions.cu`, with how many elements share a scale.
+const KINDS: [(&str, u32, u32); 11] = [
+    ("kind::f16", 0, 0),
+    ("kind::tf32", 1, 0),
+    ("kind::f8f6f4", 2, 0),
+    ("kind::i8", 3, 0),
+    ("kind::mxf8f6f4.block_scale", 4, 32),
+    ("kind::mxf4.block_scale.block32", 5, 32),
+    ("kind::mxf4.block_scale.scale_vec::2X", 5, 32),
+    ("kind::mxf4nvf4.block_scale.block32", 6, 32),
+    ("kind::mxf4nvf4.block_scale.scale_vec::2X", 6, 32),
+    ("kind::mxf4nvf4.block_scale.block16", 6, 16),
+    ("kind::mxf4nvf4.block_scale.scale_vec::4X", 6, 16),
+];
 
 /// Runs first in every thread, for the watchdog.
 const NOTE_THE_TIME: &str = "
@@ -43,6 +58,7 @@ pub(crate) fn lower(kernel: &str, library: &str) -> Result<String> {
     let (_, functions) = library.split_once(END_OF_HEADER).context("the library has no header")?;
     let (declarations, body) = rest.split_once("\n{\n").context("the kernel has no body")?;
 
+    let has_fp4 = body.contains("kind::mxf4");
     let mut lowered = String::new();
     let mut copied = 0;
     for statement in STATEMENT.captures_iter(body) {
@@ -51,7 +67,8 @@ pub(crate) fn lower(kernel: &str, library: &str) -> Result<String> {
             .split(|c: char| "[]{},".contains(c) || c.is_whitespace())
             .filter(|word| !word.is_empty())
             .collect();
-        let Some(replacement) = replace(&statement[2], &operands, whole.as_str()) else {
+        let unguarded = format!("{}{};", &statement[2], &statement[3]);
+        let Some(replacement) = replace(&statement[2], &operands, &unguarded, has_fp4) else {
             bail!("the emulation does not implement `{}`", whole.as_str());
         };
         lowered += &body[copied..whole.start()];
@@ -74,11 +91,8 @@ pub(crate) fn lower(kernel: &str, library: &str) -> Result<String> {
 }
 
 /// Hopper code for one instruction. Every qualifier and operand must be one that is understood.
-fn replace(opcode: &str, operands: &[&str], original: &str) -> Option<String> {
+fn replace(opcode: &str, operands: &[&str], original: &str, has_fp4: bool) -> Option<String> {
     let qualifiers: Vec<_> = opcode.split('.').collect();
-    let call = |function: &str, arguments: &[&str]| {
-        format!("call emulate_{function}, ({});", arguments.join(", "))
-    };
     Some(match (qualifiers.as_slice(), operands) {
         (["mbarrier" | "ld", ..], _) => call("watchdog", &["%started"]) + original,
 
@@ -109,22 +123,14 @@ fn replace(opcode: &str, operands: &[&str], original: &str) -> Option<String> {
             registers.iter().enumerate().map(store).collect()
         }
 
-        (["tcgen05", "mma", group, kind], [d, a, b, instruction, masks @ .., accumulate]) => {
-            let blocks = group.strip_prefix("cta_group::")?;
-            let kind =
-                ["kind::f16", "kind::tf32"].iter().position(|known| known == kind)?.to_string();
-            // A bracketed A is in tensor memory. Another operand after the predicate is a scale.
-            if original.matches('[').count() != 1
-                || masks.len() != 4 * blocks.parse::<usize>().ok()?
-            {
-                return None;
-            }
-            let disabled: String =
-                masks.iter().map(|mask| format!("or.b32 disabled, disabled, {mask}; ")).collect();
-            format!(
-                ".reg .b32 disabled, adds; mov.b32 disabled, 0; {disabled}selp.b32 adds, 1, 0, {accumulate}; "
-            ) + &call("mma", &[blocks, &kind, d, a, b, instruction, "disabled", "adds"])
+        (["tcgen05", "mma", group, kind @ ..], _) => {
+            mma(group, &kind.join("."), operands, original)?
         }
+        (["tcgen05", "cp", group, "32x128b", "warpx4"], [address, descriptor]) => {
+            call("copy_scales", &[group.strip_prefix("cta_group::")?, address, descriptor])
+        }
+        // Functions that are called need registers of their own, so every warp keeps its share.
+        (["setmaxnreg", "inc" | "dec", "sync", "aligned", "u32"], [_]) => String::new(),
 
         (
             ["tcgen05", "commit", _, "mbarrier::arrive::one", "shared::cluster", "b64"],
@@ -143,31 +149,21 @@ fn replace(opcode: &str, operands: &[&str], original: &str) -> Option<String> {
             [barrier, mask],
         ) => widen(mask) + &call("commit", &[barrier, "1", "mask"]),
 
-        (
-            [
-                "cp",
-                "async",
-                "bulk",
-                "tensor",
-                "3d",
-                "cta_group::2",
-                "shared::cluster",
-                "global",
-                "mbarrier::complete_tx::bytes",
-                options @ ..,
-            ],
-            [destination, map, x, y, z, barrier, optional @ ..],
-        ) => {
-            // A cache hint changes no result.
-            let (multicast, mask) = match (options, optional) {
-                (["L2::cache_hint"], [_]) => ("0", ".reg .b32 mask; mov.b32 mask, 0; ".to_owned()),
-                (["multicast::cluster", "L2::cache_hint"], [mask, _]) => ("1", widen(mask)),
-                _ => return None,
-            };
-            mask + &call(
-                "paired_load",
-                &[destination, map, x, y, z, barrier, multicast, "mask", "%started"],
-            )
+        (["cp", "async", "bulk", "tensor", rank, options @ ..], [_, map, x, ..]) => {
+            let rank = rank.strip_suffix('d')?.parse().ok()?;
+            let mut operands = operands.to_vec();
+            let mut prologue = String::new();
+            if has_fp4 {
+                prologue = format!(
+                    ".reg .b32 column; call (column), emulate_column_of_bytes, ({map}, {x}); "
+                );
+                operands[2] = "column";
+            }
+            prologue
+                + &match options {
+                    ["cta_group::2", options @ ..] => paired_load(rank, options, &operands)?,
+                    _ => original.replacen(&format!("{{{x}"), &format!("{{{}", operands[2]), 1),
+                }
         }
 
         (
@@ -195,6 +191,55 @@ fn replace(opcode: &str, operands: &[&str], original: &str) -> Option<String> {
         ) => unpack(response, [x, y], [z, "_"]),
         _ => return None,
     })
+}
+
+fn call(function: &str, arguments: &[&str]) -> String {
+    format!("call emulate_{function}, ({});", arguments.join(", "))
+}
+
+fn mma(group: &str, kind: &str, operands: &[&str], original: &str) -> Option<String> {
+    let blocks = group.strip_prefix("cta_group::")?;
+    let (_, kind, scale_group) = KINDS.into_iter().find(|(known, ..)| *known == kind)?;
+    let [d, a, b, instruction, middle @ .., accumulate] = operands else { return None };
+    // A bracketed A is in tensor memory. Another operand after the predicate scales D.
+    let (masks, scales) = match (scale_group, original.matches('[').count(), middle) {
+        (0, 1, masks) if masks.len() == 4 * blocks.parse::<usize>().ok()? => (masks, ["0", "0"]),
+        (16 | 32, 3, &[of_a, of_b]) => (&[][..], [of_a, of_b]),
+        _ => return None,
+    };
+    let disabled: String =
+        masks.iter().map(|mask| format!("or.b32 disabled, disabled, {mask}; ")).collect();
+    let [kind, scale_group] = [kind, scale_group].map(|number| number.to_string());
+    let arguments = [blocks, &kind, d, a, b, instruction, "disabled", "adds", &scale_group];
+    Some(
+        format!(
+            ".reg .b32 disabled, adds; mov.b32 disabled, 0; {disabled}selp.b32 adds, 1, 0, {accumulate}; "
+        ) + &call("mma", &[&arguments[..], &scales].concat()),
+    )
+}
+
+fn paired_load(rank: usize, qualifiers: &[&str], operands: &[&str]) -> Option<String> {
+    let options =
+        qualifiers.strip_prefix(&["shared::cluster", "global", "mbarrier::complete_tx::bytes"])?;
+    let ([destination, map, coordinates @ ..], [barrier, optional @ ..]) =
+        operands.split_at_checked(2 + rank)?
+    else {
+        return None;
+    };
+    // A cache hint changes no result.
+    let (multicast, mask) = match (rank, options, optional) {
+        (3..=5, ["L2::cache_hint"], [_]) => ("0", ".reg .b32 mask; mov.b32 mask, 0; ".to_owned()),
+        (3..=5, ["multicast::cluster", "L2::cache_hint"], [mask, _]) => ("1", widen(mask)),
+        _ => return None,
+    };
+    let dimensions = rank.to_string();
+    let arguments = [
+        &[*destination, map, &dimensions][..],
+        coordinates,
+        &["0"; 5][rank..],
+        &[barrier, multicast, "mask", "%started"],
+    ];
+    Some(mask + &call("paired_load", &arguments.concat()))
 }
 
 fn shape_bits(shape: &str) -> Option<u32> {
@@ -237,7 +282,7 @@ mod tests {
             "tcgen05.cp.cta_group::1.128x256b [%r1], %rd1;",
             "tcgen05.ld.sync.aligned.16x64b.x1.b32 {%r1}, [%r2];",
             "tcgen05.ld.sync.aligned.32x32b.x1.pack::16b.b32 {%r1}, [%r2];",
-            "tcgen05.mma.cta_group::1.kind::i8 [%r1], %rd1, %rd2, %r2, {%r3, %r3, %r3, %r3}, p;",
+            "tcgen05.mma.cta_group::1.kind::i4 [%r1], %rd1, %rd2, %r2, {%r3, %r3, %r3, %r3}, p;",
             "tcgen05.mma.cta_group::1.kind::f16 [%r1], [%r4], %rd2, %r2, {%r3, %r3, %r3, %r3}, p;",
             "tcgen05.mma.cta_group::1.kind::f16 [%r1], %rd1, %rd2, %r2, {%r3, %r3, %r3, %r3}, p, 2;",
         ] {

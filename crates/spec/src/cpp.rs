@@ -120,12 +120,11 @@ fn decode(spec: &KernelSpec) -> Vec<String> {
 }
 
 /// `mainloop` ends the name of CUTLASS's schedule tag, and `epilogue` is the whole of one.
-fn dense(spec: &KernelSpec, mainloop: &str, epilogue: &str, subtile: &str) -> Vec<String> {
+fn dense(spec: &KernelSpec, mainloop: &str, epilogue: &str) -> Vec<String> {
     let config = spec.config();
     let members = vec![
         alias("MainloopSchedule", format!("cutlass::gemm::KernelTmaWarpSpecialized{mainloop}")),
         alias("EpilogueSchedule", format!("cutlass::epilogue::{epilogue}")),
-        alias("EpilogueTile", subtile),
         alias(
             "Scheduler",
             if config.stream_k { "cutlass::gemm::StreamKScheduler" } else { "void" },
@@ -143,13 +142,8 @@ fn dense_sm90(spec: &KernelSpec) -> Vec<String> {
     };
     // Accurate accumulation keeps this mainloop's loads, and replaces its multiplication.
     let fp8 = if spec.signature().a.is_fp8() { "FP8FastAccum" } else { "" };
-    let (epilogue, subtile) = match spec.config().direct_store {
-        true => {
-            ("NoSmemWarpSpecialized", "cutlass::epilogue::collective::EpilogueTileAuto".to_owned())
-        }
-        false => (tma_epilogue, shape(&<[u32; 2]>::from(epilogue_tile(spec)))),
-    };
-    let dense = dense(spec, &format!("{mainloop}{fp8}"), epilogue, &subtile);
+    let epilogue = if spec.config().direct_store { "NoSmemWarpSpecialized" } else { tma_epilogue };
+    let dense = dense(spec, &format!("{mainloop}{fp8}"), epilogue);
     [dense, promotion(spec), vec![constant("kPrefetches", spec.prefetches())]].concat()
 }
 
@@ -168,13 +162,9 @@ fn dense_sm100(spec: &KernelSpec) -> Vec<String> {
     let ((rows, columns), warps_n) = (epilogue_tile(spec), epilogue_warps_along_n(spec));
     let subtile =
         format!("cutlass_rs::Sm100EpilogueTile<{rows}, {columns}, {}, {warps_n}>", config.tile.n);
-    let dense = dense(
-        spec,
-        &format!("{mainloop}Sm100"),
-        &format!("TmaWarpSpecialized{blocks}Sm"),
-        &subtile,
-    );
+    let dense = dense(spec, &format!("{mainloop}Sm100"), &format!("TmaWarpSpecialized{blocks}Sm"));
     let members = vec![
+        alias("EpilogueTile", subtile),
         alias("Scaling", format!("cutlass_rs::{scaling}")),
         constant("kIsPaired", blocks == 2),
     ];
