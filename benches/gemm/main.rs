@@ -4,9 +4,11 @@ mod algorithms;
 mod ceilings;
 mod cublaslt;
 mod harness;
+mod mlp;
 mod noise;
 mod options;
 mod product;
+mod quantizers;
 mod shapes;
 mod summary;
 mod verify;
@@ -22,7 +24,7 @@ use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::{Blockwise, Scaled};
 use cutlass_rs::{FastAccumulation, Tf32};
 use harness::Harness;
-use options::{Dtype, Options};
+use options::{Dtype, Mode, Options};
 use product::Recipe;
 use serde::Serialize;
 use shapes::Set;
@@ -38,9 +40,15 @@ fn main() -> Result<()> {
     };
     let json = options.json.as_ref().map(create).transpose()?;
     let harness = Harness::new(!options.no_dependent_launch, options.quick)?;
-    let report = measure_products(&harness, &options)?;
-    publish(&report, json)?;
-    options.chart.map_or(Ok(()), |path| product::chart::draw(&report, &path))
+    match options.mode {
+        Mode::Gemm => {
+            let report = measure_products(&harness, &options)?;
+            publish(&report, json)?;
+            options.chart.map_or(Ok(()), |path| product::chart::draw(&report, &path))
+        }
+        Mode::Mlp => publish(&mlp::run(&harness, &options.shapes_or(shapes::llama_mlp()))?, json),
+        Mode::Quantizers => publish(&quantizers::run(&harness)?, json),
+    }
 }
 
 fn measure_products(harness: &Harness, options: &Options) -> Result<product::Report> {

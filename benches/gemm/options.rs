@@ -11,6 +11,16 @@ use crate::cublaslt::ScaleMode;
 use crate::shapes;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Mode {
+    /// `Y = X·Wᵀ`, against cuBLASLt.
+    Gemm,
+    /// Llama-3-8B's MLP in bf16, with SwiGLU and a residual, against cuBLASLt and an elementwise kernel.
+    Mlp,
+    /// Each quantizer on large bf16 inputs, against the copy rate.
+    Quantizers,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Dtype {
     Bf16,
     F16,
@@ -39,10 +49,14 @@ impl Dtype {
 #[derive(Parser)]
 #[command(about = "Compares cutlass-rs with cuBLASLt")]
 pub struct Options {
+    /// What to measure.
+    #[arg(long, value_enum, ignore_case = true, default_value = "gemm")]
+    pub mode: Mode,
     /// The shapes to measure [default: suite].
     #[arg(long, value_enum, ignore_case = true)]
     pub set: Option<shapes::Set>,
-    /// A shape to measure in place of the set. It can be repeated.
+    /// A shape to measure in place of the set. It can be repeated. An MLP's is its tokens, its
+    /// intermediate size and its hidden size.
     #[arg(long, value_name = "MxNxK", value_parser = shapes::parse)]
     pub shape: Vec<Shape>,
     /// The type of X, W and Y.
@@ -77,6 +91,20 @@ pub struct Options {
 impl Options {
     /// Refuses options that do not go together.
     pub fn check(&self) -> Result<()> {
+        let only_for_gemm = [
+            ("--set", self.set.is_some()),
+            ("a --dtype other than bf16", self.dtype != Dtype::Bf16),
+            ("--bias-gelu", self.bias_gelu),
+            ("--config", self.config.is_some()),
+            ("--chart", self.chart.is_some()),
+        ];
+        for (option, is_given) in only_for_gemm {
+            ensure!(self.mode == Mode::Gemm || !is_given, "{option} needs --mode gemm");
+        }
+        ensure!(
+            self.mode != Mode::Quantizers || self.shape.is_empty(),
+            "--shape needs --mode gemm or mlp"
+        );
         ensure!(
             !self.fast_accumulation || matches!(self.dtype, Dtype::Fp8Tensor | Dtype::Fp8Token),
             "--fast-accumulation needs --dtype fp8-tensor or fp8-token"

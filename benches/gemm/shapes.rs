@@ -16,6 +16,11 @@ fn llama(tokens: &[usize]) -> impl Iterator<Item = Shape> {
     tokens.iter().flat_map(|&m| LLAMA.map(|(n, k)| Shape::new(m, n, k)))
 }
 
+/// Llama-3-8B's MLP, as tokens × intermediate × hidden.
+pub fn llama_mlp() -> Vec<Shape> {
+    [16, 256, 4096].map(|tokens| Shape::new(tokens, 14336, 4096)).into()
+}
+
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Set {
     /// Llama-3-8B's layers at M from 1 to 4096, and three squares.
