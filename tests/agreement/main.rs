@@ -1,20 +1,23 @@
 //! Compares the rules with the compiler, on both sides of every limit:
 //! `cargo test --test agreement -- [--random N] [--seed N] [FILTER]`. It needs no GPU.
 
+mod random;
 mod refused;
 #[path = "../common/samples.rs"]
 mod samples;
 
+use std::iter::repeat_with;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use cutlass_rs::ToolchainError;
-use cutlass_rs::config::{Config, DataType, KernelSpec, Order, Schedule, Signature, Target};
+use cutlass_rs::config::{KernelSpec, Target};
 use cutlass_rs::internal::{compiler, measure};
 use cutlass_rs_build::{Artifact, Unit, map_in_parallel};
+use rand::SeedableRng;
 use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
+use random::random_kernel;
 use refused::Refused;
 
 #[derive(Parser)]
@@ -37,8 +40,7 @@ fn main() -> Result<ExitCode> {
     let options = Options::parse();
     let wanted = |spec: &KernelSpec| spec.to_string().contains(&options.filter);
     let mut random = SmallRng::seed_from_u64(options.seed);
-    let legal =
-        std::iter::repeat_with(|| random_kernel(&mut random)).flatten().take(options.random);
+    let legal = repeat_with(|| random_kernel(&mut random)).take(options.random);
     let accepted: Vec<_> = samples::accepted().into_iter().chain(legal).filter(wanted).collect();
     let mut refused = if options.accepted_only { Vec::new() } else { refused::samples() };
     refused.retain(|sample| wanted(&sample.spec()));
@@ -123,27 +125,4 @@ fn spilled_bytes(unit: &Unit, spec: &KernelSpec) -> Result<u32> {
         section.split_once(" bytes spill stores")?.0.rsplit(' ').next()?.parse().ok()
     };
     count().context("ptxas reported no count of spills")
-}
-
-/// A configuration drawn from a wide space, if the rules accept it.
-fn random_kernel(random: &mut SmallRng) -> Option<KernelSpec> {
-    fn pick<T: Copy>(random: &mut SmallRng, choices: &[T]) -> T {
-        choices[random.random_range(0..choices.len())]
-    }
-    use DataType::{Bf16, F16, F32, Tf32};
-    use Schedule::{Cooperative, Decode, OneSm, Pingpong, TwoSm, WarpSpecialized};
-
-    let [a, b, d] = std::array::from_fn(|_| pick(random, &[Order::RowMajor, Order::ColMajor]));
-    let signature =
-        Signature::new(pick(random, &[F16, Bf16, Tf32]), pick(random, &[F16, Bf16, F32]))
-            .with_orders(a, b, d)
-            .with_source(random.random());
-    let schedule = pick(random, &[WarpSpecialized, Pingpong, Cooperative, Decode, OneSm, TwoSm]);
-    let [m, n, k] =
-        [(64, 4), (8, 32), (8, 16)].map(|(step, most)| step * random.random_range(1..=most));
-    let [cluster_m, cluster_n] = std::array::from_fn(|_| pick(random, &[1, 1, 2, 2, 4, 8]));
-    let mut config = Config::new(schedule, m, n, k).with_cluster(cluster_m, cluster_n);
-    (config.stream_k, config.swapped) = (random.random_bool(0.25), random.random_bool(0.25));
-    config.direct_store = random.random_bool(0.2);
-    KernelSpec::new(signature, config).ok()
 }

@@ -1,10 +1,12 @@
 //! The checks of `build`.
 
-use cutlass_rs::config::{Config, ReferenceTwoSm, Rule, Schedule};
+use cutlass_rs::config::{Config, ReferenceTwoSm, Rule, Schedule, Target};
+use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::f16;
+use cutlass_rs::quant::{Nvfp4, Scaled};
 use cutlass_rs::{Error, Gemm};
 
-use crate::recorder::{context, journal};
+use crate::recorder::{assert_refused, context, journal};
 
 fn refusal(capability: usize) -> String {
     let builder = Gemm::builder::<f16>().config::<ReferenceTwoSm>().forbid_compiling();
@@ -27,7 +29,7 @@ fn code_for_b200_is_not_loaded_on_b300() {
     let folder = tempfile::tempdir().unwrap();
     let config = "sm100_1sm_128x64x64_c1x1_streamk".parse().unwrap();
     let builder = Gemm::builder::<cutlass_rs::half::bf16>().with_source().runtime_config(config);
-    builder.precompile(cutlass_rs::config::Target::Sm100a, &folder).unwrap();
+    builder.precompile(Target::Sm100a, &folder).unwrap();
     let error = builder
         .precompiled(folder.path())
         .forbid_compiling()
@@ -55,4 +57,22 @@ fn a_run_time_configuration_gets_the_same_rules() {
     let lone_block = Config::new(Schedule::TwoSm, 256, 128, 64).with_cluster(1, 1);
     let error = Gemm::builder::<f16>().runtime_config(lone_block).build(&context(100)).unwrap_err();
     assert!(matches!(error, Error::Config(violation) if violation.rule() == Rule::ClusterPairing));
+}
+
+#[test]
+fn types_that_the_hardware_lacks_are_refused_with_its_name() {
+    let nvfp4 = Gemm::builder::<Nvfp4>().forbid_compiling();
+    let refusal = "cannot run this product: types: only sm100's tensor cores apply nvfp4 scales; \
+                   use Sm100, or FP8 with blockwise scales";
+    assert_refused(nvfp4.kernels(Target::Sm90a), &format!("sm_90a {refusal}"));
+    assert_refused(nvfp4.build(&context(90)), &format!("Recorder {refusal}"));
+    assert_refused(
+        Gemm::builder::<Scaled<F8E4M3>>().forbid_compiling().build(&context(89)),
+        "Recorder cannot run this product: types: only sm90 and sm100 have kernels for e4m3; use \
+         one of those, or f16 or bf16",
+    );
+    assert_refused(
+        Gemm::builder::<i8>().forbid_compiling().build(&context(103)),
+        "Recorder cannot run this product: its tensor cores have no i8",
+    );
 }

@@ -9,7 +9,7 @@ use cutlass_rs::{
     Gemm, Linear, MatMut, MatRef, RawBuffer, Result, Shape, Split, Traversal, WithSource,
 };
 
-use crate::recorder::{buffer, context, journal};
+use crate::recorder::{assert_refused, buffer, context, journal};
 
 const A: u64 = 1 << 50;
 const B: u64 = 2 << 50;
@@ -56,14 +56,6 @@ impl Bench<Gemm<f16>, f16> {
 }
 
 const SQUARE: [usize; 3] = [64, 64, 64];
-
-#[track_caller]
-fn assert_refused(outcome: Result<()>, message: &str) {
-    assert_eq!(outcome.unwrap_err().to_string(), message);
-    let enqueued =
-        journal().into_iter().find(|line| line.starts_with("launch") || line.starts_with("clear"));
-    assert_eq!(enqueued, None);
-}
 
 #[test]
 fn descriptors_have_the_views_extents_and_strides() {

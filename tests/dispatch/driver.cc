@@ -53,6 +53,13 @@ CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary, const char*) {
 }
 CUresult cuKernelGetFunction(CUfunction* function, CUkernel) { return give(function, 1, __func__); }
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return note(__func__); }
+CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, 1, __func__); }
+CUresult cuEventDestroy(CUevent) { return note(__func__); }
+CUresult cuStreamSynchronize(CUstream) { return note(__func__); }
+CUresult cuMemFree(CUdeviceptr) { return note(__func__); }
+
+// Every allocation is at one address, below the buffers that tests place themselves.
+CUresult cuMemAlloc(CUdeviceptr* address, size_t) { return give(address, 1 << 20, __func__); }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
   current = context;

@@ -4,6 +4,9 @@
 mod automatic;
 mod building;
 mod calls;
+mod checkpoints;
 mod deploying;
+mod fusion;
 mod recorder;
+mod scales;
 mod tuning_files;

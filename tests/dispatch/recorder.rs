@@ -1,13 +1,14 @@
 //! Puts `driver.cc` in the real driver's place.
 
 use std::ffi::{CStr, c_char};
+use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::{env, fs};
 
 use cudarc::driver::CudaContext;
 use cutlass_rs::internal::compiler;
-use cutlass_rs::{Element, RawBuffer};
+use cutlass_rs::{Element, RawBuffer, Result};
 use libloading::Library;
 
 /// Names the compiled driver, for a child process that has no compiler.
@@ -51,6 +52,19 @@ pub fn journal() -> Vec<String> {
 
 /// A buffer that is as long as any test needs.
 pub fn buffer<T: Element>(context: &Arc<CudaContext>, address: u64) -> RawBuffer<T> {
+    vector(context, address, 1 << 44)
+}
+
+pub fn vector<T: Element>(context: &Arc<CudaContext>, address: u64, len: usize) -> RawBuffer<T> {
     // SAFETY: this driver runs no kernel, so nothing touches the memory.
-    unsafe { RawBuffer::new(context, address, 1 << 44) }
+    unsafe { RawBuffer::new(context, address, len) }
+}
+
+/// Asserts too that nothing has been enqueued since the journal was last read.
+#[track_caller]
+pub fn assert_refused<T: Debug>(outcome: Result<T>, message: &str) {
+    assert_eq!(outcome.unwrap_err().to_string(), message);
+    let enqueued =
+        journal().into_iter().find(|line| line.starts_with("launch") || line.starts_with("clear"));
+    assert_eq!(enqueued, None);
 }

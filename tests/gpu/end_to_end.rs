@@ -4,10 +4,10 @@ use anyhow::{Context, Result, ensure};
 use cutlass_rs::config::{DataType, Order};
 use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::bf16;
-use cutlass_rs::quant::{Blockwise, Mxfp4, Mxfp8, Nvfp4, Quantized, Quantizer, Scaled};
+use cutlass_rs::quant::{Blockwise, Checkpoint, Mxfp4, Mxfp8, Nvfp4, Quantized, Quantizer, Scaled};
 use cutlass_rs::{
-    Activation, Builder, ColMajor, Epilogue, Gated, Gemm, Inputs, Layout, Linear, MatMut, MatRef,
-    RowMajor, Shape, interleave,
+    Activation, Builder, ColMajor, Epilogue, Error, Gated, Gemm, Inputs, Layout, Linear, MatMut,
+    MatRef, RowMajor, Shape, interleave,
 };
 use libtest_mimic::Trial;
 
@@ -37,6 +37,11 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
             "interleaved_weights_and_biases_gate",
             Gemm::<bf16, bf16, Linear, Gated>::SIGNATURE,
             interleaved_weights_and_biases_gate,
+        ),
+        backend.automatic_trial(
+            "interleaved_blocks_need_a_gated_product",
+            Gemm::<Blockwise>::SIGNATURE,
+            interleaved_blocks_need_a_gated_product,
         ),
         tuning(backend, "blockwise", Gemm::builder::<Blockwise>()),
         tuning(backend, "gated", Gemm::builder::<bf16>().gated()),
@@ -155,6 +160,19 @@ fn interleaved_weights_and_biases_gate(rig: &Rig) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn interleaved_blocks_need_a_gated_product(rig: &Rig) -> Result<()> {
+    let (gemm, side) = (rig.automatic(Gemm::builder::<Blockwise>())?, 16);
+    let half = Checkpoint::new(side / 2, side, vec![0; side * side / 2], vec![1.0])?;
+    let w = Quantized::upload(&rig.stream, &Checkpoint::interleave(&half, &half)?)?;
+    let (x, mut y) =
+        (Quantized::zeros(&rig.stream, side, side)?, rig.upload(side * side, |_| 7.0)?);
+    let refusal = gemm
+        .matmul(x.view(), w.view().t(), MatMut::row_major(&mut y, side, side)?)
+        .launch(&rig.stream);
+    ensure!(matches!(refusal, Err(Error::ScalesDoNotSuitGating { .. })), "{refusal:?}");
+    rig.expect_all(&y, 7.0)
 }
 
 /// Tuning captures graphs, which another test's waiting for the context would end.

@@ -1,5 +1,6 @@
 use cutlass_rs::config::*;
 use cutlass_rs::half::bf16;
+use cutlass_rs::quant::Blockwise;
 use cutlass_rs::Gemm;
 
 const BF16: Signature = Gemm::<bf16>::SIGNATURE;
@@ -21,6 +22,8 @@ const LAYOUT: KernelSpec = KernelSpec::expect(TF32_N_MAJOR, <Sm100<OneSm, Tile<1
 const SWIZZLE: KernelSpec = KernelSpec::expect(BF16, <Sm90<Pingpong, Tile<64, 40, 64>, One>>::CONFIG);
 const ALIGNMENT: KernelSpec = KernelSpec::expect(BF16, <Sm80<Tile<128, 128, 32>, MaxStages, 6>>::CONFIG);
 const STREAM_K: KernelSpec = KernelSpec::expect(BF16, <StreamK<Sm90<Pingpong, Tile<64, 64, 64>, One>>>::CONFIG);
+const GATING: KernelSpec = KernelSpec::expect(BF16.with_gating(true), <Sm90<Pingpong, Tile<64, 24, 64>, One>>::CONFIG);
+const SCALES: KernelSpec = KernelSpec::expect(Gemm::<Blockwise>::SIGNATURE, <Sm100<OneSm, Tile<128, 256, 128>, One>>::CONFIG);
 const TENSOR_MEMORY: KernelSpec = KernelSpec::expect(BF16, <Sm100<OneSm, Tile<128, 384, 64>, One>>::CONFIG);
 const REGISTER_FILE: KernelSpec = KernelSpec::expect(BF16, <Sm90<Pingpong, Tile<128, 256, 64>, One>>::CONFIG);
 const CONSUMER: KernelSpec = KernelSpec::expect(BF16, <Sm90<WarpSpecialized, Tile<128, 256, 64>, One>>::CONFIG);

@@ -1,11 +1,15 @@
 //! The rules at run time. `tests/ui` has their wording, and `tests/agreement` compares them with nvcc.
 
+mod common;
+
 use cutlass_rs_spec::Schedule::{
     Cooperative, Decode, Multistage, OneSm, Pingpong, TwoSm, WarpSpecialized,
 };
-use cutlass_rs_spec::{Config, DataType, KernelSpec, Order, Rule, Signature};
+use cutlass_rs_spec::{Config, DataType, KernelSpec, Rule, Scaling, Signature};
 use proptest::prelude::*;
 use proptest::sample::select;
+
+use common::{ARCHES, every_signature, is_offered};
 
 const BF16: Signature = Signature::new(DataType::Bf16, DataType::Bf16);
 
@@ -58,8 +62,38 @@ fn a_run_time_refusal_has_its_rule_and_numbers() {
     assert_eq!(violation.rule(), Rule::SharedMemory);
     assert_eq!(
         violation.to_string(),
-        "shared memory: 7 stages need 246784 bytes, and a block has 232448; use at most 6 stages"
+        "shared memory: 7 stages need 247296 bytes, and a block has 232448; use at most 6 stages"
     );
+}
+
+#[test]
+fn gating_and_scales_limit_the_tile() {
+    use DataType::{Bf16, E2m1, E4m3};
+    let scaled = |input, scaling| Signature::new(input, Bf16).with_scaling(scaling);
+    let (gated, fp8) = (BF16.with_gating(true), scaled(E4m3, Scaling::Rows));
+    let (blockwise, nvfp4) = (scaled(E4m3, Scaling::Blockwise), scaled(E2m1, Scaling::Nvfp4));
+    for (signature, legal, illegal, rule) in [
+        (gated, "sm90_pingpong_64x32x64", "sm90_pingpong_64x24x64", Rule::Gating),
+        (gated, "sm90_decode_64x32x64", "sm90_pingpong_64x32x64_swapped", Rule::Gating),
+        (gated, "sm100_1sm_128x64x64", "sm100_1sm_128x64x64_streamk", Rule::StreamK),
+        (fp8, "sm90_pingpong_64x64x128", "sm90_pingpong_64x64x64", Rule::TileK),
+        (blockwise, "sm90_pingpong_64x64x128", "sm90_warpspecialized_64x64x128", Rule::Scales),
+        (blockwise, "sm100_1sm_128x128x128", "sm100_1sm_128x256x128", Rule::Scales),
+        (blockwise, "sm100_1sm_128x32x128_swapped", "sm100_1sm_128x48x128_swapped", Rule::Scales),
+        (blockwise, "sm100_1sm_128x128x128", "sm100_1sm_128x128x128_streamk", Rule::StreamK),
+        (nvfp4, "sm100_1sm_128x128x256", "sm100_1sm_128x128x128", Rule::TileK),
+        (nvfp4, "sm100_1sm_128x128x256", "sm100_1sm_64x128x256", Rule::TileM),
+        (nvfp4, "sm100_1sm_128x64x256", "sm100_1sm_128x96x256", Rule::TileN),
+        (nvfp4, "sm100_1sm_128x128x256_c4x1", "sm100_1sm_128x128x256_c8x1", Rule::ClusterSize),
+    ] {
+        let broken = |name: &str| {
+            KernelSpec::new(signature, name.parse().unwrap())
+                .err()
+                .map(|violation| violation.rule())
+        };
+        assert_eq!(broken(legal), None, "{legal}");
+        assert_eq!(broken(illegal), Some(rule), "{illegal}");
+    }
 }
 
 #[test]
@@ -83,27 +117,26 @@ fn configs() -> impl Strategy<Value = Config> {
     let cluster = || prop_oneof![select(&[1, 2, 4][..]), size(1, 17)];
     (
         schedule,
-        (size(64, 5), size(8, 34), size(16, 20)),
+        (size(64, 5), size(8, 34), prop_oneof![select(&[64, 128, 256][..]), size(16, 20)]),
         (cluster(), cluster()),
         prop::option::of(size(1, 9)),
-        any::<[bool; 2]>(),
+        any::<[bool; 3]>(),
     )
-        .prop_map(|(schedule, (m, n, k), cluster, stages, [stream_k, swapped])| {
-            let mut config = Config::new(schedule, m, n, k).with_cluster(cluster.0, cluster.1);
-            (config.stages, config.stream_k, config.swapped) =
-                (stages, stream_k, swapped || config.swapped);
-            config
-        })
+        .prop_map(
+            |(schedule, (m, n, k), cluster, stages, [stream_k, swapped, direct_store])| {
+                let mut config = Config::new(schedule, m, n, k).with_cluster(cluster.0, cluster.1);
+                (config.stages, config.stream_k, config.swapped) =
+                    (stages, stream_k, swapped || config.swapped);
+                config.direct_store |= direct_store;
+                config
+            },
+        )
 }
 
 fn signatures() -> impl Strategy<Value = Signature> {
-    let data_type = || select(&[DataType::F16, DataType::Bf16, DataType::Tf32, DataType::F32][..]);
-    let order = || select(&[Order::RowMajor, Order::ColMajor][..]);
-    (data_type(), data_type(), order(), order(), order(), any::<bool>()).prop_map(
-        |(input, output, a, b, d, source)| {
-            Signature::new(input, output).with_orders(a, b, d).with_source(source)
-        },
-    )
+    let (offered, others): (Vec<_>, Vec<_>) = every_signature()
+        .partition(|&signature| ARCHES.iter().any(|&arch| is_offered(arch, signature)));
+    prop_oneof![9 => select(offered), 1 => select(others)]
 }
 
 proptest! {
@@ -113,6 +146,7 @@ proptest! {
     fn any_numbers_give_a_kernel_that_fits_or_advice(signature in signatures(), config in configs()) {
         match KernelSpec::new(signature, config) {
             Ok(spec) => {
+                prop_assert!(is_offered(spec.arch(), spec.signature()), "{}", spec);
                 prop_assert!(spec.stages() >= 2 && spec.resources().shared_bytes <= 227 * 1024);
                 prop_assert_eq!(KernelSpec::new(signature, spec.config()), Ok(spec));
             }

@@ -1,25 +1,28 @@
-//! The catalogue, and what the cost model chooses from it.
+//! What the cost model chooses from the catalogue.
+
+mod common;
 
 use std::convert::Infallible;
 
 use cutlass_rs_spec::select::{self, Alignment, Candidate, Hardware, Plan, Problem, Shape};
-use cutlass_rs_spec::{Arch, DataType, Order, Schedule, Signature, catalogue};
+use cutlass_rs_spec::{Arch, DataType, Schedule, Signature, catalogue};
 use proptest::prelude::*;
+
+use common::{ARCHES, every_signature, is_offered};
 
 const H200: Hardware =
     Hardware { sm_count: 132, megahertz: 1980.0, bytes_per_microsecond: 4.8e6, l2_bytes: 5.2e7 };
 /// How many clusters of each size an H200 runs at once.
 const CLUSTERS: [u32; 8] = [132, 66, 39, 30, 22, 17, 15, 15];
 const BF16: Signature = Signature::new(DataType::Bf16, DataType::Bf16);
-const ARCHES: [Arch; 3] = [Arch::Sm80, Arch::Sm90, Arch::Sm100];
 
-fn choose(arch: Arch, problem: Problem) -> Option<Plan> {
+fn choose(arch: Arch, signature: Signature, problem: Problem) -> Option<Plan> {
     let candidate = |spec: cutlass_rs_spec::KernelSpec| {
         let size = |splits| (spec.config().cluster.blocks() * splits) as usize;
         Candidate::new(spec, |splits| Ok::<_, Infallible>(CLUSTERS[size(splits) - 1])).unwrap()
     };
     let candidates: Vec<_> =
-        catalogue::automatic(arch, BF16).unwrap().into_iter().map(candidate).collect();
+        catalogue::automatic(arch, signature).unwrap().into_iter().map(candidate).collect();
     select::choose(&candidates, &problem, &H200).map(|(_, plan)| plan)
 }
 
@@ -29,28 +32,7 @@ fn packed(m: usize, n: usize, k: usize) -> Problem {
 }
 
 fn hopper(problem: Problem) -> Plan {
-    choose(Arch::Sm90, problem).unwrap()
-}
-
-#[test]
-fn every_signature_has_a_legal_catalogue() {
-    use DataType::{Bf16, F16, F32, F64, Tf32};
-    let narrow =
-        [F16, Bf16, Tf32].into_iter().flat_map(|input| [F16, Bf16, F32].map(|d| (input, d)));
-    for (input, output) in narrow.chain([(F32, F32), (F64, F64)]) {
-        for choices in 0..16 {
-            let order =
-                |bit: u32| if choices >> bit & 1 == 0 { Order::RowMajor } else { Order::ColMajor };
-            let signature = Signature::new(input, output)
-                .with_orders(order(0), order(1), order(2))
-                .with_source(choices >= 8);
-            for arch in ARCHES {
-                if let Err(violation) = catalogue::automatic(arch, signature) {
-                    panic!("{arch}, {signature:?}: {violation}");
-                }
-            }
-        }
-    }
+    choose(Arch::Sm90, BF16, problem).unwrap()
 }
 
 #[test]
@@ -87,20 +69,40 @@ fn loads_are_as_wide_as_the_operands_allow() {
     for (k, bytes) in [(4096, 16), (4098, 4), (4097, 2)] {
         for arch in ARCHES {
             assert_eq!(
-                choose(arch, packed(100, 4096, k)).unwrap().kernel.config().load_bytes,
+                choose(arch, BF16, packed(100, 4096, k)).unwrap().kernel.config().load_bytes,
                 bytes
             );
         }
     }
 }
 
+fn offered_signatures() -> impl Strategy<Value = Signature> {
+    let is_anywhere =
+        |&signature: &Signature| ARCHES.iter().any(|&arch| is_offered(arch, signature));
+    prop::sample::select(Vec::from_iter(every_signature().filter(is_anywhere)))
+}
+
 proptest! {
+    #![proptest_config(ProptestConfig::with_cases(5_000))]
+
     #[test]
-    fn any_shape_gets_a_kernel_that_suits_it(bits in [0.0..20f64, 0.0..20.0, 0.0..20.0], granule in 0..4usize) {
+    fn any_shape_gets_a_kernel_that_suits_it(
+        signature in offered_signatures(),
+        bits in [0.0..20f64, 0.0..20.0, 0.0..20.0],
+        granule in 0..4usize,
+    ) {
         let [m, n, k] = bits.map(|bits| (bits.exp2() as usize).next_multiple_of(1 << granule));
-        for arch in ARCHES {
-            let plan = choose(arch, packed(m, n, k)).unwrap();
-            prop_assert!(packed(m, n, k).suits(&plan.kernel) && plan.estimate.total.is_normal(), "{plan}");
+        let n = n.next_multiple_of(if signature.gated { 16 } else { 1 });
+        // Nothing pads the rows of unscaled int8.
+        let k = k.next_multiple_of(if signature.d == DataType::I32 { 16 } else { 1 });
+        let shape = Shape::new(m, n, k);
+        let problem = Problem::new(shape, Alignment::packed(signature, shape));
+        for arch in ARCHES.into_iter().filter(|&arch| is_offered(arch, signature)) {
+            for problem in [problem, problem.batch_invariant(signature)] {
+                let plan = choose(arch, signature, problem);
+                let suits = |plan: Plan| problem.suits(&plan.kernel) && plan.estimate.total.is_normal();
+                prop_assert!(plan.is_some_and(suits), "{arch}, {problem:?}: {plan:?}");
+            }
         }
     }
 }

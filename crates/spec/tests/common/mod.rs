@@ -1,0 +1,57 @@
+//! Which products each architecture is meant to have, stated apart from the rules.
+
+use cutlass_rs_spec::DataType::{Bf16, E2m1, E4m3, E5m2, F16, F32, F64, I8, I32, Tf32};
+use cutlass_rs_spec::Order::{ColMajor, RowMajor};
+use cutlass_rs_spec::{Arch, DataType, Scaling, Signature};
+
+pub const ARCHES: [Arch; 3] = [Arch::Sm80, Arch::Sm90, Arch::Sm100];
+
+/// Most are nonsense.
+pub fn every_signature() -> impl Iterator<Item = Signature> {
+    let types = || DataType::ALL.iter().copied();
+    let typed = types().flat_map(move |a| {
+        types().flat_map(move |b| types().map(move |d| Signature::new(a, d).with_b(b)))
+    });
+    let scaled = typed.flat_map(|signature| {
+        Scaling::ALL.iter().map(move |&scaling| signature.with_scaling(scaling))
+    });
+    scaled.flat_map(|signature| {
+        (0..64).map(move |choices| {
+            let has = |bit: u32| choices >> bit & 1 == 1;
+            let order = |bit| if has(bit) { ColMajor } else { RowMajor };
+            signature
+                .with_orders(order(0), order(1), order(2))
+                .with_source(has(3))
+                .with_gating(has(4))
+                .with_fast_accumulation(has(5))
+        })
+    })
+}
+
+pub fn is_offered(arch: Arch, signature: Signature) -> bool {
+    let Signature { a, b, d, scaling, source, gated, fast_accumulation, .. } = signature;
+    let is_fp8 = |data_type| matches!(data_type, E4m3 | E5m2);
+    let has_inputs = match (a, scaling) {
+        (F16 | Bf16 | Tf32 | F32 | F64, Scaling::Unscaled) => true,
+        (I8, Scaling::Unscaled | Scaling::Rows)
+        | (E4m3 | E5m2, Scaling::Rows | Scaling::Blockwise) => arch != Arch::Sm80,
+        (E4m3 | E5m2 | E2m1, Scaling::Mx) | (E2m1, Scaling::Nvfp4) => arch == Arch::Sm100,
+        _ => false,
+    };
+    let has_output = match (a, scaling) {
+        (F64, _) => d == F64,
+        (I8, Scaling::Unscaled) => d == I32 && !source && !gated,
+        _ => matches!(d, F16 | Bf16 | F32) || (is_fp8(d) && !source),
+    };
+    let is_hopper_kernel = arch == Arch::Sm90 && !matches!(a, F32 | F64);
+    let input_orders = (signature.a_order, signature.b_order);
+    // Hopper multiplies these as their transpose, in a kernel that then cannot gate.
+    let must_swap = is_hopper_kernel && a == Tf32 && input_orders == (RowMajor, RowMajor);
+    has_inputs
+        && has_output
+        && (a == b || (is_fp8(a) && is_fp8(b)))
+        && (a.bits() > 8 || input_orders == (RowMajor, ColMajor))
+        && (!gated || (signature.d_order == RowMajor && !source && !must_swap))
+        // Other kernels ignore the request.
+        && (!fast_accumulation || !is_hopper_kernel || (is_fp8(a) && scaling == Scaling::Rows))
+}
