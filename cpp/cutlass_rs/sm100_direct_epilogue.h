@@ -86,7 +86,8 @@ class Sm100DirectEpilogue {
       }
       finish(staged, sums, at(_, _, _, _0{}, subtile), tile);
     }
-    return cute::make_tuple(++state);
+    ++state;
+    return cute::make_tuple(state);
   }
 
   // For the blockwise mainloop's sums, which are in registers.

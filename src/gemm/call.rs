@@ -35,11 +35,11 @@ pub struct Matmul<'a, D, L, E> {
 }
 
 impl<'a, D, L, E> Matmul<'a, D, L, E> {
-    pub(super) fn new<A, LA, B, LB>(
+    pub(super) fn new<'d: 'a, A, LA, B, LB>(
         planner: &'a Planner,
         a: MatRef<'a, A, LA>,
         b: MatRef<'a, B, LB>,
-        d: MatMut<'a, D, L>,
+        d: MatMut<'d, D, L>,
     ) -> Self {
         let call = Call {
             a: (a.buffer, a.geometry),

@@ -68,11 +68,11 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
     }
 
     /// Describes the call `d = a·b`. Nothing is checked or enqueued until [`Matmul::launch`].
-    pub fn matmul<'a>(
+    pub fn matmul<'a, 'd: 'a>(
         &'a self,
         a: MatRef<'a, I::A, L::A>,
         b: MatRef<'a, I::B, L::B>,
-        d: MatMut<'a, D, L::D>,
+        d: MatMut<'d, D, L::D>,
     ) -> Matmul<'a, D, L::D, E> {
         Matmul::new(&self.planner, a, b, d)
     }

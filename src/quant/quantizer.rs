@@ -24,7 +24,7 @@ const MAX_ELEMENTS: u64 = 1 << 34;
 ///
 /// Each scale brings the largest of its numbers to the format's largest value, or for MX formats is
 /// the least power of two with which none overflows. Values round to nearest. Zeros stay zeros, and an
-/// infinity or a NaN makes its scale NaN, so that it shows in the product.
+/// infinity or a NaN makes a scale that is measured from it NaN, so that it shows in the product.
 pub struct Quantizer<X, F> {
     kernels: Arc<Kernels>,
     types: PhantomData<fn(X) -> F>,

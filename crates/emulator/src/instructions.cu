@@ -240,13 +240,15 @@ __device__ void multiply(const Row* a, const Row* b, float* corner, bool accumul
   }
 }
 
-// The word that register `index` of this thread moves. A shape is named for its bits a lane.
-__device__ float* fragment_word(uint32_t address, uint32_t shape_bits, uint32_t index) {
+// The word that register `index` of this thread moves. A shape is named for its bits a lane. If
+// `split` is not zero, half of the warp takes the same 16 lanes that many columns on.
+__device__ float* fragment_word(uint32_t address, uint32_t shape_bits, uint32_t index,
+                                uint32_t split = 0) {
   const uint32_t thread = threadIdx.x % 32;
   uint32_t lane = address >> 16, column = address & 0xffff;
   if (shape_bits == 32) {
-    lane += thread;
-    column += index;
+    lane += split ? thread % 16 : thread;
+    column += index + thread / 16 * split;
   } else {
     // Sixteen lanes. Four threads share each, and each thread has a lane from both halves.
     const uint32_t run = shape_bits / 128;
@@ -285,8 +287,9 @@ INSTRUCTION void emulate_dealloc(uint32_t address, uint32_t columns) {
   if (threadIdx.x % 32 == 0 && atomicInc(&finished_blocks, last) == last) cancel_requests = 0;
 }
 
-INSTRUCTION uint32_t emulate_load(uint32_t address, uint32_t shape_bits, uint32_t index) {
-  return __float_as_uint(__ldcg(fragment_word(address, shape_bits, index)));
+INSTRUCTION uint32_t emulate_load(uint32_t address, uint32_t shape_bits, uint32_t index,
+                                  uint32_t split) {
+  return __float_as_uint(__ldcg(fragment_word(address, shape_bits, index, split)));
 }
 
 INSTRUCTION void emulate_store(uint32_t address, uint32_t shape_bits, uint32_t index,

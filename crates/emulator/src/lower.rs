@@ -7,7 +7,7 @@ use regex::Regex;
 
 /// Splits an instruction into its indentation and guard, its opcode and its operands.
 static STATEMENT: LazyLock<Regex> = LazyLock::new(|| {
-    let opcodes = r"tcgen05\.|clusterlaunchcontrol\.|setmaxnreg\.|cp\.async\.bulk\.tensor\S*shared::cluster\.global|mbarrier\.(?:try|test)_wait|ld\.global\.acquire";
+    let opcodes = r"tcgen05\.|clusterlaunchcontrol\.|setmaxnreg\.|(?:ld|st)\.global\.v8|cp\.async\.bulk\.tensor\S*shared::cluster\.global|mbarrier\.(?:try|test)_wait|ld\.global\.acquire";
     Regex::new(&format!(r"(@!?%?\w+\s+)?\b((?:{opcodes})[\w.:]*)([^;]*);"))
         .expect("a valid pattern")
 });
@@ -94,6 +94,14 @@ pub(crate) fn lower(kernel: &str, library: &str) -> Result<String> {
 fn replace(opcode: &str, operands: &[&str], original: &str, has_fp4: bool) -> Option<String> {
     let qualifiers: Vec<_> = opcode.split('.').collect();
     Some(match (qualifiers.as_slice(), operands) {
+        // Hopper moves at most 128 bits at once.
+        (["ld", "global", "v8", word], [registers @ .., address]) => halves(registers, address)
+            .map(|(registers, address)| format!("ld.global.v4.{word} {registers}, {address}; "))
+            .collect(),
+        (["st", "global", "v8", word], [address, registers @ ..]) => halves(registers, address)
+            .map(|(registers, address)| format!("st.global.v4.{word} {address}, {registers}; "))
+            .collect(),
+
         (["mbarrier" | "ld", ..], _) => call("watchdog", &["%started"]) + original,
 
         (["tcgen05", "alloc", _, "sync", "aligned", "shared::cta", "b32"], [_, _]) => {
@@ -108,12 +116,12 @@ fn replace(opcode: &str, operands: &[&str], original: &str, has_fp4: bool) -> Op
             [],
         ) => "fence.acq_rel.gpu;".to_owned(),
 
+        (
+            ["tcgen05", "ld", "sync", "aligned", "16x32bx2", _, "b32"],
+            [registers @ .., address, split],
+        ) if *split != "0" => load(registers, address, 32, split),
         (["tcgen05", "ld", "sync", "aligned", shape, _, "b32"], [registers @ .., address]) => {
-            let bits = shape_bits(shape)?;
-            let load = |(index, register)| {
-                format!("call ({register}), emulate_load, ({address}, {bits}, {index});\n")
-            };
-            registers.iter().enumerate().map(load).collect()
+            load(registers, address, shape_bits(shape)?, "0")
         }
         (["tcgen05", "st", "sync", "aligned", shape, _, "b32"], [address, registers @ ..]) => {
             let bits = shape_bits(shape)?;
@@ -195,6 +203,21 @@ fn replace(opcode: &str, operands: &[&str], original: &str, has_fp4: bool) -> Op
 
 fn call(function: &str, arguments: &[&str]) -> String {
     format!("call emulate_{function}, ({});", arguments.join(", "))
+}
+
+fn load(registers: &[&str], address: &str, bits: u32, split: &str) -> String {
+    let word = |(index, register)| {
+        format!("call ({register}), emulate_load, ({address}, {bits}, {index}, {split});\n")
+    };
+    registers.iter().enumerate().map(word).collect()
+}
+
+/// The operands of two accesses of four words each.
+fn halves(registers: &[&str], address: &str) -> impl Iterator<Item = (String, String)> {
+    let half = move |(four, offset): (&[&str], u32)| {
+        (format!("{{{}}}", four.join(", ")), format!("[{address}+{offset}]"))
+    };
+    registers.chunks(4).zip([0, 16]).map(half)
 }
 
 fn mma(group: &str, kind: &str, operands: &[&str], original: &str) -> Option<String> {

@@ -83,7 +83,9 @@ fn sm90(signature: Signature) -> Vec<Config> {
             tile(Pingpong, 64, 96, 2).with_cluster(2, 1),
         ]);
         let tall = tile(Pingpong, 128, 192, 1).with_cluster(2, 1);
-        configs.push(if signature.gated { tall } else { tall.with_swap() });
+        // Swapped, a thread would hold a scale for each of 48 tokens, and spill.
+        let swaps = !signature.gated && signature.scaling == Scaling::Unscaled;
+        configs.push(if swaps { tall.with_swap() } else { tall });
     }
     configs
 }
@@ -110,6 +112,10 @@ fn sm90_promoting(signature: Signature) -> Vec<Config> {
             tile(Cooperative, 256, 96, 1).with_cluster(1, 2),
             tile(Cooperative, 256, 128, 1).with_cluster(2, 1),
             tile(Pingpong, 64, 128, 2).with_cluster(2, 1),
+            // Small enough that two blocks share an SM.
+            tile(Decode, 64, 64, 1).with_stages(6),
+            // Blockwise scales take registers too.
+            tile(Decode, if signature.scaling == Scaling::Rows { 128 } else { 64 }, 128, 1),
         ]);
     }
     configs

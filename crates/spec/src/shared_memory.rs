@@ -154,7 +154,8 @@ const fn epilogue_storage(spec: &KernelSpec) -> (Extent, u32) {
     let empty = Extent::new(1, 1);
     if config.direct_store {
         let is_ours = matches!(spec.arch(), Arch::Sm100);
-        return (if is_ours { vectors(spec) } else { empty.then(vectors(spec)) }, 0);
+        // So does a pipeline of no stages, padded to the size of one.
+        return (if is_ours { vectors(spec) } else { empty.then(vectors(spec)) }, 1);
     }
     let (rows, columns) = epilogue_tile(spec);
     let subtiles = config.block_rows() / rows * (spec.stored_columns() / columns);
