@@ -47,6 +47,9 @@ class Dense {
                                                     typename Collectives::Epilogue,
                                                     typename Spec::Scheduler>;
 
+  // What stands in for a K of zero.
+  static constexpr int kZeros = kTmaAlignment<typename Spec::ElementA>;
+
  public:
   struct Params : Gemm::Params {
     int prefetch_steps;
@@ -79,7 +82,7 @@ class Dense {
     if (arguments.k == 0) {
       // The mainloop cannot run zero steps, so it runs one over operands that are 16 zero bytes.
       // TMA fills the rest of each tile with zeros.
-      const auto zeros = cute::make_shape(1, 1, int{kTmaAlignment<typename Spec::ElementA>}, 1);
+      const auto zeros = cute::make_shape(1, 1, int{kZeros}, 1);
       params.mainloop = Mainloop::to_underlying_arguments(zeros, translated.mainloop, nullptr);
     }
     return params;
@@ -91,7 +94,7 @@ class Dense {
   static typename Gemm::Arguments translate(const Arguments& from) {
     typename Gemm::Arguments to;
     to.mode = cutlass::gemm::GemmUniversalMode::kGemm;
-    to.problem_shape = {from.m, from.n, cute::max(from.k, 1), from.batch};
+    to.problem_shape = {from.m, from.n, from.k > 0 ? from.k : kZeros, from.batch};
     to.hw_info.sm_count = from.sm_count;
     to.hw_info.max_active_clusters = from.max_active_clusters;
     translate_matrix(from.a, to.mainloop.ptr_A, to.mainloop.dA);

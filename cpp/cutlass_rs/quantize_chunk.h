@@ -45,10 +45,7 @@ class Chunk {
     for (int i = 0; i < kChunk; ++i) scaled[i] = float(numbers_[i]) * factor;
 
     if constexpr (std::is_same_v<Value, cutlass::float_e2m1_t>) {
-      uint32_t words[2] = {};
-      CUTLASS_PRAGMA_UNROLL
-      for (int i = 0; i < kChunk; ++i) words[i / 8] += e2m1(scaled[i]) << 4 * (i % 8);
-      *static_cast<uint2*>(to) = {words[0], words[1]};
+      *static_cast<uint2*>(to) = {e2m1(scaled.data()), e2m1(scaled.data() + 8)};
     } else {
       const auto values = cutlass::NumericArrayConverter<Value, float, kChunk>{}(scaled);
       *static_cast<uint4*>(to) = reinterpret_cast<const uint4&>(values);
@@ -56,14 +53,24 @@ class Chunk {
   }
 
  private:
-  // Only Blackwell has an instruction for this. E2M1 counts in halves up to 2, then in ones up to
-  // 4, then in twos. Adding 2²³ steps rounds to a whole step, and leaves their number in the low
-  // bits.
-  static __device__ __forceinline__ uint32_t e2m1(float x) {
-    const float magnitude = fminf(fabsf(x), 6);
-    const uint32_t exponent = __float_as_uint(fmaxf(magnitude, 1)) & 0x7f800000;
-    const uint32_t steps = __float_as_uint(fmaf(__uint_as_float(exponent), 0x1p22f, magnitude));
-    return ((steps + (exponent >> 22) - 2 * 127) & 7) | (__float_as_uint(x) >> 28 & 8);
+  // Eight numbers. Only Blackwell has an instruction for this. E2M1 counts in halves up to 2, then
+  // in ones up to 4, then in twos, so a magnitude's code is the least of three lines and 7. Adding
+  // 2²³ rounds a line to a whole number, and leaves that in the low bits.
+  static __device__ __forceinline__ uint32_t e2m1(const float* numbers) {
+    constexpr float kWhole = 0x1p23f;
+    constexpr uint32_t kWholeBits = 0x4b000000;
+    uint32_t codes = 0, signs = 0;
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 7; i >= 0; --i) {
+      const auto line = [&](float slope, float start) {
+        return __float_as_uint(fmaf(fabsf(numbers[i]), slope, kWhole + start));
+      };
+      const uint32_t code =
+          min(__vimin3_u32(line(2, 0), line(1, 2), line(0.5f, 4)), kWholeBits + 7);
+      codes = codes * 16 + code - kWholeBits;
+      signs = __funnelshift_l(__float_as_uint(numbers[i]), signs, 4);
+    }
+    return codes | (signs & 0x88888888);
   }
 
   cutlass::AlignedArray<Input, kChunk, 16> numbers_;

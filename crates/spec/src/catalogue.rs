@@ -20,8 +20,12 @@ pub const REFERENCE: [KernelSpec; 2] = {
 /// # Errors
 /// If no kernel multiplies these types.
 pub fn automatic(arch: Arch, signature: Signature) -> Result<Vec<KernelSpec>, Violation> {
-    let has_tma_kernels =
-        arch != Arch::Sm80 && !matches!(signature.a, DataType::F32 | DataType::F64);
+    let has_tma_kernels = match (arch, signature.a) {
+        (Arch::Sm80, _) | (_, DataType::F32 | DataType::F64) => false,
+        // These would have to be swapped, and then could not gate.
+        (Arch::Sm90, _) => !(signature.gated && signature.must_swap_for_wgmma()),
+        _ => true,
+    };
     let mut configs = match arch {
         _ if !has_tma_kernels => [128, 64].map(|side| sm80(signature.a, side)).into(),
         Arch::Sm100 => sm100(signature),
@@ -29,7 +33,9 @@ pub fn automatic(arch: Arch, signature: Signature) -> Result<Vec<KernelSpec>, Vi
         _ => sm90(signature),
     };
     if signature.a.bits() > 8 {
-        configs.extend(misaligned(arch, signature.a));
+        // `cp.async` down to 4 bytes, and plain loads below that.
+        let widths = [4, signature.a.bytes()];
+        configs.extend(widths.map(|bytes| sm80(signature.a, 128).with_load_bytes(bytes)));
     }
     let mut kernels = Vec::new();
     for config in configs {
@@ -162,13 +168,4 @@ fn sm100(signature: Signature) -> Vec<Config> {
 fn sm80(input: DataType, side: u32) -> Config {
     let side = if input == DataType::F64 { 64 } else { side };
     Config::new(Multistage, side, side, multistage_depth(input))
-}
-
-/// `cp.async` down to 4 bytes, and plain loads below that.
-fn misaligned(arch: Arch, input: DataType) -> [Config; 2] {
-    [4, input.bytes()].map(|bytes| {
-        // On sm100, plain loads of the larger tile spill registers.
-        let side = if arch == Arch::Sm100 && bytes < 4 { 64 } else { 128 };
-        sm80(input, side).with_load_bytes(bytes)
-    })
 }

@@ -58,12 +58,8 @@ impl KernelSpec {
                     config.load_bytes = signature.a.bytes();
                 }
             }
-            // wgmma reads tf32 from shared memory only along K, and only A can come from registers
-            // instead. So a lone N-major B has to take A's place.
             Schedule::WarpSpecialized | Schedule::Pingpong | Schedule::Cooperative => {
-                config.swapped |= matches!(signature.a, DataType::Tf32)
-                    && signature.a_is_k_major()
-                    && !signature.b_is_k_major();
+                config.swapped |= signature.must_swap_for_wgmma();
             }
             // CUTLASS's TMA epilogue stores one element for each sum.
             Schedule::OneSm | Schedule::TwoSm => config.direct_store |= signature.gated,

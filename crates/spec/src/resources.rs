@@ -89,8 +89,10 @@ const fn threads(spec: &KernelSpec) -> u32 {
 
 /// The part of an sm80 tile that one warp computes.
 pub(crate) const fn warp_tile(spec: &KernelSpec) -> (u32, u32) {
-    let tile = spec.config().tile;
-    (if matches!(spec.signature().a, DataType::F32) { 32 } else { tile.m / 2 }, tile.n / 2)
+    let config = spec.config();
+    let rows = if matches!(spec.signature().a, DataType::F32) { 32 } else { config.tile.m / 2 };
+    // Plain loads pass through registers, so more warps have to share a large tile.
+    (rows, if config.load_bytes < 4 { 32 } else { config.tile.n / 2 })
 }
 
 /// The sm90 warpgroups that share a tile's rows.
@@ -111,19 +113,23 @@ const fn total_registers(spec: &KernelSpec) -> u32 {
     rows_per_consumer(spec) * spec.config().tile.n / WARPGROUP
 }
 
-/// How many partial sums, each of 64 rows over 128 elements of K, a consumer has under way.
+/// How many partial sums, each of 64 rows over 128 elements of K, a consumer has in one stage.
+pub(crate) const fn promoted_pieces(spec: &KernelSpec) -> u32 {
+    rows_per_consumer(spec) / 64 * (spec.config().tile.k / 128)
+}
+
+/// How many of them it has under way at once.
 pub(crate) const fn promotion_buffers(spec: &KernelSpec) -> u32 {
-    let tile = spec.config().tile;
-    let pieces = rows_per_consumer(spec) / 64 * (tile.k / 128);
-    let each = tile.n / 2 + scale_registers(spec);
+    let each = spec.config().tile.n / 2 + scale_registers(spec);
+    // What a consumer's share of registers leaves for sums.
     let room = match (spec.config().schedule, consumers_per_tile(spec)) {
         (Schedule::Decode, 3) => 96,
         (Schedule::Decode, 2) => 128,
-        _ => 192,
+        _ => 200,
     };
     match spec.promotes() {
         false => 0,
-        true if pieces > 1 && total_registers(spec) + 2 * each <= room => 2,
+        true if promoted_pieces(spec) > 1 && total_registers(spec) + 2 * each <= room => 2,
         true => 1,
     }
 }

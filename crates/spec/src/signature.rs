@@ -173,6 +173,12 @@ impl Signature {
         self.a_is_k_major() && self.b_is_k_major() && matches!(self.d_order, Order::RowMajor)
     }
 
+    /// wgmma reads tf32 from shared memory only along K, and only A can come from registers instead.
+    /// So a lone N-major B has to take A's place.
+    pub(crate) const fn must_swap_for_wgmma(self) -> bool {
+        matches!(self.a, DataType::Tf32) && self.a_is_k_major() && !self.b_is_k_major()
+    }
+
     pub(crate) const fn a_is_k_major(self) -> bool {
         matches!(self.a_order, Order::RowMajor)
     }

@@ -6,6 +6,7 @@ use std::fmt;
 
 use super::tiling::Tiling;
 use super::{Hardware, Shape};
+use crate::resources::{promoted_pieces, promotion_buffers};
 use crate::{Arch, DataType, KernelSpec, Schedule};
 
 const LAUNCH: f32 = 3230.0;
@@ -18,6 +19,12 @@ const BYTE_INTO_AN_SM: f32 = 0.0125;
 const BYTE_FROM_L2: f32 = 0.0231;
 /// TMA is slower to fill a row with zeros than to load it.
 const OVERHANG_PENALTY: f32 = 2.0;
+
+/// One consumer's time to multiply and promote 64 rows over 128 elements of K, with no overlap.
+const PROMOTED_PIECE: f32 = 70.0;
+const PROMOTED_COLUMN: f32 = 3.4;
+const WITH_TWO_BUFFERS: f32 = 0.72;
+const WITH_BLOCK_SCALES: f32 = 1.16;
 
 const STORED_ELEMENT: f32 = 0.043;
 /// Both cooperative warpgroups stop multiplying to store.
@@ -88,7 +95,15 @@ fn compute_cycles(kernel: &KernelSpec, tiling: &Tiling) -> f32 {
         (config.block_rows() * config.tile.n) as f32 * line_bytes(kernel) / rate * THROTTLING;
     let loaded = (tiling.rows + tiling.columns) as f32 * line_bytes(kernel);
     let load = loaded * BYTE_INTO_AN_SM * (1.0 + OVERHANG_PENALTY * tiling.overhang);
-    tiling.waves() as f32 * tiling.steps as f32 * (STEP + overlapped([multiply, load]))
+    let step = STEP + overlapped([multiply, load, promotion_cycles(kernel)]);
+    tiling.waves() as f32 * tiling.steps as f32 * step
+}
+
+fn promotion_cycles(kernel: &KernelSpec) -> f32 {
+    let piece = PROMOTED_PIECE + PROMOTED_COLUMN * kernel.config().tile.n as f32;
+    let overlap = [0.0, 1.0, WITH_TWO_BUFFERS][promotion_buffers(kernel) as usize];
+    let scales = if kernel.is_blockwise() { WITH_BLOCK_SCALES } else { 1.0 };
+    promoted_pieces(kernel) as f32 * piece * overlap * scales
 }
 
 fn l2_bytes(kernel: &KernelSpec, tiling: &Tiling) -> f32 {
