@@ -56,3 +56,15 @@ mod sealed {
 #[cfg(doctest)]
 #[doc = include_str!("../docs/deploying.md")]
 mod deploying {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/epilogues.md")]
+mod epilogues {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/precisions.md")]
+mod precisions {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/selection.md")]
+mod selection {}
