@@ -10,11 +10,14 @@ use crate::sealed::Sealed;
 /// A type that a buffer can hold.
 pub trait Element: Sealed + DeviceRepr + ValidAsZeroBits + Copy + Send + Sync + 'static {}
 
-/// A type that a product can be stored as.
-pub trait Output: Element {
+/// An [`Element`] that kernels compute with.
+pub trait Number: Element {
     /// The type as a value.
     const DATA_TYPE: DataType;
 }
+
+/// A type that a product can be stored as.
+pub trait Output: Number {}
 
 /// An [`Output`] other than `i32`, which can therefore be scaled, biased and activated.
 pub trait FloatOutput: Output {}
@@ -23,10 +26,7 @@ pub trait FloatOutput: Output {}
 pub trait Float: FloatOutput + num_traits::Float {}
 
 /// `F8E4M3`, `F8E5M2` or `i8`: a byte that needs a scale.
-pub trait Narrow: Element {
-    /// The type as a value.
-    const DATA_TYPE: DataType;
-}
+pub trait Narrow: Number {}
 
 /// `F8E4M3` or `F8E5M2`.
 pub trait Fp8: Narrow + FloatOutput {}
@@ -43,9 +43,10 @@ macro_rules! implement {
 // Workspaces are `u8`.
 implement!(Sealed for f16, bf16, f32, f64, F8E4M3, F8E5M2, i8, i32, u8);
 implement!(Element for f16, bf16, f32, f64, F8E4M3, F8E5M2, i8, i32, u8);
-implement!(Output for f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64, i32 => I32);
-implement!(Output for F8E4M3 => E4m3, F8E5M2 => E5m2);
+implement!(Number for f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64);
+implement!(Number for F8E4M3 => E4m3, F8E5M2 => E5m2, i8 => I8, i32 => I32);
+implement!(Output for f16, bf16, f32, f64, F8E4M3, F8E5M2, i32);
 implement!(FloatOutput for f16, bf16, f32, f64, F8E4M3, F8E5M2);
 implement!(Float for f16, bf16, f32, f64);
-implement!(Narrow for F8E4M3 => E4m3, F8E5M2 => E5m2, i8 => I8);
+implement!(Narrow for F8E4M3, F8E5M2, i8);
 implement!(Fp8 for F8E4M3, F8E5M2);

@@ -12,7 +12,7 @@ pub mod quant;
 mod tune;
 
 pub use device::gpu_count;
-pub use element::{Element, Float, FloatOutput, Fp8, Narrow, Output};
+pub use element::{Element, Float, FloatOutput, Fp8, Narrow, Number, Output};
 pub use error::{Error, Operand, Result, ToolchainError};
 pub use gemm::{
     Activation, Automatic, Builder, Configuration, Epilogue, Estimate, FastAccumulation, Gated,

@@ -1,7 +1,11 @@
-//! What the built-in kernels' machine code shows, for every target, with no GPU.
+//! What the machine code shows of the built-in kernels, and of one for each narrow type, with no GPU.
+
+#[path = "common/samples.rs"]
+#[allow(dead_code, reason = "only its parser is needed")]
+mod samples;
 
 use anyhow::{Context, Result};
-use cutlass_rs::config::{Arch, DataType, KernelSpec, Schedule, Target};
+use cutlass_rs::config::{Arch, DataType, KernelSpec, Scaling, Schedule, Target};
 use cutlass_rs::internal::{compiler, measure};
 use cutlass_rs_build::{Artifact, Unit, map_in_parallel, run};
 use cutlass_rs_emulator::{Emulator, isolate};
@@ -9,6 +13,22 @@ use cutlass_rs_spec::catalogue;
 
 fn built_in(arch: Arch) -> Vec<KernelSpec> {
     [DataType::Bf16, DataType::F16].map(|element| catalogue::built_in(arch, element)).concat()
+}
+
+const NARROW: &str = "
+    sm90_cooperative_128x192x128_c1x2  e4m3 bf16 rcr blockwise
+    sm90_pingpong_128x128x128_c2x1     i8   i32  rcr
+    sm90_decode_64x16x512_c1x1         e4m3 bf16 rcr blockwise
+    sm100_2sm_256x128x128_c2x1         e4m3 bf16 rcr scaled source
+    sm100_2sm_128x64x128_c2x1_swapped  i8   f16  rcr scaled
+    sm100_1sm_128x64x128_c1x1_swapped  e5m2 f16  rcr mx
+    sm100_2sm_256x256x256_c2x1         e2m1 e4m3 rcr nvfp4 gated
+";
+
+fn examined(arch: Arch) -> Vec<KernelSpec> {
+    let narrow =
+        samples::parse(NARROW).into_iter().map(|(types, config)| KernelSpec::expect(types, config));
+    built_in(arch).into_iter().chain(narrow.filter(|spec| spec.arch() == arch)).collect()
 }
 
 fn compile(specs: &[KernelSpec], target: Target) -> Result<Vec<(KernelSpec, Unit)>> {
@@ -29,14 +49,23 @@ fn inspect(spec: &KernelSpec, unit: &Unit, target: Target) -> Result<()> {
         .arg(unit.path(Artifact::Cubin)))?;
     let (config, resources) = (spec.config(), spec.resources());
     let multicasts = config.cluster.blocks() > config.schedule.blocks_per_tile();
+    let kind = match spec.signature().a {
+        DataType::E2m1 => 'O',
+        DataType::E4m3 | DataType::E5m2 => 'Q',
+        DataType::I8 => 'I',
+        _ => 'H',
+    };
+    let has_micro_scales = matches!(spec.signature().scaling, Scaling::Nvfp4 | Scaling::Mx);
+    let is_blockwise = spec.signature().scaling == Scaling::Blockwise;
     for (instruction, expected) in [
         ("UTMALDG", spec.arch() != Arch::Sm80),
         ("UTMASTG", spec.arch() != Arch::Sm80 && !config.direct_store),
         (" HMMA", spec.arch() == Arch::Sm80),
-        ("LDGSTS", spec.arch() == Arch::Sm80 && config.load_bytes >= 4),
-        ("HGMMA", spec.arch() == Arch::Sm90),
-        ("UTCHMMA", spec.arch() == Arch::Sm100),
-        ("UTCHMMA.2CTA", config.schedule == Schedule::TwoSm),
+        ("LDGSTS", is_blockwise || (spec.arch() == Arch::Sm80 && config.load_bytes >= 4)),
+        (&format!("{kind}GMMA"), spec.arch() == Arch::Sm90),
+        (&format!("UTC{kind}MMA"), spec.arch() == Arch::Sm100),
+        (&format!("UTC{kind}MMA.2CTA"), config.schedule == Schedule::TwoSm),
+        ("UTCCP", has_micro_scales),
         ("UTMALDG.3D.MULTICAST", multicasts),
         ("USETMAXREG", resources.register_split.is_some()),
         // The wait for the previous kernel, without which a dependent launch is a race.
@@ -69,12 +98,12 @@ fn inspect_all(specs: &[KernelSpec], target: Target) -> Result<()> {
 
 #[test]
 fn hopper_kernels_are_what_they_claim() -> Result<()> {
-    inspect_all(&built_in(Arch::Sm90), Target::Sm90a)
+    inspect_all(&examined(Arch::Sm90), Target::Sm90a)
 }
 
 #[test]
 fn b200_kernels_are_what_they_claim() -> Result<()> {
-    inspect_all(&built_in(Arch::Sm100), Target::Sm100a)
+    inspect_all(&examined(Arch::Sm100), Target::Sm100a)
 }
 
 #[test]
@@ -91,7 +120,7 @@ fn sm80_kernels_compile_for_ampere_and_consumer_blackwell() -> Result<()> {
 #[test]
 fn sm100_kernels_lower_to_hopper_and_assemble() -> Result<()> {
     let emulator = Emulator::new(compiler()?.nvcc())?;
-    let kernels = compile(&built_in(Arch::Sm100), Target::Sm100a)?;
+    let kernels = compile(&examined(Arch::Sm100), Target::Sm100a)?;
     for cubin in
         map_in_parallel(&kernels, |(spec, unit)| emulator.assemble(spec, &ptx(spec, unit)?))
     {

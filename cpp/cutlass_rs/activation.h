@@ -12,7 +12,7 @@ class Activator {
  public:
   Activator() = default;
 
-  explicit Activator(Activation kind) : kind_(kind) {
+  __host__ __device__ explicit Activator(Activation kind) : kind_(kind) {
     // A minimax fit of the normal distribution function.
     constexpr double kGelu[kTerms] = {1.595731119, 7.281206858e-2, -1.959704072e-4, -6.865228465e-5,
                                       2.529853181e-6};

@@ -49,7 +49,7 @@ class Fusion {
 
   Fusion() = default;
 
-  explicit Fusion(const Arguments& from)
+  __host__ __device__ explicit Fusion(const Arguments& from)
       : vectors_(from.vectors),
         activator_(from.activation),
         alpha_(from.alpha),

@@ -92,21 +92,15 @@ struct BlockwiseMainloop : PromotingMainloop<Spec, Stock> {
                                                  PipelineState slot, const Inputs&,
                                                  const Tile& tile, Step step, int steps, int,
                                                  uint32_t, TensorStorage& shared) {
-    const Position corner = {cute::get<0>(tile) * kRows, cute::get<1>(tile) * kColumns};
     if (slot.count() == 0) {
       CUTLASS_PRAGMA_NO_UNROLL
       for (int ahead = 0; ahead < Spec::kStages; ++ahead) {
-        params.scales.prefetch(corner, *step + ahead);
+        params.scales.prefetch(corner(tile), *step + ahead);
       }
       // The cooperative kernel does not wait on this warp's behalf.
       wait_for_previous_kernel();
     }
-    CUTLASS_PRAGMA_NO_UNROLL
-    for (; steps > 0; --steps, ++step, ++slot) {
-      pipeline.producer_acquire(slot);
-      params.scales.load(shared.scales[slot.index()], corner, *step,
-                         pipeline.producer_get_barrier(slot));
-    }
+    load_scales(params.scales, pipeline, slot, tile, step, steps, shared);
   }
 
   template <class Totals>
@@ -117,6 +111,25 @@ struct BlockwiseMainloop : PromotingMainloop<Spec, Stock> {
         pipeline, slot, totals, steps, thread, shared, [&](int stage, int line, int atom) {
           return Scales::template read<kThreads>(shared.scales[stage], line, atom, thread);
         });
+  }
+
+ protected:
+  template <class Tile>
+  static __device__ Position corner(const Tile& tile) {
+    return {cute::get<0>(tile) * kRows, cute::get<1>(tile) * kColumns};
+  }
+
+  template <class Tile, class Step>
+  static __device__ __forceinline__ void load_scales(const Scales& scales,
+                                                     MainloopPipeline pipeline, PipelineState slot,
+                                                     const Tile& tile, Step step, int steps,
+                                                     TensorStorage& shared) {
+    CUTLASS_PRAGMA_NO_UNROLL
+    for (; steps > 0; --steps, ++step, ++slot) {
+      pipeline.producer_acquire(slot);
+      scales.load(shared.scales[slot.index()], corner(tile), *step,
+                  pipeline.producer_get_barrier(slot));
+    }
   }
 };
 

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 
 use crate::quant::{Blockwise, Groupwise, Mxfp4, Mxfp8, Nvfp4, Scaled};
 use crate::sealed::Sealed;
-use crate::{Fp8, Narrow, Output};
+use crate::{Fp8, Narrow, Number, Output};
 
 /// What A and B hold, and how they are multiplied.
 ///
@@ -53,7 +53,7 @@ macro_rules! inputs {
             type B = $b;
             type Output = $output;
             const SIGNATURE: Signature =
-                Signature::new($data_type, <$output as Output>::DATA_TYPE).with_scaling(Scaling::$scaling);
+                Signature::new($data_type, <$output as Number>::DATA_TYPE).with_scaling(Scaling::$scaling);
         }
     )+};
 }
@@ -66,8 +66,8 @@ inputs! {
     [] f64: f64, f64 => f64, DataType::F64, Unscaled;
     [] i8: i8, i8 => i32, DataType::I8, Unscaled;
     [T: Narrow] Scaled<T>: Self, Self => bf16, T::DATA_TYPE, Rows;
-    [T: Fp8] Blockwise<T>: Groupwise<T>, Self => bf16, <T as Narrow>::DATA_TYPE, Blockwise;
-    [T: Fp8] Mxfp8<T>: Self, Self => bf16, <T as Narrow>::DATA_TYPE, Mx;
+    [T: Fp8] Blockwise<T>: Groupwise<T>, Self => bf16, T::DATA_TYPE, Blockwise;
+    [T: Fp8] Mxfp8<T>: Self, Self => bf16, T::DATA_TYPE, Mx;
     [] Mxfp4: Self, Self => bf16, DataType::E2m1, Mx;
     [] Nvfp4: Self, Self => bf16, DataType::E2m1, Nvfp4;
 }
@@ -76,7 +76,7 @@ impl<A: Fp8, B: Fp8> Inputs for (Scaled<A>, Scaled<B>) {
     type A = Scaled<A>;
     type B = Scaled<B>;
     type Output = bf16;
-    const SIGNATURE: Signature = Scaled::<A>::SIGNATURE.with_b(<B as Narrow>::DATA_TYPE);
+    const SIGNATURE: Signature = Scaled::<A>::SIGNATURE.with_b(B::DATA_TYPE);
 }
 
 impl<I: ScaledFp8> Inputs for FastAccumulation<I> {

@@ -73,6 +73,19 @@ mod ffi {
         SplitK,
     }
 
+    /// Where the problems of a grouped product come from. There are `batch` of them in all.
+    #[derive(Clone, Copy, Default)]
+    struct Groups {
+        /// The experts' offsets in device memory, or zero if the problems are listed.
+        offsets: u64,
+        /// Where to say which offset is bad, or zero.
+        report: u64,
+        /// The host address of the `Arguments` of `count` listed problems, from number `first` on.
+        listed: usize,
+        first: i32,
+        count: i32,
+    }
+
     /// One call, as the template sees it: any swap of the operands has been applied.
     #[derive(Clone, Copy, Default)]
     struct Arguments {
@@ -87,6 +100,7 @@ mod ffi {
         token_blocks: Blocks,
         channel_blocks: Blocks,
         vectors: Vectors,
+        groups: Groups,
         alpha: f64,
         beta: f64,
         activation: Activation,
@@ -131,5 +145,5 @@ mod ffi {
 
 // If one of these fails, raise the manifest's format before you update it.
 const _: () = assert!(
-    size_of::<Arguments>() == 296 && size_of::<Launch>() == 4224 && size_of::<Traits>() == 16
+    size_of::<Arguments>() == 328 && size_of::<Launch>() == 4224 && size_of::<Traits>() == 16
 );

@@ -6,6 +6,7 @@ use cutlass_rs_spec::DataType;
 use float8::{F8E4M3, F8E5M2};
 
 use super::borrowed::check_row_scales;
+use super::layout::BLOCK;
 use super::{Format, Nvfp4, ScaleLayout, Scheme};
 use crate::gemm::{GATE_RUN, check_halves, checks};
 use crate::{Error, Operand, Result};
@@ -46,12 +47,19 @@ impl<F: Format> Checkpoint<F> {
     }
 
     /// Makes the weight of a [`Gated`](crate::Gated) product, as [`interleave`](crate::interleave)
-    /// does. Every element keeps its scale, so nothing is rounded again.
+    /// does. Every element keeps its scale, so nothing is rounded again. The result is not in a
+    /// layout that [`new`](Self::new) takes: store the halves, and interleave as you load them.
     ///
     /// # Errors
-    /// If the shapes differ, or the rows are not a multiple of 8.
+    /// If the shapes differ, the rows are not a multiple of 8, or blockwise halves are themselves
+    /// interleaved.
     pub fn interleave(gate: &Self, up: &Self) -> Result<Self> {
         check_halves([gate.rows, gate.cols], [up.rows, up.cols])?;
+        if F::SCHEME == Scheme::Blocks {
+            for (operand, half) in [(Operand::Gate, gate), (Operand::Up, up)] {
+                checks::exactly(operand, "rows to a scale", half.rows_per_scale, BLOCK)?;
+            }
+        }
         let (rows, cols) = (2 * gate.rows, gate.cols);
         let rows_per_scale = ScaleLayout::new(F::SCHEME, rows, cols)?.row_step();
         let sources = (0..rows).map(|row| {
@@ -120,7 +128,8 @@ impl<F: Format> Checkpoint<F> {
 }
 
 impl Checkpoint<Nvfp4> {
-    /// Sets the scale that multiplies all the others. It starts as 1.
+    /// Sets the scale that multiplies all the others. It starts as 1. Set each half's before you
+    /// [`interleave`](Self::interleave), since this replaces both.
     #[must_use]
     pub fn with_tensor_scale(self, scale: f32) -> Self {
         Self { tensor_scales: vec![scale], ..self }

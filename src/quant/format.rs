@@ -62,9 +62,9 @@ macro_rules! formats {
 
 formats! {
     [T: Narrow] Scaled<T>: T::DATA_TYPE, f32, Rows;
-    [T: Fp8] Groupwise<T>: <T as Narrow>::DATA_TYPE, f32, Groups;
-    [T: Fp8] Blockwise<T>: <T as Narrow>::DATA_TYPE, f32, Blocks;
-    [T: Fp8] Mxfp8<T>: <T as Narrow>::DATA_TYPE, u8, Mx;
+    [T: Fp8] Groupwise<T>: T::DATA_TYPE, f32, Groups;
+    [T: Fp8] Blockwise<T>: T::DATA_TYPE, f32, Blocks;
+    [T: Fp8] Mxfp8<T>: T::DATA_TYPE, u8, Mx;
     [] Mxfp4: DataType::E2m1, u8, Mx;
     [] Nvfp4: DataType::E2m1, u8, Nvfp4;
 }

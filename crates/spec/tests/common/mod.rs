@@ -43,15 +43,15 @@ pub fn is_offered(arch: Arch, signature: Signature) -> bool {
         (I8, Scaling::Unscaled) => d == I32 && !source && !gated,
         _ => matches!(d, F16 | Bf16 | F32) || (is_fp8(d) && !source),
     };
-    let is_hopper_kernel = arch == Arch::Sm90 && !matches!(a, F32 | F64);
     let input_orders = (signature.a_order, signature.b_order);
-    // Hopper multiplies these as their transpose, in a kernel that then cannot gate.
-    let must_swap = is_hopper_kernel && a == Tf32 && input_orders == (RowMajor, RowMajor);
+    // Hopper's kernels multiply these as their transpose, and then cannot gate.
+    let must_swap = a == Tf32 && input_orders == (RowMajor, RowMajor);
+    let is_hopper_kernel = arch == Arch::Sm90 && !matches!(a, F32 | F64) && !(gated && must_swap);
     has_inputs
         && has_output
         && (a == b || (is_fp8(a) && is_fp8(b)))
         && (a.bits() > 8 || input_orders == (RowMajor, ColMajor))
-        && (!gated || (signature.d_order == RowMajor && !source && !must_swap))
+        && (!gated || (signature.d_order == RowMajor && !source))
         // Other kernels ignore the request.
         && (!fast_accumulation || !is_hopper_kernel || (is_fp8(a) && scaling == Scaling::Rows))
 }
