@@ -310,24 +310,19 @@ class Decode {
   static __device__ __forceinline__ void accumulate_promoting(const A& weights, const B& tokens,
                                                               Totals& sums, int steps,
                                                               Shared& shared, Release release) {
-    using namespace cute;
-    clear(sums);
-    CUTLASS_PRAGMA_NO_UNROLL
-    for (cutlass::PipelineState<kStages> slot; steps > 0; --steps, ++slot) {
-      const int stage = slot.index();
-      const auto factors_of = [&](int line, int atom) {
-        if constexpr (Spec::kBlockwise) {
-          return Scales::template read<kConsumerThreads>(scales_in(shared, stage), line, atom,
-                                                         threadIdx.x);
-        } else {
-          return Unscaled{};
-        }
-      };
-      FullBarrier::wait(&shared.full[stage], slot.phase());
-      multiply_and_promote<Spec::kPromotionBuffers>(Mma{}, weights(_, _, _, stage),
-                                                    tokens(_, _, _, stage), sums, factors_of,
-                                                    [&] { release(stage); });
-    }
+    using Slot = cutlass::PipelineState<kStages>;
+    const auto factors_of = [&](int stage, int line, int atom) {
+      if constexpr (Spec::kBlockwise) {
+        return Scales::template read<kConsumerThreads>(scales_in(shared, stage), line, atom,
+                                                       threadIdx.x);
+      } else {
+        return Unscaled{};
+      }
+    };
+    multiply_and_promote<Spec::kPromotionBuffers>(
+        Mma{}, weights, tokens, sums, Slot{}, steps,
+        [&](Slot at) { FullBarrier::wait(&shared.full[at.index()], at.phase()); }, factors_of,
+        [&](Slot at) { release(at.index()); });
   }
 
   // Each split finishes an equal share of the tile, adding in one order so that results repeat.

@@ -40,7 +40,8 @@ class Sm90Collectives {
     translate_outputs(from, epilogue);
   }
 
-  // Pulls what the kernel will want into L2, while the previous kernel may still be running.
+  // Pulls what the kernel will want into L2, while the previous kernel may still be running, and
+  // readies the epilogue.
   template <class Gemm, class Params>
   static __device__ __forceinline__ void prefetch(const Params& params) {
     // The last warp of the producer's group has little or nothing else to do.
@@ -48,7 +49,12 @@ class Sm90Collectives {
     if constexpr (Spec::kPrefetches) {
       if (threadIdx.x % 32 == 0) prefetch_weights<Gemm>(params);
     }
-    if (params.epilogue.fusion.is_needed()) {
+    if (__builtin_expect(params.epilogue.fusion.is_needed(), Fusion<Spec>::kIsAlwaysNeeded)) {
+      if constexpr (Spec::kIsPersistent) {
+        extern __shared__ __align__(1024) char shared[];
+        auto& storage = *reinterpret_cast<typename Gemm::SharedStorage*>(shared);
+        if (threadIdx.x % 32 == 0) Epilogue::initialize(storage.tensors.epilogue);
+      }
       const int64_t block = blockIdx.x + int64_t{blockIdx.y} * gridDim.x;
       params.epilogue.fusion.prefetch(block * 32 + threadIdx.x % 32);
     }

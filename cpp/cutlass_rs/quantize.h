@@ -33,7 +33,8 @@ class Quantize {
 
  public:
   static constexpr int kThreads = kPass == Pass::Rows ? 128 : 256;
-  static constexpr int kMinBlocks = 1;
+  // Rounding to FP4 takes long enough that other warps have to keep memory busy meanwhile.
+  static constexpr int kMinBlocks = kLargestValue == 6 && kHeld == 2 && sizeof(Input) == 2 ? 5 : 1;
   static constexpr int kSharedBytes = kThreads / 32 * sizeof(float);
   static constexpr int kStages = 1;
 

@@ -31,22 +31,30 @@ class Chunk {
   }
 
   __device__ __forceinline__ float largest() const {
-    float most = 0;
-    CUTLASS_PRAGMA_UNROLL
-    for (int i = 0; i < kChunk; ++i) most = larger(most, fabsf(float(numbers_[i])));
-    return most;
+    if constexpr (sizeof(Input) == 2) {
+      using Pair = std::conditional_t<std::is_same_v<Input, cutlass::half_t>, half2, nv_bfloat162>;
+      const Pair* pairs = reinterpret_cast<const Pair*>(&numbers_);
+      Pair most = __habs2(pairs[0]);
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 1; i < kChunk / 2; ++i) most = __hmax2_nan(most, __habs2(pairs[i]));
+      return __hmax_nan(most.x, most.y);
+    } else {
+      float most = 0;
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 0; i < kChunk; ++i) most = larger(most, fabsf(float(numbers_[i])));
+      return most;
+    }
   }
 
   // Multiplies by `factor`, and rounds to the nearest Value, saturating.
   template <class Value>
   __device__ __forceinline__ void encode(float factor, void* to) const {
-    cutlass::Array<float, kChunk> scaled;
-    CUTLASS_PRAGMA_UNROLL
-    for (int i = 0; i < kChunk; ++i) scaled[i] = float(numbers_[i]) * factor;
-
     if constexpr (std::is_same_v<Value, cutlass::float_e2m1_t>) {
-      *static_cast<uint2*>(to) = {e2m1(scaled.data()), e2m1(scaled.data() + 8)};
+      *static_cast<uint2*>(to) = {e2m1(0, factor), e2m1(8, factor)};
     } else {
+      cutlass::Array<float, kChunk> scaled;
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 0; i < kChunk; ++i) scaled[i] = float(numbers_[i]) * factor;
       const auto values = cutlass::NumericArrayConverter<Value, float, kChunk>{}(scaled);
       *static_cast<uint4*>(to) = reinterpret_cast<const uint4&>(values);
     }
@@ -54,21 +62,22 @@ class Chunk {
 
  private:
   // Eight numbers. Only Blackwell has an instruction for this. E2M1 counts in halves up to 2, then
-  // in ones up to 4, then in twos, so a magnitude's code is the least of three lines and 7. Adding
-  // 2²³ rounds a line to a whole number, and leaves that in the low bits.
-  static __device__ __forceinline__ uint32_t e2m1(const float* numbers) {
-    constexpr float kWhole = 0x1p23f;
-    constexpr uint32_t kWholeBits = 0x4b000000;
+  // in ones up to 4, then in twos, so half of a magnitude's code is the least of three lines
+  // and 3.5. Adding 2²² rounds a line to halves, and leaves their number in the low bits.
+  __device__ __forceinline__ uint32_t e2m1(int first, float factor) const {
+    constexpr float kRounder = 0x1p22f;
+    constexpr uint32_t kRounderBits = 0x4a800000;
     uint32_t codes = 0, signs = 0;
     CUTLASS_PRAGMA_UNROLL
     for (int i = 7; i >= 0; --i) {
+      const float number = float(numbers_[first + i]);
       const auto line = [&](float slope, float start) {
-        return __float_as_uint(fmaf(fabsf(numbers[i]), slope, kWhole + start));
+        return __float_as_uint(fmaf(fabsf(number), slope * factor, kRounder + start));
       };
       const uint32_t code =
-          min(__vimin3_u32(line(2, 0), line(1, 2), line(0.5f, 4)), kWholeBits + 7);
-      codes = codes * 16 + code - kWholeBits;
-      signs = __funnelshift_l(__float_as_uint(numbers[i]), signs, 4);
+          min(__vimin3_u32(line(1, 0), line(0.5f, 1), line(0.25f, 2)), kRounderBits + 7);
+      codes = codes * 16 + code - kRounderBits;
+      signs = __funnelshift_l(__float_as_uint(number), signs, 4);
     }
     return codes | (signs & 0x88888888);
   }

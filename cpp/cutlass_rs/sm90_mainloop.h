@@ -41,16 +41,9 @@ struct PromotingMainloop : Stock {
     Tensor b = group.partition_fragment_B(
         make_tensor(make_smem_ptr(shared.smem_B.data()), typename Stock::SmemLayoutB{}));
 
-    clear(totals);
-    CUTLASS_PRAGMA_NO_UNROLL
-    for (; steps > 0; --steps, ++slot) {
-      const int stage = slot.index();
-      pipeline.consumer_wait(slot);
-      multiply_and_promote<Spec::kPromotionBuffers>(
-          mma, a(_, _, _, stage), b(_, _, _, stage), totals,
-          [&](int line, int atom) { return factors_of(stage, line, atom); },
-          [&] { pipeline.consumer_release(slot); });
-    }
+    multiply_and_promote<Spec::kPromotionBuffers>(
+        mma, a, b, totals, slot, steps, [&](PipelineState at) { pipeline.consumer_wait(at); },
+        factors_of, [&](PipelineState at) { pipeline.consumer_release(at); });
   }
 };
 

@@ -7,7 +7,7 @@ use regex::Regex;
 
 /// Splits an instruction into its indentation and guard, its opcode and its operands.
 static STATEMENT: LazyLock<Regex> = LazyLock::new(|| {
-    let opcodes = r"tcgen05\.|clusterlaunchcontrol\.|setmaxnreg\.|(?:ld|st)\.global\.v8|cp\.async\.bulk\.tensor\S*shared::cluster\.global|mbarrier\.(?:try|test)_wait|ld\.global\.acquire";
+    let opcodes = r"tcgen05\.|clusterlaunchcontrol\.|setmaxnreg\.|(?:ld|st)\.global\.(?:v8|v4\.\w64)|cp\.async\.bulk\.tensor\S*shared::cluster\.global|mbarrier\.(?:try|test)_wait|ld\.global\.acquire";
     Regex::new(&format!(r"(@!?%?\w+\s+)?\b((?:{opcodes})[\w.:]*)([^;]*);"))
         .expect("a valid pattern")
 });
@@ -95,12 +95,20 @@ fn replace(opcode: &str, operands: &[&str], original: &str, has_fp4: bool) -> Op
     let qualifiers: Vec<_> = opcode.split('.').collect();
     Some(match (qualifiers.as_slice(), operands) {
         // Hopper moves at most 128 bits at once.
-        (["ld", "global", "v8", word], [registers @ .., address]) => halves(registers, address)
-            .map(|(registers, address)| format!("ld.global.v4.{word} {registers}, {address}; "))
-            .collect(),
-        (["st", "global", "v8", word], [address, registers @ ..]) => halves(registers, address)
-            .map(|(registers, address)| format!("st.global.v4.{word} {address}, {registers}; "))
-            .collect(),
+        (["ld", "global", "v8" | "v4", word], [registers @ .., address]) => {
+            halves(registers, address)
+                .map(|(half, registers, address)| {
+                    format!("ld.global.v{half}.{word} {registers}, {address}; ")
+                })
+                .collect()
+        }
+        (["st", "global", "v8" | "v4", word], [address, registers @ ..]) => {
+            halves(registers, address)
+                .map(|(half, registers, address)| {
+                    format!("st.global.v{half}.{word} {address}, {registers}; ")
+                })
+                .collect()
+        }
 
         (["mbarrier" | "ld", ..], _) => call("watchdog", &["%started"]) + original,
 
@@ -212,12 +220,12 @@ fn load(registers: &[&str], address: &str, bits: u32, split: &str) -> String {
     registers.iter().enumerate().map(word).collect()
 }
 
-/// The operands of two accesses of four words each.
-fn halves(registers: &[&str], address: &str) -> impl Iterator<Item = (String, String)> {
-    let half = move |(four, offset): (&[&str], u32)| {
-        (format!("{{{}}}", four.join(", ")), format!("[{address}+{offset}]"))
+/// The number of registers and the operands, of each of two accesses of 16 bytes.
+fn halves(registers: &[&str], address: &str) -> impl Iterator<Item = (usize, String, String)> {
+    let half = move |(half, offset): (&[&str], u32)| {
+        (half.len(), format!("{{{}}}", half.join(", ")), format!("[{address}+{offset}]"))
     };
-    registers.chunks(4).zip([0, 16]).map(half)
+    registers.chunks(registers.len() / 2).zip([0, 16]).map(half)
 }
 
 fn mma(group: &str, kind: &str, operands: &[&str], original: &str) -> Option<String> {

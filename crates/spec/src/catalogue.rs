@@ -66,7 +66,7 @@ fn sm90(signature: Signature) -> Vec<Config> {
     let tile = tiles(signature);
     let mut configs = vec![
         tile(Pingpong, 128, 128, 1).with_cluster(2, 1),
-        tile(Pingpong, 64, 128, 1),
+        tile(Cooperative, 128, 64, 1),
         tile(Pingpong, 128, 128, 1).with_cluster(2, 1).with_direct_store(),
     ];
     if signature.is_linear() {
@@ -83,7 +83,7 @@ fn sm90(signature: Signature) -> Vec<Config> {
             tile(Pingpong, 64, 64, 2).with_cluster(2, 1),
             tile(Pingpong, 64, 128, 1).with_cluster(2, 1),
             tile(Pingpong, 64, 224, 1).with_cluster(2, 1),
-            tile(Pingpong, 128, 160, 1).with_cluster(2, 1),
+            tile(Cooperative, 128, 224, 1).with_cluster(2, 1),
             tile(Pingpong, 128, 192, 1).with_cluster(1, 2),
             tile(Cooperative, 128, 96, 1).with_cluster(2, 1),
             tile(Pingpong, 64, 96, 2).with_cluster(2, 1),
@@ -96,7 +96,8 @@ fn sm90(signature: Signature) -> Vec<Config> {
     configs
 }
 
-/// Two warpgroups multiply at once, so that the tensor cores work for one while the other promotes.
+/// A large tile leaves registers for only one partial sum. Two warpgroups then share it, so that the
+/// tensor cores work for one while the other promotes.
 fn sm90_promoting(signature: Signature) -> Vec<Config> {
     let tile = tiles(signature);
     let mut configs = vec![
@@ -108,20 +109,17 @@ fn sm90_promoting(signature: Signature) -> Vec<Config> {
         configs.extend([
             tile(Decode, 64, 16, 4),
             tile(Decode, 64, 64, 2),
-            tile(Decode, 128, 64, 2),
-            tile(Decode, 128, 96, 1),
-            tile(Cooperative, 128, 32, 2).with_cluster(1, 2),
-            tile(Cooperative, 128, 64, 2).with_cluster(1, 2),
-            tile(Cooperative, 128, 96, 2).with_cluster(1, 2),
-            tile(Cooperative, 128, 128, 2).with_cluster(1, 2),
-            tile(Cooperative, 128, 192, 1).with_cluster(1, 2),
-            tile(Cooperative, 256, 96, 1).with_cluster(1, 2),
-            tile(Cooperative, 256, 128, 1).with_cluster(2, 1),
-            tile(Pingpong, 64, 128, 2).with_cluster(2, 1),
             // Small enough that two blocks share an SM.
             tile(Decode, 64, 64, 1).with_stages(6),
-            // Blockwise scales take registers too.
-            tile(Decode, if signature.scaling == Scaling::Rows { 128 } else { 64 }, 128, 1),
+            tile(Decode, 128, 96, 1),
+            tile(Pingpong, 64, 64, 2).with_cluster(2, 1),
+            tile(Pingpong, 64, 96, 2).with_cluster(2, 1),
+            tile(Pingpong, 64, 128, 1).with_cluster(2, 1),
+            tile(Cooperative, 128, 64, 2),
+            tile(Cooperative, 128, 96, 1).with_cluster(2, 1),
+            tile(Cooperative, 128, 192, 1).with_cluster(1, 2),
+            tile(Cooperative, 256, 96, 1).with_cluster(1, 2),
+            tile(Cooperative, 256, 112, 1).with_cluster(1, 2),
         ]);
     }
     configs

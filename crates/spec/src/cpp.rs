@@ -107,16 +107,16 @@ fn tile_and_cluster(spec: &KernelSpec) -> Vec<String> {
     ]
 }
 
-fn promotion(spec: &KernelSpec) -> Vec<String> {
+fn consumers(spec: &KernelSpec) -> Vec<String> {
     vec![
+        constant("kConsumers", consumers_per_tile(spec)),
         constant("kBlockwise", spec.is_blockwise()),
         constant("kPromotionBuffers", promotion_buffers(spec)),
     ]
 }
 
 fn decode(spec: &KernelSpec) -> Vec<String> {
-    let consumers = vec![constant("kConsumers", consumers_per_tile(spec))];
-    [tile_and_cluster(spec), promotion(spec), consumers].concat()
+    [tile_and_cluster(spec), consumers(spec)].concat()
 }
 
 /// `mainloop` ends the name of CUTLASS's schedule tag, and `epilogue` is the whole of one.
@@ -144,7 +144,11 @@ fn dense_sm90(spec: &KernelSpec) -> Vec<String> {
     let fp8 = if spec.signature().a.is_fp8() { "FP8FastAccum" } else { "" };
     let epilogue = if spec.config().direct_store { "NoSmemWarpSpecialized" } else { tma_epilogue };
     let dense = dense(spec, &format!("{mainloop}{fp8}"), epilogue);
-    [dense, promotion(spec), vec![constant("kPrefetches", spec.prefetches())]].concat()
+    let members = vec![
+        constant("kPrefetches", spec.prefetches()),
+        constant("kIsPersistent", spec.config().schedule.is_persistent()),
+    ];
+    [dense, consumers(spec), members].concat()
 }
 
 fn dense_sm100(spec: &KernelSpec) -> Vec<String> {

@@ -129,7 +129,7 @@ pub(crate) const fn promotion_buffers(spec: &KernelSpec) -> u32 {
     };
     match spec.promotes() {
         false => 0,
-        true if promoted_pieces(spec) > 1 && total_registers(spec) + 2 * each <= room => 2,
+        true if total_registers(spec) + 2 * each <= room => 2,
         true => 1,
     }
 }

@@ -152,10 +152,12 @@ const fn epilogue_storage(spec: &KernelSpec) -> (Extent, u32) {
     let (config, signature) = (spec.config(), spec.template_signature());
     // An empty struct still takes a byte.
     let empty = Extent::new(1, 1);
+    let is_sm100 = matches!(spec.arch(), Arch::Sm100);
+    // On sm90 the vectors have barriers of their own.
+    let vectors = Extent::new(vectors(spec).bytes + if is_sm100 { 0 } else { BARRIER_PAIR }, 16);
     if config.direct_store {
-        let is_ours = matches!(spec.arch(), Arch::Sm100);
-        // So does a pipeline of no stages, padded to the size of one.
-        return (if is_ours { vectors(spec) } else { empty.then(vectors(spec)) }, 1);
+        // A pipeline of no stages is padded to the size of one.
+        return (if is_sm100 { vectors } else { empty.then(vectors) }, 1);
     }
     let (rows, columns) = epilogue_tile(spec);
     let subtiles = config.block_rows() / rows * (spec.stored_columns() / columns);
@@ -180,8 +182,8 @@ const fn epilogue_storage(spec: &KernelSpec) -> (Extent, u32) {
     let bytes = buffers * rows * columns * signature.d.bytes();
     let buffers = Extent::new(bytes as u64, align as u64);
     // On sm100 the vectors take the place of CUTLASS's empty callbacks.
-    let stock = if matches!(spec.arch(), Arch::Sm100) { buffers } else { buffers.then(empty) };
-    (stock.then(vectors(spec)), source_stages)
+    let stock = if is_sm100 { buffers } else { buffers.then(empty) };
+    (stock.then(vectors), source_stages)
 }
 
 const fn max(a: u64, b: u64) -> u64 {

@@ -23,7 +23,7 @@ const OVERHANG_PENALTY: f32 = 2.0;
 /// One consumer's time to multiply and promote 64 rows over 128 elements of K, with no overlap.
 const PROMOTED_PIECE: f32 = 70.0;
 const PROMOTED_COLUMN: f32 = 3.4;
-const WITH_TWO_BUFFERS: f32 = 0.72;
+const WITH_TWO_BUFFERS: f32 = 0.5;
 const WITH_BLOCK_SCALES: f32 = 1.16;
 
 const STORED_ELEMENT: f32 = 0.043;
