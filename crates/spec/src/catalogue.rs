@@ -119,8 +119,11 @@ fn sm90_promoting(signature: Signature) -> Vec<Config> {
             tile(Cooperative, 128, 96, 1).with_cluster(2, 1),
             tile(Cooperative, 128, 192, 1).with_cluster(1, 2),
             tile(Cooperative, 256, 96, 1).with_cluster(1, 2),
-            tile(Cooperative, 256, 112, 1).with_cluster(1, 2),
         ]);
+        // Half of this tile's width in FP8 is no whole number of TMA's 16 bytes.
+        if !(signature.gated && signature.d.is_fp8()) {
+            configs.push(tile(Cooperative, 256, 112, 1).with_cluster(1, 2));
+        }
     }
     configs
 }
