@@ -169,9 +169,9 @@ pub enum Error {
     ScalesDoNotSuitGating {},
 
     /// A fixed scale is one that nothing can be divided by.
-    #[error("a scale must be positive, finite and normal, and {scale:e} is not")]
+    #[error("a scale must be finite and at least {least:e}, and {scale:e} is not")]
     #[non_exhaustive]
-    BadScale { scale: f32 },
+    BadScale { scale: f32, least: f32 },
 
     /// An address or a stride is not one that the kernel can use.
     #[error("{operand}'s {what} is {has} bytes, and this kernel needs a multiple of {needs} bytes")]

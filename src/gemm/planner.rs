@@ -53,6 +53,7 @@ impl Planner {
                 self.choose(&problem)
             }
             Some(Split::Ways(ways)) if splits_in_cluster => {
+                problem.may_split = true;
                 let splits = only.splits(&problem).take(ways.into()).last().unwrap_or(1);
                 (0, Plan::new(&only, splits, problem.shape, &kernels.device.hardware))
             }

@@ -129,8 +129,8 @@ impl<X: Float, F: Format> Quantize<'_, X, F> {
     /// compile, allocate or synchronize, and can be captured in a CUDA graph.
     ///
     /// # Errors
-    /// If the input is batched or does not fit the output, or a fixed scale is not a positive normal
-    /// number. The output is then untouched.
+    /// If the input is batched or does not fit the output, or a fixed scale is not finite or is too
+    /// small to divide by. The output is then untouched.
     pub fn launch(self, stream: &CudaStream) -> Result<()> {
         self.check(stream)?;
         let passes = self.passes();
@@ -188,8 +188,12 @@ impl<X: Float, F: Format> Quantize<'_, X, F> {
         checks::at_most(Operand::Input, "rows", input.rows() as u128, output.capacity() as u64)?;
         let padded = input.rows() as u128 * input.cols().next_multiple_of(128) as u128;
         checks::at_most(Operand::Input, "elements", padded, MAX_ELEMENTS)?;
+        // NVFP4 multiplies it by an E4M3 scale, which can be as small as 2⁻⁹.
+        let least = f32::MIN_POSITIVE * if F::SCHEME == Scheme::Nvfp4 { 512.0 } else { 1.0 };
         match self.scale {
-            Some(scale) if !(scale.is_normal() && scale > 0.0) => Err(Error::BadScale { scale }),
+            Some(scale) if !(least..=f32::MAX).contains(&scale) => {
+                Err(Error::BadScale { scale, least })
+            }
             _ => Ok(()),
         }
     }

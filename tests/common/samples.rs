@@ -105,6 +105,8 @@ const ACCEPTED: &str = "
     sm100_1sm_128x192x256_c2x2                       e2m1 bf16 rcr nvfp4 source
     sm100_2sm_256x256x256_c2x1                       e2m1 e4m3 rcr nvfp4 gated
     sm100_1sm_128x64x128_c1x1_swapped                e5m2 f16  rcr mx
+    sm100_2sm_256x128x128_c2x1_direct                e4m3 bf16 rcr mx
+    sm100_1sm_128x128x256_c1x1                       e2m1 bf16 rcr mx
     sm100_2sm_256x128x256_c2x2                       e2m1 f32  rcr mx
     sm100_1sm_64x48x64_c1x1                          bf16 bf16 rcr gated
     sm100_2sm_128x96x64_c2x1                         f16  f32  rrr gated

@@ -2,7 +2,7 @@
 
 use cutlass_rs::config::Arch;
 use cutlass_rs::half::bf16;
-use cutlass_rs::{Gemm, MatMut, MatRef, Shape};
+use cutlass_rs::{Gemm, MatMut, MatRef, Shape, Split, Traversal};
 
 use crate::recorder::{buffer, context, journal};
 
@@ -55,4 +55,21 @@ fn a_plan_explains_itself_and_says_what_is_untimed() {
         assert!(text.starts_with(&format!("{}, chosen by the cost model", plan.kernel)), "{text}");
         assert_eq!(text.contains("untimed"), is_untimed, "{text}");
     }
+}
+
+#[test]
+fn a_batch_invariant_gemm_splits_k_only_when_a_call_asks() -> cutlass_rs::Result<()> {
+    let context = context(90);
+    let config = "sm90_decode_64x16x256".parse().unwrap();
+    let gemm = Gemm::builder::<bf16>().runtime_config(config).batch_invariant().build(&context)?;
+    let (input, mut output) = (buffer(&context, 1 << 50), buffer(&context, 2 << 50));
+    let (x, w) = (MatRef::row_major(&input, 16, 4096)?, MatRef::row_major(&input, 512, 4096)?);
+    for (traversal, splits) in
+        [(Traversal::AUTO, false), (Traversal::AUTO.split(Split::Ways(4)), true)]
+    {
+        let y = MatMut::row_major(&mut output, 16, 512)?;
+        gemm.matmul(x, w.t(), y).traversal(traversal).launch(&context.default_stream())?;
+        assert_eq!(journal().iter().any(|line| line.ends_with("cluster 1,4,1")), splits);
+    }
+    Ok(())
 }

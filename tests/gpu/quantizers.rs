@@ -205,7 +205,7 @@ fn a_refusal_leaves_the_output_intact(
     let (ones, mut output) = (rig.upload(1024, |_| 1.0)?, Quantized::zeros(&rig.stream, 8, 32)?);
     let input = |rows, cols| MatRef::row_major(&ones, rows, cols);
     let bad_scale =
-        |scale| format!("a scale must be positive, finite and normal, and {scale} is not");
+        |scale| format!("a scale must be finite and at least 1.1754944e-38, and {scale} is not");
     for (input, scale, expected) in [
         (input(9, 32)?, 1.0, "the input has 9 rows, and this kernel takes at most 8".to_owned()),
         (input(4, 16)?, 1.0, "the input has 16 columns, and needs 32".to_owned()),
