@@ -34,6 +34,10 @@ pub enum Operand {
     Alpha,
     /// The scale of an FP8 result.
     OutputScale,
+    /// Where each expert's rows begin.
+    Offsets,
+    /// Where a kernel says whether the offsets were good.
+    Report,
     /// What a quantizer reads.
     Input,
     /// A matrix that a quantizer or a checkpoint fills.
@@ -57,6 +61,8 @@ impl fmt::Display for Operand {
             Self::Bias => "the bias",
             Self::Alpha => "alpha",
             Self::OutputScale => "the output's scale",
+            Self::Offsets => "the buffer of offsets",
+            Self::Report => "the report",
             Self::Input => "the input",
             Self::Quantized => "the quantized matrix",
             Self::Gate => "the gate weight",
@@ -205,9 +211,7 @@ pub enum Error {
     WrongStream { has: usize, needs: usize },
 
     /// The workspace is missing or too small.
-    #[error(
-        "the workspace has {has} bytes, and this call needs {needs}; see Gemm::workspace_bytes"
-    )]
+    #[error("the workspace has {has} bytes, and this call needs {needs}; see workspace_bytes")]
     #[non_exhaustive]
     WorkspaceTooSmall { has: usize, needs: usize },
 
@@ -217,6 +221,25 @@ pub enum Error {
     )]
     #[non_exhaustive]
     CannotSplit { kernel: KernelSpec },
+
+    /// There are too few offsets to describe an expert.
+    #[error(
+        "E experts need E + 1 offsets, and there must be an expert, but there are {has} offsets"
+    )]
+    #[non_exhaustive]
+    NoExperts { has: usize },
+
+    /// A kernel found an offset that is out of order or out of range, and so computed nothing.
+    #[error(
+        "offset {index} is {value}, and must lie between the one before it, or 0, and A's {rows} rows"
+    )]
+    #[non_exhaustive]
+    BadOffset { index: usize, value: i32, rows: usize },
+
+    /// One problem of a list was refused, so none was launched.
+    #[error("problem {index}: {cause}")]
+    #[non_exhaustive]
+    InProblem { index: usize, cause: Box<Error> },
 
     /// A tuning could not be saved, read or used.
     #[error(transparent)]

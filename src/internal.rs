@@ -7,6 +7,7 @@ use cutlass_rs_spec::{ComputeCapability, KernelSpec};
 
 use crate::Result;
 use crate::kernel::Code;
+pub use crate::kernel::ship;
 pub use crate::tune::timing::{Replay, calls_lasting, median, medians, weight_copies};
 
 /// Replaces the description of the device, and each kernel's device code.

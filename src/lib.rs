@@ -15,9 +15,9 @@ pub use device::gpu_count;
 pub use element::{Element, Float, FloatOutput, Fp8, Narrow, Number, Output};
 pub use error::{Error, Operand, Result, ToolchainError};
 pub use gemm::{
-    Activation, Automatic, Builder, Configuration, Epilogue, Estimate, FastAccumulation, Gated,
-    Gemm, Inputs, Matmul, Plain, Plan, Raster, ScaledFp8, Shape, Split, Swizzle, Tf32, Traversal,
-    WithSource, interleave,
+    Activation, Alone, Automatic, Builder, ByExpert, Configuration, Epilogue, Estimate,
+    FastAccumulation, Gated, Gemm, GroupedGemm, Inputs, Listed, Matmul, OffsetReport, Plain, Plan,
+    Raster, ScaledFp8, Shape, Split, Swizzle, Tf32, Traversal, WithSource, interleave,
 };
 pub use kernel::{built_in_kernels, precompile};
 pub use matrix::{
@@ -60,6 +60,10 @@ mod deploying {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/epilogues.md")]
 mod epilogues {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/grouped.md")]
+mod grouped {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/precisions.md")]

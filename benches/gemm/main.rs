@@ -5,7 +5,9 @@ mod ceilings;
 mod cublaslt;
 mod harness;
 mod mlp;
+mod moe;
 mod noise;
+mod nvrtc;
 mod options;
 mod product;
 mod quantizers;
@@ -47,6 +49,10 @@ fn main() -> Result<()> {
             options.chart.map_or(Ok(()), |path| product::chart::draw(&report, &path))
         }
         Mode::Mlp => publish(&mlp::run(&harness, &options.shapes_or(shapes::llama_mlp()))?, json),
+        Mode::Moe => {
+            let shapes = options.shapes_or(shapes::qwen_experts());
+            publish(&moe::run(&harness, &shapes, options.config)?, json)
+        }
         Mode::Quantizers => publish(&quantizers::run(&harness)?, json),
     }
 }

@@ -16,6 +16,8 @@ pub enum Mode {
     Gemm,
     /// Llama-3-8B's MLP in bf16, with SwiGLU and a residual, against cuBLASLt and an elementwise kernel.
     Mlp,
+    /// Qwen3-30B-A3B's experts in bf16, against cuBLAS's grouped product and a loop of cuBLASLt.
+    Moe,
     /// Each quantizer on large bf16 inputs, against the copy rate.
     Quantizers,
 }
@@ -56,7 +58,7 @@ pub struct Options {
     #[arg(long, value_enum, ignore_case = true)]
     pub set: Option<shapes::Set>,
     /// A shape to measure in place of the set. It can be repeated. An MLP's is its tokens, its
-    /// intermediate size and its hidden size.
+    /// intermediate size and its hidden size. With experts, M is the tokens before they are routed.
     #[arg(long, value_name = "MxNxK", value_parser = shapes::parse)]
     pub shape: Vec<Shape>,
     /// The type of X, W and Y.
@@ -95,7 +97,6 @@ impl Options {
             ("--set", self.set.is_some()),
             ("a --dtype other than bf16", self.dtype != Dtype::Bf16),
             ("--bias-gelu", self.bias_gelu),
-            ("--config", self.config.is_some()),
             ("--chart", self.chart.is_some()),
         ];
         for (option, is_given) in only_for_gemm {
@@ -103,7 +104,11 @@ impl Options {
         }
         ensure!(
             self.mode != Mode::Quantizers || self.shape.is_empty(),
-            "--shape needs --mode gemm or mlp"
+            "--shape needs --mode gemm, mlp or moe"
+        );
+        ensure!(
+            self.config.is_none() || matches!(self.mode, Mode::Gemm | Mode::Moe),
+            "--config needs --mode gemm or moe"
         );
         ensure!(
             !self.fast_accumulation || matches!(self.dtype, Dtype::Fp8Tensor | Dtype::Fp8Token),

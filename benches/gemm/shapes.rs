@@ -21,6 +21,12 @@ pub fn llama_mlp() -> Vec<Shape> {
     [16, 256, 4096].map(|tokens| Shape::new(tokens, 14336, 4096)).into()
 }
 
+/// An expert's two layers in Qwen3-30B-A3B, as tokens × N × K.
+pub fn qwen_experts() -> Vec<Shape> {
+    let at_each_m = |(n, k)| [8, 256, 4096].map(|tokens| Shape::new(tokens, n, k));
+    [(1536, 2048), (2048, 768)].map(at_each_m).concat()
+}
+
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Set {
     /// Llama-3-8B's layers at M from 1 to 4096, and three squares.

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
 use cutlass_rs_spec::typed::TypedConfig;
-use cutlass_rs_spec::{Config, KernelSpec, Target};
+use cutlass_rs_spec::{Config, KernelSpec, Signature, Target};
 
 use super::kernel_set::{KernelSet, Options};
-use super::{Epilogue, FastAccumulation, Gated, Gemm, Planner, ScaledFp8, WithSource};
+use super::{Epilogue, FastAccumulation, Gated, Gemm, GroupedGemm, Planner, ScaledFp8, WithSource};
 use crate::internal::StandIn;
 use crate::{Inputs, Layout, Layouts, Output, Result, precompile};
 
@@ -58,7 +58,7 @@ impl<G, C> Builder<G, C> {
         Self { options: Options::default(), types: PhantomData }
     }
 
-    fn retype<H, K>(self) -> Builder<H, K> {
+    pub(super) fn retype<H, K>(self) -> Builder<H, K> {
         Builder { options: self.options, types: PhantomData }
     }
 
@@ -140,13 +140,19 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
         self.retype()
     }
 
+    /// Makes a [`GroupedGemm`], which runs many problems in one launch. It comes after the types
+    /// and the configuration.
+    pub fn grouped(self) -> Builder<GroupedGemm<I, D, L, E>, C> {
+        self.retype()
+    }
+
     /// Finds or compiles every kernel that a call could need, and loads them. Kernels that are not
     /// built in, precompiled or cached take a minute or more to compile, which is logged.
     ///
     /// # Errors
     /// If the device cannot multiply the types or run the configuration, or the kernel cannot be had.
     pub fn build(self, context: &Arc<CudaContext>) -> Result<Gemm<I, D, L, E>> {
-        const { Self::assert_legal() };
+        const { Self::assert_legal(Gemm::<I, D, L, E>::SIGNATURE) };
         let kernels = KernelSet::load(Gemm::<I, D, L, E>::SIGNATURE, &self.options(), context)?;
         Ok(Gemm {
             planner: Arc::new(Planner::new(Arc::new(kernels), HashMap::new())),
@@ -159,7 +165,7 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
     /// # Errors
     /// If the target cannot multiply the types, or a run-time configuration breaks a rule.
     pub fn kernels(&self, target: Target) -> Result<Vec<KernelSpec>> {
-        const { Self::assert_legal() };
+        const { Self::assert_legal(Gemm::<I, D, L, E>::SIGNATURE) };
         self.options().kernels(Gemm::<I, D, L, E>::SIGNATURE, target, &target.to_string())
     }
 
@@ -170,15 +176,17 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
     pub fn precompile(&self, target: Target, folder: impl AsRef<Path>) -> Result<()> {
         precompile(&self.kernels(target)?, target, folder)
     }
+}
 
+impl<G, C: Configuration> Builder<G, C> {
     /// Public methods evaluate this themselves, so that the compiler points at the line that calls them.
-    const fn assert_legal() {
+    pub(super) const fn assert_legal(signature: Signature) {
         if let Some(config) = C::CONFIG {
-            KernelSpec::expect(Gemm::<I, D, L, E>::SIGNATURE, config);
+            KernelSpec::expect(signature, config);
         }
     }
 
-    fn options(&self) -> Options {
+    pub(super) fn options(&self) -> Options {
         Options { config: C::CONFIG.or(self.options.config), ..self.options.clone() }
     }
 }

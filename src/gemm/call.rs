@@ -3,13 +3,15 @@
 use std::marker::PhantomData;
 
 use cudarc::driver::CudaStream;
+use cutlass_rs_spec::Signature;
 
 use super::vectors::{Role, Vectors};
 use super::{Activation, Planner, Traversal, WithSource};
+use crate::kernel::abi::Arguments;
 use crate::matrix::{Geometry, Readable, VectorRef, Writable};
 use crate::{Buffer, BufferMut, Float, FloatOutput, Fp8, MatMut, MatRef, Result};
 
-/// A call with its types erased, so that launching is compiled once.
+/// A product with its types erased, so that launching is compiled once.
 pub(super) struct Call<'a> {
     pub a: Input<'a>,
     pub b: Input<'a>,
@@ -17,26 +19,45 @@ pub(super) struct Call<'a> {
     pub c: Option<Input<'a>>,
     pub d: (&'a mut dyn Writable, Geometry),
     pub vectors: Vectors<'a>,
-    pub activation: Activation,
-    pub alpha: f64,
-    pub beta: f64,
-    pub traversal: Traversal,
-    pub workspace: Option<&'a mut dyn Writable>,
+    pub scalars: Scalars,
 }
 
 pub(super) type Input<'a> = (&'a dyn Readable, Geometry);
 
-/// A product that is ready to [`launch`](Self::launch). [`Gemm::matmul`](crate::Gemm::matmul) makes it.
+#[derive(Clone, Copy)]
+pub(super) struct Scalars {
+    pub activation: Activation,
+    pub alpha: f64,
+    pub beta: f64,
+}
+
+impl Scalars {
+    pub fn write_to(self, arguments: &mut Arguments) {
+        (arguments.alpha, arguments.beta) = (self.alpha, self.beta);
+        arguments.activation = self.activation.to_abi();
+    }
+}
+
+/// A product that is ready to launch. [`Gemm::matmul`](crate::Gemm::matmul) makes one that runs
+/// [`Alone`], and a [`GroupedGemm`](crate::GroupedGemm) makes the other kinds, `K`.
 #[must_use = "nothing happens until `launch`"]
-pub struct Matmul<'a, D, L, E> {
-    planner: &'a Planner,
-    call: Call<'a>,
+pub struct Matmul<'a, D, L, E, K = Alone<'a>> {
+    pub(super) kind: K,
+    pub(super) call: Call<'a>,
     types: PhantomData<fn(D, L, E)>,
 }
 
-impl<'a, D, L, E> Matmul<'a, D, L, E> {
+/// The kind of [`Matmul`] that has a launch to itself.
+pub struct Alone<'a> {
+    pub(super) planner: &'a Planner,
+    pub(super) traversal: Traversal,
+    pub(super) workspace: Option<&'a mut dyn Writable>,
+}
+
+impl<'a, D, L, E, K> Matmul<'a, D, L, E, K> {
     pub(super) fn new<'d: 'a, A, LA, B, LB>(
-        planner: &'a Planner,
+        kind: K,
+        signature: Signature,
         a: MatRef<'a, A, LA>,
         b: MatRef<'a, B, LB>,
         d: MatMut<'d, D, L>,
@@ -47,25 +68,27 @@ impl<'a, D, L, E> Matmul<'a, D, L, E> {
             c: None,
             d: (d.buffer, d.geometry),
             vectors: Vectors::new(a.scales, b.scales),
-            activation: Activation::usual(planner.kernels.signature.gated),
-            alpha: 1.0,
-            beta: 0.0,
-            traversal: Traversal::AUTO,
-            workspace: None,
+            scalars: Scalars {
+                activation: Activation::usual(signature.gated),
+                alpha: 1.0,
+                beta: 0.0,
+            },
         };
-        Self { planner, call, types: PhantomData }
+        Self { kind, call, types: PhantomData }
     }
+}
 
+impl<'a, D, L, E> Matmul<'a, D, L, E> {
     /// Sets the raster order, swizzle and split.
     pub fn traversal(mut self, traversal: Traversal) -> Self {
-        self.call.traversal = traversal;
+        self.kind.traversal = traversal;
         self
     }
 
     /// Lends the kernel scratch memory, of at least [`workspace_bytes`](crate::Gemm::workspace_bytes).
     /// Its contents do not matter.
     pub fn workspace(mut self, workspace: &'a mut impl BufferMut<u8>) -> Self {
-        self.call.workspace = Some(workspace);
+        self.kind.workspace = Some(workspace);
         self
     }
 
@@ -79,14 +102,14 @@ impl<'a, D, L, E> Matmul<'a, D, L, E> {
     /// # Errors
     /// If the operands do not suit each other or the kernel. D is then untouched.
     pub fn launch(self, stream: &CudaStream) -> Result<()> {
-        super::launch::launch(self.planner, self.call, stream)
+        super::launch::launch(self.kind, self.call, stream)
     }
 }
 
-impl<'a, D: FloatOutput, L, E> Matmul<'a, D, L, E> {
+impl<'a, D: FloatOutput, L, E, K> Matmul<'a, D, L, E, K> {
     /// Scales the product. Unless the inputs are `f64`, alpha and beta are rounded to `f32`.
     pub fn alpha(mut self, alpha: impl Into<f64>) -> Self {
-        self.call.alpha = alpha.into();
+        self.call.scalars.alpha = alpha.into();
         self
     }
 
@@ -105,12 +128,12 @@ impl<'a, D: FloatOutput, L, E> Matmul<'a, D, L, E> {
 
     /// Applies `activation` after the bias, and before C is added.
     pub fn activation(mut self, activation: Activation) -> Self {
-        self.call.activation = activation;
+        self.call.scalars.activation = activation;
         self
     }
 }
 
-impl<'a, D: Fp8, L, E> Matmul<'a, D, L, E> {
+impl<'a, D: Fp8, L, E, K> Matmul<'a, D, L, E, K> {
     /// Divides the result by the one number in `scale`, so that D
     /// [with that scale](MatRef::with_scales) stands for it. What is still too large saturates.
     pub fn output_scale(mut self, scale: &'a impl Buffer<f32>) -> Self {
@@ -119,21 +142,21 @@ impl<'a, D: Fp8, L, E> Matmul<'a, D, L, E> {
     }
 }
 
-impl<'a, D, L> Matmul<'a, D, L, WithSource> {
+impl<'a, D, L, K> Matmul<'a, D, L, WithSource, K> {
     /// Adds `beta·c`. If `beta` is zero, `c` is not read.
     pub fn source(mut self, c: MatRef<'a, D, L>, beta: impl Into<f64>) -> Self {
-        (self.call.c, self.call.beta) = (Some((c.buffer, c.geometry)), beta.into());
+        (self.call.c, self.call.scalars.beta) = (Some((c.buffer, c.geometry)), beta.into());
         self
     }
 
     /// Adds `beta` times what D held before: C = D, in place.
     pub fn accumulate(mut self, beta: impl Into<f64>) -> Self {
-        (self.call.c, self.call.beta) = (None, beta.into());
+        (self.call.c, self.call.scalars.beta) = (None, beta.into());
         self
     }
 }
 
-impl<D, L, E> std::fmt::Debug for Matmul<'_, D, L, E> {
+impl<D, L, E, K> std::fmt::Debug for Matmul<'_, D, L, E, K> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Call { a, b, d, .. } = &self.call;
         f.debug_struct("Matmul")

@@ -103,7 +103,6 @@ pub(super) fn contexts(call: &Call<'_>, stream: &CudaContext) -> Result<()> {
         Some((Operand::B, call.b.0.context())),
         call.c.map(|(c, _)| (Operand::C, c.context())),
         Some((Operand::D, call.d.0.context())),
-        call.workspace.as_ref().map(|workspace| (Operand::Workspace, workspace.context())),
     ];
     let vectors =
         call.vectors.iter().map(|(role, vector)| (role.operand(), vector.buffer.context()));

@@ -1,66 +1,43 @@
 //! The way from a call, through the checks, to a launch.
 
-use std::mem;
-
 use cudarc::driver::CudaStream;
 use cutlass_rs_spec::DataType;
 use cutlass_rs_spec::select::MAX_GRID_YZ;
 
-use super::call::Call;
+use super::call::{Alone, Call};
 use super::checks::{self, MAX_TILES};
 use super::kernel_set::cluster;
-use super::operands::{Operands, Placed};
-use super::planner::{Choice, Planner};
+use super::operands::{Operands, Workspace};
+use super::planner::Choice;
 use super::{Activation, KernelSet, Raster, Shape, Split};
 use crate::device::in_context;
 use crate::kernel::LaunchStyle;
 use crate::kernel::abi::{Arguments, Decomposition, Matrix};
-use crate::matrix::Access;
 use crate::{Operand, Result};
 
-pub(super) fn launch(planner: &Planner, mut call: Call<'_>, stream: &CudaStream) -> Result<()> {
-    let kernels = &*planner.kernels;
-    let types = kernels.signature;
-    let shape = checks::shape(&call, types)?;
+pub(super) fn launch(alone: Alone<'_>, call: Call<'_>, stream: &CudaStream) -> Result<()> {
+    let Alone { planner, traversal, workspace } = alone;
+    let (kernels, scalars) = (&*planner.kernels, call.scalars);
+    let shape = checks::shape(&call, kernels.signature)?;
     call.vectors.check_lengths(shape.n)?;
     checks::stream(&kernels.device.context, stream.context())?;
     checks::contexts(&call, stream.context())?;
+    if let Some(workspace) = &workspace {
+        checks::context(Operand::Workspace, workspace.context(), stream.context())?;
+    }
     if shape.is_empty() {
         return Ok(());
     }
-    checks::extents(shape, types)?;
+    checks::extents(shape, kernels.signature)?;
 
     in_context(stream.context(), || {
-        // These make the stream wait for other streams' use of the buffers. Their guards must live
-        // until the kernel is enqueued.
-        let a = call.a.0.read(stream);
-        let b = call.b.0.read(stream);
-        let c = call.c.filter(|_| call.beta != 0.0).map(|(c, geometry)| (c.read(stream), geometry));
-        let d = call.d.0.write(stream);
-        let workspace = call
-            .workspace
-            .as_mut()
-            .map(|workspace| (workspace.elements(), workspace.write(stream)));
-        let (vectors, _guards) = call.vectors.place(stream, types.gated)?;
-        stream.context().check_err()?;
-
-        let place = |operand, access: &Access<'_>, geometry, element: DataType| {
-            Placed::new(operand, access.0, geometry, element)
-        };
-        let (c, c_geometry) = c.as_ref().map_or((&d, call.d.1), |(c, geometry)| (c, *geometry));
-        let operands = Operands {
-            a: place(Operand::A, &a, call.a.1, types.a),
-            b: place(Operand::B, &b, call.b.1, types.b),
-            c: place(Operand::C, c, c_geometry, types.d),
-            d: place(Operand::D, &d, call.d.1, types.d),
-            vectors,
-            workspace: workspace.as_ref().map_or((0, 0), |(len, access)| (access.0, *len)),
-        };
+        let (workspace, _guard) = workspace.map(|buffer| Workspace::place(buffer, stream)).unzip();
+        let (operands, _guards) =
+            Operands::place(call, workspace.unwrap_or_default(), kernels.signature, stream)?;
         let problem = planner.problem(shape, operands.alignment(kernels.batch_invariant));
-        let choice = planner.plan(problem, call.traversal)?;
-        let mut arguments = kernels.arguments(shape, &choice, call.traversal.split)?;
-        (arguments.alpha, arguments.beta) = (call.alpha, call.beta);
-        arguments.activation = call.activation.to_abi();
+        let choice = planner.plan(problem, traversal)?;
+        let mut arguments = kernels.arguments(shape, &choice, traversal.split)?;
+        scalars.write_to(&mut arguments);
         // SAFETY: the context is current and is the stream's. Each view lies within its buffer, and
         // cudarc frees a buffer only after the work that its guards record.
         unsafe { kernels.enqueue(choice.0, arguments, &operands, stream) }
@@ -83,21 +60,8 @@ impl KernelSet {
         let (kernel, spec) = (&self.loaded[index], &self.candidates[index].spec);
         let config = spec.config();
         operands.check(spec, kernel.workspace_bytes(&arguments))?;
-
-        let zero = Matrix { address: kernel.zeros, ..Matrix::default() };
-        [arguments.a, arguments.b] =
-            if arguments.k == 0 { [zero; 2] } else { [operands.a.to_abi(), operands.b.to_abi()] };
-        if config.swapped {
-            mem::swap(&mut arguments.a, &mut arguments.b);
-        }
-        (arguments.c, arguments.d, arguments.workspace) =
-            (operands.c.to_abi(), operands.d.to_abi(), operands.workspace.0);
-        operands.vectors.write_to(&mut arguments, kernel.zeros);
-        let style = LaunchStyle {
-            cluster: cluster(spec, arguments.splits as u32),
-            is_dependent: self.dependent_launch,
-            is_persistent: config.schedule.is_persistent(),
-        };
+        operands.write_to(&mut arguments, config.swapped, kernel.zeros);
+        let style = self.style(index, arguments.splits as u32);
 
         // Most kernels lay the batch along the grid's third dimension, so a long one goes in parts.
         let is_one_grid = config.schedule.is_persistent() || config.stream_k;
@@ -117,6 +81,15 @@ impl KernelSet {
             unsafe { kernel.launch(&arguments, stream, style) }?;
         }
         Ok(())
+    }
+
+    pub(super) fn style(&self, index: usize, splits: u32) -> LaunchStyle {
+        let spec = &self.candidates[index].spec;
+        LaunchStyle {
+            cluster: cluster(spec, splits),
+            is_dependent: self.dependent_launch,
+            is_persistent: spec.config().schedule.is_persistent(),
+        }
     }
 
     /// All of a call's arguments that do not depend on its buffers or scalars. The shape has passed

@@ -4,6 +4,7 @@ mod builder;
 mod call;
 pub(crate) mod checks;
 mod epilogue;
+mod grouped;
 mod inputs;
 mod interleave;
 mod kernel_set;
@@ -18,11 +19,12 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 pub use builder::{Automatic, Builder, Configuration};
-pub use call::Matmul;
+pub use call::{Alone, Matmul};
 pub use cutlass_rs_spec::select::{Estimate, Plan, Raster, Shape, Swizzle};
 use cutlass_rs_spec::typed::TypedConfig;
 use cutlass_rs_spec::{KernelSpec, Signature};
 pub use epilogue::{Activation, Epilogue, Gated, Plain, WithSource};
+pub use grouped::{ByExpert, GroupedGemm, Listed, OffsetReport};
 pub use inputs::{FastAccumulation, Inputs, ScaledFp8, Tf32};
 pub use interleave::interleave;
 pub(crate) use interleave::{GATE_RUN, check_halves};
@@ -74,7 +76,8 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
         b: MatRef<'a, I::B, L::B>,
         d: MatMut<'d, D, L::D>,
     ) -> Matmul<'a, D, L::D, E> {
-        Matmul::new(&self.planner, a, b, d)
+        let alone = Alone { planner: &self.planner, traversal: Traversal::AUTO, workspace: None };
+        Matmul::new(alone, Self::SIGNATURE, a, b, d)
     }
 
     /// The bytes of [workspace](Matmul::workspace) that a call of this shape and traversal needs.

@@ -1,14 +1,17 @@
 //! A call's operands once their addresses are known, and the checks that need those.
 
+use std::mem;
 use std::ops::Range;
 
+use cudarc::driver::CudaStream;
 use cutlass_rs_spec::select::Alignment;
-use cutlass_rs_spec::{Arch, DataType, KernelSpec, Order};
+use cutlass_rs_spec::{Arch, DataType, KernelSpec, Order, Signature};
 
 use super::PlacedVectors;
+use super::call::Call;
 use super::checks::at_most;
-use crate::kernel::abi::Matrix;
-use crate::matrix::Geometry;
+use crate::kernel::abi::{Arguments, Matrix};
+use crate::matrix::{Access, Geometry, Writable};
 use crate::{Error, Operand, Result};
 
 const TMA_ALIGNMENT: u32 = 16;
@@ -22,11 +25,51 @@ pub(crate) struct Operands {
     pub c: Placed,
     pub d: Placed,
     pub vectors: PlacedVectors,
-    /// Its address and length.
-    pub workspace: (u64, usize),
+    pub workspace: Workspace,
 }
 
 impl Operands {
+    /// Makes `stream` wait for other streams' use of the buffers. The guards that come with the
+    /// operands must live until the kernel is enqueued.
+    pub(super) fn place<'s, 'a: 's>(
+        call: Call<'a>,
+        workspace: Workspace,
+        types: Signature,
+        stream: &'s CudaStream,
+    ) -> Result<(Self, impl Sized + use<'s>)> {
+        let source = call.c.filter(|_| call.scalars.beta != 0.0);
+        let (a, b) = (call.a.0.read(stream), call.b.0.read(stream));
+        let c = source.map(|(c, geometry)| (c.read(stream), geometry));
+        let d = call.d.0.write(stream);
+        let (vectors, vector_guards) = call.vectors.place(stream, types.gated)?;
+        stream.context().check_err()?;
+
+        let (c_address, c_geometry) =
+            c.as_ref().map_or((d.0, call.d.1), |(c, geometry)| (c.0, *geometry));
+        let operands = Self {
+            a: Placed::new(Operand::A, a.0, call.a.1, types.a),
+            b: Placed::new(Operand::B, b.0, call.b.1, types.b),
+            c: Placed::new(Operand::C, c_address, c_geometry, types.d),
+            d: Placed::new(Operand::D, d.0, call.d.1, types.d),
+            vectors,
+            workspace,
+        };
+        Ok((operands, (a, b, c, d, vector_guards)))
+    }
+
+    /// `zeros` is the address that a K of zero reads in place of A and B.
+    pub(super) fn write_to(&self, arguments: &mut Arguments, swapped: bool, zeros: u64) {
+        let zero = Matrix { address: zeros, ..Matrix::default() };
+        [arguments.a, arguments.b] =
+            if arguments.k == 0 { [zero; 2] } else { [self.a.to_abi(), self.b.to_abi()] };
+        if swapped {
+            mem::swap(&mut arguments.a, &mut arguments.b);
+        }
+        (arguments.c, arguments.d) = (self.c.to_abi(), self.d.to_abi());
+        arguments.workspace = self.workspace.address;
+        self.vectors.write_to(arguments, zeros);
+    }
+
     /// With `any_m`, a single row counts as if others followed it.
     pub fn alignment(&self, any_m: bool) -> Alignment {
         let of = |operands: [&Placed; 2], with_line: bool| {
@@ -82,14 +125,42 @@ impl Operands {
         if workspace_bytes == 0 {
             return Ok(());
         }
-        let (address, has) = self.workspace;
-        if has < workspace_bytes {
-            return Err(Error::WorkspaceTooSmall { has, needs: workspace_bytes });
-        }
-        aligned(Operand::Workspace, OFFSET, address % u64::from(TMA_ALIGNMENT), TMA_ALIGNMENT)?;
-        let used = address..address + workspace_bytes as u64;
+        let used = self.workspace.first(workspace_bytes)?;
         inputs_are_apart_from(Operand::Workspace, &used)?;
         check_apart((Operand::Workspace, &used), (Operand::D, &self.d.bytes))
+    }
+}
+
+/// The caller's scratch memory. The default is none.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Workspace {
+    address: u64,
+    bytes: usize,
+}
+
+impl Workspace {
+    /// The guard must live until the kernel is enqueued.
+    pub(super) fn place<'s>(
+        buffer: &'s mut dyn Writable,
+        stream: &'s CudaStream,
+    ) -> (Self, Access<'s>) {
+        let bytes = buffer.elements();
+        let access = buffer.write(stream);
+        (Self { address: access.0, bytes }, access)
+    }
+
+    /// The part that a kernel uses, if there is that much.
+    pub(super) fn first(self, needs: usize) -> Result<Range<u64>> {
+        if self.bytes < needs {
+            return Err(Error::WorkspaceTooSmall { has: self.bytes, needs });
+        }
+        aligned(
+            Operand::Workspace,
+            OFFSET,
+            self.address % u64::from(TMA_ALIGNMENT),
+            TMA_ALIGNMENT,
+        )?;
+        Ok(self.address..self.address + needs as u64)
     }
 }
 

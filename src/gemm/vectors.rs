@@ -1,4 +1,4 @@
-//! All that a call reads besides its matrices: scales, bias and scalars in device memory.
+//! All that a call reads besides its matrices: scales, bias, offsets and scalars in device memory.
 
 use std::ops::Range;
 
@@ -19,11 +19,12 @@ pub(crate) enum Role {
     Bias,
     Alpha,
     OutputScale,
+    Offsets,
 }
 
-const ROLES: [Role; 7] = {
+const ROLES: [Role; 8] = {
     use Role::*;
-    [TokenScales, ChannelScales, TokenBlocks, ChannelBlocks, Bias, Alpha, OutputScale]
+    [TokenScales, ChannelScales, TokenBlocks, ChannelBlocks, Bias, Alpha, OutputScale, Offsets]
 };
 
 impl Role {
@@ -34,6 +35,7 @@ impl Role {
             Self::Bias => Operand::Bias,
             Self::Alpha => Operand::Alpha,
             Self::OutputScale => Operand::OutputScale,
+            Self::Offsets => Operand::Offsets,
         }
     }
 }
@@ -49,7 +51,7 @@ pub(super) struct Vectors<'a> {
 impl<'a> Vectors<'a> {
     pub fn new(a: Scales<'a>, b: Scales<'a>) -> Self {
         Self {
-            by_role: [a.rows, b.rows, a.blocks, b.blocks, None, None, None],
+            by_role: [a.rows, b.rows, a.blocks, b.blocks, None, None, None, None],
             strides: [a.strides, b.strides],
             bias_type: DataType::F32,
         }
@@ -150,6 +152,7 @@ impl PlacedVectors {
         };
         arguments.token_blocks = blocks(Role::TokenBlocks, self.strides[0]);
         arguments.channel_blocks = blocks(Role::ChannelBlocks, self.strides[1]);
+        arguments.groups.offsets = vector(Role::Offsets).address;
         arguments.vectors = crate::kernel::abi::Vectors {
             token_scales: vector(Role::TokenScales),
             channel_scales: vector(Role::ChannelScales),

@@ -3,8 +3,8 @@
 //! Precompiled kernels depend on their layout. Changing one needs a new manifest format.
 
 pub(crate) use ffi::{
-    Activation, Arguments, Blocks, Decomposition, Launch, Matrix, Traits, Vector, VectorElement,
-    Vectors,
+    Activation, Arguments, Blocks, Decomposition, Groups, Launch, Matrix, Traits, Vector,
+    VectorElement, Vectors,
 };
 
 #[cxx::bridge(namespace = "cutlass_rs")]

@@ -10,5 +10,5 @@ mod sources;
 pub use built_in::built_in_kernels;
 pub(crate) use loaded::{LaunchStyle, LoadedKernel};
 pub(crate) use module::Code;
-pub use sources::precompile;
-pub(crate) use sources::{Sources, compiler, ship};
+pub(crate) use sources::{Sources, compiler};
+pub use sources::{precompile, ship};

@@ -5,7 +5,7 @@ use std::sync::{LazyLock, OnceLock};
 use std::{env, fs};
 
 use cutlass_rs_build::{Compiler, Header, Unit, digest, settings};
-use cutlass_rs_spec::{Instantiation, KernelSpec, Target};
+use cutlass_rs_spec::{Instantiation, KernelSpec, SetupSpec, Target};
 
 use super::built_in;
 use super::module::Code;
@@ -114,10 +114,16 @@ pub fn precompile(kernels: &[KernelSpec], target: Target, folder: impl AsRef<Pat
         let (device, capability) = (target.to_string(), target.compute_capability());
         return Err(Error::WrongArchitecture { arch: spec.arch(), device, capability });
     }
-    ship(kernels, target, folder.as_ref())
+    ship(kernels, target, folder.as_ref())?;
+    let grouped = kernels.iter().filter(|spec| spec.signature().grouped);
+    ship(&Vec::from_iter(grouped.map(SetupSpec::of)), target, folder.as_ref())
 }
 
-pub(crate) fn ship(kernels: &[impl Instantiation], target: Target, folder: &Path) -> Result<()> {
+/// [`precompile`] for any kind of kernel, and with no check of its architecture.
+///
+/// # Errors
+/// If the toolchain cannot be had, or the folder cannot be written.
+pub fn ship(kernels: &[impl Instantiation], target: Target, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)
         .map_err(|cause| ToolchainError::Io { path: folder.to_owned(), cause })?;
     for unit in compiler()?.gather(kernels, target)? {

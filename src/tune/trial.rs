@@ -70,7 +70,7 @@ impl<'a> Trial<'a> {
             c: place(Operand::C, 0, d, types.d),
             d: place(Operand::D, 0, d, types.d),
             vectors: vectors.clone(),
-            workspace: (0, 0),
+            workspace: Default::default(),
         };
         Ok(Self {
             kernels,

@@ -111,6 +111,25 @@ const ACCEPTED: &str = "
     sm100_1sm_64x48x64_c1x1                          bf16 bf16 rcr gated
     sm100_2sm_128x96x64_c2x1                         f16  f32  rrr gated
     sm100_2sm_128x32x64_c2x1_swapped                 bf16 bf16 rcr gated
+
+    sm90_pingpong_128x128x64_c1x2                    bf16 bf16 rcr grouped
+    sm90_pingpong_64x16x256_c1x1_swapped             bf16 bf16 rcr gated grouped
+    sm90_cooperative_128x256x64_c2x1                 f16  f32  rrr source grouped
+    sm90_cooperative_256x32x64_c1x1_swapped          f16  f16  crc source grouped
+    sm90_pingpong_64x32x256_c1x1_swapped             e4m3 bf16 rcr scaled grouped
+    sm90_pingpong_128x128x128_c2x1                   e4m3 bf16 rcr scaled fast grouped
+    sm90_cooperative_128x128x128_c1x2                e4m3 e4m3 rcr blockwise gated grouped
+    sm90_pingpong_64x16x512_c1x1_swapped             e4m3 bf16 rcr blockwise grouped
+
+    sm100_1sm_128x16x64_c1x1_swapped                 bf16 bf16 rcr gated grouped
+    sm100_2sm_256x128x64_c2x2                        f16  f32  rrr source grouped
+    sm100_1sm_64x64x64_c2x1                          f16  f16  crc source grouped
+    sm100_2sm_128x64x128_c2x1                        e4m3 bf16 rcr scaled grouped
+    sm100_1sm_128x32x128_c1x1_swapped                e4m3 bf16 rcr blockwise grouped
+    sm100_2sm_256x128x128_c2x1                       e4m3 e4m3 rcr blockwise gated grouped
+    sm100_1sm_128x64x256_c1x1_swapped                e2m1 bf16 rcr nvfp4 grouped
+    sm100_2sm_256x256x256_c2x1                       e2m1 e4m3 rcr nvfp4 gated grouped
+    sm100_1sm_128x128x128_c1x1                       e4m3 bf16 rcr mx grouped
 ";
 
 pub fn accepted() -> Vec<KernelSpec> {
@@ -145,4 +164,5 @@ pub fn signature(text: &str) -> Signature {
         .with_fast_accumulation(has("fast"))
         .with_source(has("source"))
         .with_gating(has("gated"))
+        .with_grouping(has("grouped"))
 }

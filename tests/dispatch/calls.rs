@@ -244,9 +244,7 @@ fn splitting_needs_its_kernel_and_a_workspace_that_is_cleared_every_time() {
         (MatRef::row_major(&a, 64, 4096).unwrap(), MatMut::row_major(&mut d, 64, 64).unwrap());
     assert_refused(
         gemm.matmul(x, x.t(), y.reborrow()).traversal(traversal).launch(&stream),
-        &format!(
-            "the workspace has 0 bytes, and this call needs {needs}; see Gemm::workspace_bytes"
-        ),
+        &format!("the workspace has 0 bytes, and this call needs {needs}; see workspace_bytes"),
     );
     let mut workspace = buffer(&context, WORKSPACE);
     for _ in 0..2 {

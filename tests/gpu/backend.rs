@@ -135,7 +135,8 @@ impl Backend {
         self.supply(builder, &specs.expect("the signature is among those under test"))
     }
 
-    fn supply<G>(self, mut builder: Builder<G>, specs: &[KernelSpec]) -> Builder<G> {
+    /// Points `builder` at this backend's code for `specs`.
+    pub fn supply<G>(self, mut builder: Builder<G>, specs: &[KernelSpec]) -> Builder<G> {
         let is_built_in = |spec: &KernelSpec| {
             built_in_kernels().any(|kernel| kernel == (&spec.to_string(), self.target()))
         };

@@ -23,9 +23,7 @@ pub struct Call<'a> {
     pub c: Option<&'a DeviceMatrix>,
     pub d: &'a mut DeviceMatrix,
     pub beta: f32,
-    pub options: Options,
-    pub traversal: Traversal,
-    pub workspace: CudaViewMut<'a, u8>,
+    pub options: &'a Options,
 }
 
 /// What a call says only if the output's type allows it. Each vector fills its allocation.
@@ -65,7 +63,13 @@ pub trait AnyGemm: Send + Sync {
     /// That of the kernels for aligned operands.
     fn arch(&self) -> Arch;
     fn workspace_bytes(&self, shape: Shape, traversal: Traversal) -> cutlass_rs::Result<usize>;
-    fn launch(&self, call: Call<'_>, stream: &Arc<CudaStream>) -> Result<()>;
+    fn launch(
+        &self,
+        call: Call<'_>,
+        traversal: Traversal,
+        workspace: &mut CudaViewMut<'_, u8>,
+        stream: &Arc<CudaStream>,
+    ) -> Result<()>;
 }
 
 pub struct ErasedGemm(pub Box<dyn AnyGemm>);
@@ -93,15 +97,21 @@ where
         self.workspace_bytes(shape, traversal)
     }
 
-    fn launch(&self, mut call: Call<'_>, stream: &Arc<CudaStream>) -> Result<()> {
+    fn launch(
+        &self,
+        call: Call<'_>,
+        traversal: Traversal,
+        workspace: &mut CudaViewMut<'_, u8>,
+        stream: &Arc<CudaStream>,
+    ) -> Result<()> {
         let c = call.c.map(DeviceMatrix::elements);
         let c = c.as_ref().map(Elements::view).transpose()?;
         I::A::lend(call.a, stream, &mut |a| {
             I::B::lend(call.weights, stream, &mut |weights| {
                 call.d.lend_mut(&mut |mut d| {
-                    let matmul = D::apply(self.matmul(a, weights.t(), d.reborrow()), &call.options);
-                    let matmul = E::add(matmul, c, call.beta).traversal(call.traversal);
-                    Ok(matmul.workspace(&mut call.workspace).launch(stream)?)
+                    let matmul = D::apply(self.matmul(a, weights.t(), d.reborrow()), call.options);
+                    let matmul = E::add(matmul, c, call.beta).traversal(traversal);
+                    Ok(matmul.workspace(workspace).launch(stream)?)
                 })
             })
         })
@@ -109,7 +119,10 @@ where
 }
 
 pub trait TakesOptions: Output {
-    fn apply<'a, L, E>(matmul: Matmul<'a, Self, L, E>, _: &'a Options) -> Matmul<'a, Self, L, E> {
+    fn apply<'a, L, E, K>(
+        matmul: Matmul<'a, Self, L, E, K>,
+        _: &'a Options,
+    ) -> Matmul<'a, Self, L, E, K> {
         matmul
     }
 }
@@ -119,10 +132,10 @@ impl TakesOptions for i32 {}
 macro_rules! takes_options {
     ($($output:ty $(: $scale:ident)?),+) => {$(
         impl TakesOptions for $output {
-            fn apply<'a, L, E>(
-                matmul: Matmul<'a, Self, L, E>,
+            fn apply<'a, L, E, K>(
+                matmul: Matmul<'a, Self, L, E, K>,
                 options: &'a Options,
-            ) -> Matmul<'a, Self, L, E> {
+            ) -> Matmul<'a, Self, L, E, K> {
                 $(let matmul = options.$scale.iter().fold(matmul, Matmul::$scale);)?
                 fuse(matmul, options)
             }
@@ -132,10 +145,10 @@ macro_rules! takes_options {
 
 takes_options!(f16, bf16, f32, f64, F8E4M3: output_scale, F8E5M2: output_scale);
 
-fn fuse<'a, D: FloatOutput, L, E>(
-    matmul: Matmul<'a, D, L, E>,
+fn fuse<'a, D: FloatOutput, L, E, K>(
+    matmul: Matmul<'a, D, L, E, K>,
     options: &'a Options,
-) -> Matmul<'a, D, L, E> {
+) -> Matmul<'a, D, L, E, K> {
     let matmul =
         options.device_alpha.iter().fold(matmul.alpha(options.alpha), Matmul::device_alpha);
     let matmul = options.activation.into_iter().fold(matmul, Matmul::activation);
@@ -149,11 +162,11 @@ fn fuse<'a, D: FloatOutput, L, E>(
 }
 
 pub trait AddsSource: Epilogue + Sized {
-    fn add<'a, D, L>(
-        matmul: Matmul<'a, D, L, Self>,
+    fn add<'a, D, L, K>(
+        matmul: Matmul<'a, D, L, Self, K>,
         _: Option<MatRef<'a, D, L>>,
         _: f32,
-    ) -> Matmul<'a, D, L, Self> {
+    ) -> Matmul<'a, D, L, Self, K> {
         matmul
     }
 }
@@ -163,11 +176,11 @@ impl AddsSource for Plain {}
 impl AddsSource for Gated {}
 
 impl AddsSource for WithSource {
-    fn add<'a, D, L>(
-        matmul: Matmul<'a, D, L, Self>,
+    fn add<'a, D, L, K>(
+        matmul: Matmul<'a, D, L, Self, K>,
         c: Option<MatRef<'a, D, L>>,
         beta: f32,
-    ) -> Matmul<'a, D, L, Self> {
+    ) -> Matmul<'a, D, L, Self, K> {
         match c {
             Some(c) => matmul.source(c, beta),
             None => matmul.accumulate(beta),

@@ -33,15 +33,26 @@ impl DeviceMatrix {
         &mut self,
         write: &mut dyn FnMut(MatMut<'_, T, L>) -> Result<()>,
     ) -> Result<()> {
-        let (at, len) = (self.placement, self.bytes.len() / size_of::<T>());
-        // SAFETY: any bits are a valid element, and allocations are aligned for any of them.
-        let all: Option<CudaViewMut<'_, T>> = unsafe { self.bytes.transmute_mut(len) };
-        let mut all = all.expect("the length fits");
-        let mut buffer = all.slice_mut(at.offset..);
-        write(
-            MatMut::strided(&mut buffer, at.rows, at.cols, at.ld)?
-                .batched(at.batch, at.batch_stride)?,
-        )
+        Self::lend_all_mut(vec![self], |matrices| write(matrices.remove(0)))
+    }
+
+    /// Calls `write` with all the matrices at once.
+    pub fn lend_all_mut<T: Element, L: Layout>(
+        matrices: Vec<&mut Self>,
+        write: impl FnOnce(&mut Vec<MatMut<'_, T, L>>) -> Result<()>,
+    ) -> Result<()> {
+        let mut wholes: Vec<(CudaViewMut<'_, T>, Placement)> = Vec::new();
+        for Self { bytes, placement } in matrices {
+            // SAFETY: any bits are a valid element, and allocations are aligned for any of them.
+            let whole = unsafe { bytes.transmute_mut(bytes.len() / size_of::<T>()) };
+            wholes.push((whole.expect("the length fits"), *placement));
+        }
+        let mut buffers: Vec<_> =
+            wholes.iter_mut().map(|(whole, at)| (whole.slice_mut(at.offset..), *at)).collect();
+        let views = buffers.iter_mut().map(|(buffer, at)| {
+            MatMut::strided(buffer, at.rows, at.cols, at.ld)?.batched(at.batch, at.batch_stride)
+        });
+        write(&mut views.collect::<Result<_, _>>()?)
     }
 }
 

@@ -7,14 +7,14 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use cutlass_rs::config::{Arch, DataType, KernelSpec, Signature, Target};
-use cutlass_rs::internal::compiler;
+use cutlass_rs::internal::{compiler, ship};
 use cutlass_rs::{built_in_kernels, precompile};
 use cutlass_rs_build::{Artifact, map_in_parallel};
 use cutlass_rs_emulator::{Emulator, isolate};
-use cutlass_rs_spec::catalogue;
+use cutlass_rs_spec::{SetupSpec, catalogue};
 
 use crate::backend::DEVICE;
-use crate::{planted, quantizers, samples};
+use crate::{grouped, planted, quantizers, samples};
 
 /// Names a folder that `--prepare` has filled, as in a bundle.
 pub const PREPARED: &str = "CUTLASS_RS_TEST_KERNELS";
@@ -26,11 +26,10 @@ pub fn built_in(arch: Arch) -> Vec<KernelSpec> {
         .collect()
 }
 
-/// The kernels of `arch` that get a test of their own.
+/// The dense kernels of `arch` that get a test of their own.
 pub fn under_test(arch: Arch) -> Vec<KernelSpec> {
-    without_repeats(
-        built_in(arch).into_iter().chain(samples::accepted()).filter(|spec| spec.arch() == arch),
-    )
+    let all = built_in(arch).into_iter().chain(samples::accepted());
+    without_repeats(all.filter(|spec| spec.arch() == arch && !spec.signature().grouped))
 }
 
 /// The signatures that are tested with no configuration.
@@ -72,7 +71,8 @@ pub fn only_automatic(arch: Arch) -> Vec<KernelSpec> {
 /// All that the tests run on a device of `target`.
 fn needed(target: Target) -> Vec<KernelSpec> {
     let arch = target.arch();
-    without_repeats([under_test(arch), under_test(Arch::Sm80), only_automatic(arch)].concat())
+    let dense = [under_test(arch), under_test(Arch::Sm80), only_automatic(arch)].concat();
+    without_repeats(dense.into_iter().chain(grouped::under_test(arch)))
 }
 
 fn without_repeats(kernels: impl IntoIterator<Item = KernelSpec>) -> Vec<KernelSpec> {
@@ -122,6 +122,9 @@ fn prepare(folder: &Path, targets: &[Target]) -> Result<()> {
         return Ok(());
     }
 
+    // The setups are not emulated.
+    let setups: Vec<_> = grouped::under_test(Arch::Sm100).iter().map(SetupSpec::of).collect();
+    ship(&setups, Target::Sm90a, &folder.join("precompiled"))?;
     let mut jobs = planted::sources(folder)?;
     for spec in needed(Target::Sm100a) {
         jobs.push((folder.join("emulated"), spec, ptx(&spec)?));

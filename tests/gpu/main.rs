@@ -3,6 +3,7 @@
 
 mod automatic;
 mod backend;
+mod case;
 mod check;
 mod end_to_end;
 mod erased;
@@ -10,6 +11,7 @@ mod extremes;
 mod factor;
 mod faults;
 mod format;
+mod grouped;
 mod host_input;
 mod host_matrix;
 mod kernels;
@@ -68,8 +70,9 @@ fn trials(backend: Backend) -> Vec<Trial> {
         // Like the sm80 kernels, they run on any GPU.
         trials.extend(quantizers::trials(backend));
     } else {
-        // These need TMA's alignment or stream-K.
+        // These need TMA, or stream-K.
         trials.extend(faults::trials(backend));
+        trials.extend(grouped::trials(backend));
     }
     if backend == Backend::Sm100Emulated {
         trials.extend(planted::trials());

@@ -16,13 +16,20 @@ use crate::problem::{Problem, Values};
 pub struct Operands<'a> {
     types: Signature,
     problem: &'a Problem,
+    /// How many times B and the bias repeat the problem's N.
+    experts: usize,
     random: SmallRng,
 }
 
 impl<'a> Operands<'a> {
-    pub fn new(types: Signature, problem: &'a Problem) -> Self {
+    pub fn new(types: Signature, problem: &'a Problem, experts: usize) -> Self {
         let Shape { m, n, k, .. } = problem.shape;
-        Self { types, problem, random: SmallRng::seed_from_u64((m * 31 + n * 17 + k) as u64) }
+        Self {
+            types,
+            problem,
+            experts,
+            random: SmallRng::seed_from_u64((m * 31 + n * 17 + k) as u64),
+        }
     }
 
     pub fn input(&mut self, operand: Operand) -> HostInput {
@@ -47,7 +54,7 @@ impl<'a> Operands<'a> {
 
     /// Quarters, which every type of bias holds.
     pub fn bias(&mut self) -> Vec<f64> {
-        (0..self.problem.shape.n)
+        (0..self.experts * self.problem.shape.n)
             .map(|_| f64::from(self.random.random_range(-12..=12)) / 4.0)
             .collect()
     }
@@ -81,7 +88,7 @@ impl<'a> Operands<'a> {
         let Shape { m, n, k, batch, .. } = problem.shape;
         let (data_type, order, rows, cols) = match operand {
             Operand::A => (types.a, types.a_order, m, k),
-            Operand::B => (types.b, types.b_order.transposed(), n, k),
+            Operand::B => (types.b, types.b_order.transposed(), self.experts * n, k),
             _ => (types.d, types.d_order, m, n / types.columns_per_output() as usize),
         };
         let batch = if problem.broadcast == Some(operand) { 1 } else { batch };

@@ -14,7 +14,8 @@ namespace {
 
 constexpr uint64_t kDeadlineNanoseconds = 8'000'000'000;
 constexpr uint32_t kLanes = 128, kColumns = 512;
-// Only a few clusters run, the workers. They take all the others' tiles by cancelling them.
+// Only a few clusters run, the workers. They take all the others' tiles by cancelling them. A
+// grouped kernel cancels none, and has at most a block for each SM that is claimed.
 constexpr uint32_t kMaxWorkerBlocks = 64;
 // More than any kernel has accumulator stages, so that every stage is reused.
 constexpr uint32_t kTilesPerWorker = 6;
@@ -431,6 +432,7 @@ INSTRUCTION void emulate_paired_load(uint32_t destination, uint64_t map, uint32_
                "}], [%0];" ::"r"(scratch),                                                     \
                "r"(destination), "l"(map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v)              \
                : "memory")
+  if (dimensions == 2) LOAD("2d", "%3, %4");
   if (dimensions == 3) LOAD("3d", "%3, %4, %5");
   if (dimensions == 4) LOAD("4d", "%3, %4, %5, %6");
   if (dimensions == 5) LOAD("5d", "%3, %4, %5, %6, %7");

@@ -7,7 +7,7 @@ use regex::Regex;
 
 /// Splits an instruction into its indentation and guard, its opcode and its operands.
 static STATEMENT: LazyLock<Regex> = LazyLock::new(|| {
-    let opcodes = r"tcgen05\.|clusterlaunchcontrol\.|setmaxnreg\.|(?:ld|st)\.global\.(?:v8|v4\.\w64)|cp\.async\.bulk\.tensor\S*shared::cluster\.global|mbarrier\.(?:try|test)_wait|ld\.global\.acquire";
+    let opcodes = r"tcgen05\.|clusterlaunchcontrol\.|setmaxnreg\.|tensormap\.replace\.tile\.global_dim|(?:ld|st)\.global\.(?:v8|v4\.\w64)|cp\.async\.bulk\.tensor\S*shared::cluster\.global|mbarrier\.(?:try|test)_wait|ld\.global\.acquire";
     Regex::new(&format!(r"(@!?%?\w+\s+)?\b((?:{opcodes})[\w.:]*)([^;]*);"))
         .expect("a valid pattern")
 });
@@ -165,6 +165,13 @@ fn replace(opcode: &str, operands: &[&str], original: &str, has_fp4: bool) -> Op
             [barrier, mask],
         ) => widen(mask) + &call("commit", &[barrier, "1", "mask"]),
 
+        // A grouped kernel sets the extents of descriptors that it keeps in shared memory.
+        (["tensormap", ..], [map, "0", extent]) if has_fp4 => format!(
+            ".reg .b64 generic; .reg .b32 columns; cvta.shared.u64 generic, {map}; \
+             call (columns), emulate_column_of_bytes, (generic, {extent}); {opcode} [{map}], 0, columns;"
+        ),
+        (["tensormap", ..], _) => original.to_owned(),
+
         (["cp", "async", "bulk", "tensor", rank, options @ ..], [_, map, x, ..]) => {
             let rank = rank.strip_suffix('d')?.parse().ok()?;
             let mut operands = operands.to_vec();
@@ -259,8 +266,8 @@ fn paired_load(rank: usize, qualifiers: &[&str], operands: &[&str]) -> Option<St
     };
     // A cache hint changes no result.
     let (multicast, mask) = match (rank, options, optional) {
-        (3..=5, ["L2::cache_hint"], [_]) => ("0", ".reg .b32 mask; mov.b32 mask, 0; ".to_owned()),
-        (3..=5, ["multicast::cluster", "L2::cache_hint"], [mask, _]) => ("1", widen(mask)),
+        (2..=5, ["L2::cache_hint"], [_]) => ("0", ".reg .b32 mask; mov.b32 mask, 0; ".to_owned()),
+        (2..=5, ["multicast::cluster", "L2::cache_hint"], [mask, _]) => ("1", widen(mask)),
         _ => return None,
     };
     let dimensions = rank.to_string();

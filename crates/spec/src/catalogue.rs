@@ -15,11 +15,15 @@ pub const REFERENCE: [KernelSpec; 2] = {
 };
 
 /// The kernels that a `Gemm` with no configuration chooses from. Between them they take any alignment
-/// of C and D, and of inputs that are wider than a byte.
+/// of C and D, and unless they are grouped, of inputs that are wider than a byte.
 ///
 /// # Errors
 /// If no kernel multiplies these types.
 pub fn automatic(arch: Arch, signature: Signature) -> Result<Vec<KernelSpec>, Violation> {
+    if signature.grouped {
+        let validate = |config| KernelSpec::new(signature, config);
+        return grouped(arch, signature).into_iter().map(validate).collect();
+    }
     let has_tma_kernels = match (arch, signature.a) {
         (Arch::Sm80, _) | (_, DataType::F32 | DataType::F64) => false,
         // These would have to be swapped, and then could not gate.
@@ -164,6 +168,38 @@ fn sm100(signature: Signature) -> Vec<Config> {
         configs.extend(for_linear_layers);
     }
     configs
+}
+
+/// From few tokens an expert to many. Blocks in a cluster share their tokens, since an expert may
+/// have only one tile of those.
+fn grouped(arch: Arch, signature: Signature) -> Vec<Config> {
+    let tile = tiles(signature);
+    let swapped = |schedule, m, n, lines| tile(schedule, m, n, lines).with_swap();
+    match (arch, signature.scaling) {
+        // The rules say why there is none.
+        (Arch::Sm80, _) => vec![sm80(signature.a, 128)],
+        (Arch::Sm90, _) if signature.a.is_fp8() && !signature.fast_accumulation => vec![
+            swapped(Pingpong, 64, 16, 4),
+            swapped(Pingpong, 64, 32, 2),
+            swapped(Cooperative, 128, 64, 1),
+            tile(Cooperative, 128, 128, 1).with_cluster(1, 2),
+        ],
+        (Arch::Sm90, _) => vec![
+            swapped(Pingpong, 64, 16, 4),
+            swapped(Pingpong, 128, 32, 2),
+            swapped(Pingpong, 128, 64, 1),
+            swapped(Pingpong, 128, 96, 1).with_cluster(2, 1),
+            tile(Pingpong, 128, 128, 1).with_cluster(1, 2),
+        ],
+        (Arch::Sm100, Scaling::Blockwise) => {
+            vec![swapped(OneSm, 128, 32, 1), tile(OneSm, 128, 128, 1), tile(TwoSm, 256, 128, 1)]
+        }
+        (Arch::Sm100, scaling) => vec![
+            swapped(OneSm, 128, if scaling.is_micro() { 64 } else { 16 }, 1),
+            tile(OneSm, 128, 256, 1),
+            tile(TwoSm, 256, 256, 1),
+        ],
+    }
 }
 
 fn sm80(input: DataType, side: u32) -> Config {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use crate::resources::{
     consumers_per_tile, epilogue_tile, epilogue_warps_along_n, promotion_buffers, warp_tile,
 };
-use crate::{Arch, DataType, KernelSpec, Order, Scaling, Schedule};
+use crate::{Arch, DataType, KernelSpec, Order, Scaling, Schedule, SetupSpec};
 
 /// One instantiation of a C++ kernel family. It prints as the kernel's name.
 pub trait Instantiation: Display + Copy + PartialEq + Sync {
@@ -21,8 +21,9 @@ impl Instantiation for KernelSpec {
         // CuTe declares the other widths of wgmma only on request, as they are slow to parse.
         let is_usual = |width| matches!(width, 8 | 16 | 32 | 64 | 96 | 128 | 192 | 256);
         let config = self.config();
+        let stores_halves = !config.swapped && !self.signature().grouped;
         let is_extended = self.arch() == Arch::Sm90
-            && !(is_usual(config.tile.n) && (config.swapped || is_usual(self.stored_columns())));
+            && !(is_usual(config.tile.n) && (!stores_halves || is_usual(self.stored_columns())));
         let define =
             if is_extended { "#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED\n" } else { "" };
         format!("{define}#include \"cutlass_rs/{}.h\"\n", family(self).header)
@@ -46,7 +47,14 @@ struct Family {
 }
 
 fn family(spec: &KernelSpec) -> Family {
+    let is_grouped = spec.signature().grouped;
     match (spec.arch(), spec.config().schedule) {
+        (Arch::Sm90, _) if is_grouped => {
+            Family { header: "grouped_sm90", class: "GroupedSm90", members: grouped_sm90 }
+        }
+        (Arch::Sm100, _) if is_grouped => {
+            Family { header: "grouped_sm100", class: "GroupedSm100", members: grouped_sm100 }
+        }
         (Arch::Sm80, _) => {
             Family { header: "multistage", class: "Multistage", members: multistage }
         }
@@ -58,11 +66,11 @@ fn family(spec: &KernelSpec) -> Family {
     }
 }
 
-fn alias(name: &str, target: impl Display) -> String {
+pub(crate) fn alias(name: &str, target: impl Display) -> String {
     format!("  using {name} = {target};\n")
 }
 
-fn constant(name: &str, value: impl Display) -> String {
+pub(crate) fn constant(name: &str, value: impl Display) -> String {
     format!("  static constexpr auto {name} = {value};\n")
 }
 
@@ -119,11 +127,16 @@ fn decode(spec: &KernelSpec) -> Vec<String> {
     [tile_and_cluster(spec), consumers(spec)].concat()
 }
 
+fn schedule_tag(is_array: bool, ending: &str) -> String {
+    let array = if is_array { "PtrArray" } else { "" };
+    format!("cutlass::gemm::Kernel{array}TmaWarpSpecialized{ending}")
+}
+
 /// `mainloop` ends the name of CUTLASS's schedule tag, and `epilogue` is the whole of one.
 fn dense(spec: &KernelSpec, mainloop: &str, epilogue: &str) -> Vec<String> {
     let config = spec.config();
     let members = vec![
-        alias("MainloopSchedule", format!("cutlass::gemm::KernelTmaWarpSpecialized{mainloop}")),
+        alias("MainloopSchedule", schedule_tag(spec.signature().grouped, mainloop)),
         alias("EpilogueSchedule", format!("cutlass::epilogue::{epilogue}")),
         alias(
             "Scheduler",
@@ -134,16 +147,24 @@ fn dense(spec: &KernelSpec, mainloop: &str, epilogue: &str) -> Vec<String> {
     [tile_and_cluster(spec), members].concat()
 }
 
-fn dense_sm90(spec: &KernelSpec) -> Vec<String> {
-    let (mainloop, tma_epilogue) = match spec.config().schedule {
-        Schedule::Pingpong => ("Pingpong", "TmaWarpSpecialized"),
-        Schedule::Cooperative => ("Cooperative", "TmaWarpSpecializedCooperative"),
-        _ => ("", "TmaWarpSpecialized"),
+fn sm90_mainloop(spec: &KernelSpec) -> String {
+    let schedule = match spec.config().schedule {
+        Schedule::Pingpong => "Pingpong",
+        Schedule::Cooperative => "Cooperative",
+        _ => "",
     };
     // Accurate accumulation keeps this mainloop's loads, and replaces its multiplication.
     let fp8 = if spec.signature().a.is_fp8() { "FP8FastAccum" } else { "" };
-    let epilogue = if spec.config().direct_store { "NoSmemWarpSpecialized" } else { tma_epilogue };
-    let dense = dense(spec, &format!("{mainloop}{fp8}"), epilogue);
+    format!("{schedule}{fp8}")
+}
+
+fn dense_sm90(spec: &KernelSpec) -> Vec<String> {
+    let epilogue = match spec.config().schedule {
+        _ if spec.config().direct_store => "NoSmemWarpSpecialized",
+        Schedule::Cooperative => "TmaWarpSpecializedCooperative",
+        _ => "TmaWarpSpecialized",
+    };
+    let dense = dense(spec, &sm90_mainloop(spec), epilogue);
     let members = vec![
         constant("kPrefetches", spec.prefetches()),
         constant("kIsPersistent", spec.config().schedule.is_persistent()),
@@ -173,6 +194,19 @@ fn dense_sm100(spec: &KernelSpec) -> Vec<String> {
         constant("kIsPaired", blocks == 2),
     ];
     [dense, members].concat()
+}
+
+fn grouped_sm90(spec: &KernelSpec) -> Vec<String> {
+    let schedules = vec![
+        alias("MainloopSchedule", schedule_tag(true, &sm90_mainloop(spec))),
+        alias("DenseSchedule", schedule_tag(false, &sm90_mainloop(spec))),
+    ];
+    [tile_and_cluster(spec), consumers(spec), schedules, SetupSpec::of(spec).scale_members()]
+        .concat()
+}
+
+fn grouped_sm100(spec: &KernelSpec) -> Vec<String> {
+    [dense_sm100(spec), SetupSpec::of(spec).scale_members()].concat()
 }
 
 fn multistage(spec: &KernelSpec) -> Vec<String> {

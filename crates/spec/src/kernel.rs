@@ -48,7 +48,7 @@ impl KernelSpec {
     const fn draft(mut signature: Signature, mut config: Config) -> Self {
         // Blackwell's FP8 sums are accurate at full speed.
         signature.fast_accumulation &= matches!(config.schedule.arch(), Arch::Sm90);
-        config.direct_store |= config.schedule.always_stores_directly();
+        config.direct_store |= config.schedule.always_stores_directly() || signature.grouped;
         match config.schedule {
             Schedule::Decode => config.swapped = true,
             Schedule::Multistage => {
@@ -108,8 +108,9 @@ impl KernelSpec {
     /// Whether the kernel can pull its first weights into L2 before the previous kernel ends.
     pub(crate) const fn prefetches(&self) -> bool {
         let config = self.config;
+        let knows_first_tile = !config.stream_k && !self.signature.grouped;
         matches!(config.schedule, Schedule::Decode)
-            || (config.schedule.is_persistent() && !config.swapped && !config.stream_k)
+            || (config.schedule.is_persistent() && !config.swapped && knows_first_tile)
     }
 
     /// Whether the mainloop adds each 128 elements of K to its totals by ordinary instructions.

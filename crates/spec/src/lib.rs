@@ -15,6 +15,7 @@ mod quantizer;
 mod resources;
 mod rules;
 pub mod select;
+mod setup;
 mod shared_memory;
 mod signature;
 mod staging;
@@ -31,6 +32,8 @@ pub use name::ParseConfigError;
 #[doc(hidden)]
 pub use quantizer::{Pass, QuantizerSpec};
 pub use resources::Resources;
+#[doc(hidden)]
+pub use setup::SetupSpec;
 pub use signature::{Order, Scaling, Signature};
 pub use target::{Arch, ComputeCapability, Target};
 pub use violation::{Rule, Violation};

@@ -43,6 +43,7 @@ impl fmt::Display for KernelSpec {
             (signature.fast_accumulation, "fast"),
             (signature.source, "source"),
             (signature.gated, "gated"),
+            (signature.grouped, "grouped"),
         ];
         options.iter().filter(|(is_on, _)| *is_on).try_for_each(|(_, word)| write!(f, "_{word}"))
     }

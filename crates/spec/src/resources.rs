@@ -45,13 +45,7 @@ impl Resources {
             stage_bytes: stage_bytes(spec),
             shared_bytes: shared_bytes(spec, spec.stages()) as u32,
             accumulator_registers,
-            register_split: match config.schedule {
-                Schedule::Pingpong | Schedule::Cooperative => {
-                    Some(if total_registers(spec) < 208 { (40, 232) } else { (24, 240) })
-                }
-                Schedule::OneSm | Schedule::TwoSm if spec.is_blockwise() => Some((48, 256)),
-                _ => None,
-            },
+            register_split: register_split(spec),
             accumulator_stages,
             tensor_memory_columns: accumulator_stages * config.block_rows() * config.tile.n / 128,
         }
@@ -74,13 +68,27 @@ impl fmt::Display for Resources {
     }
 }
 
+const fn register_split(spec: &KernelSpec) -> Option<(u32, u32)> {
+    let is_grouped = spec.signature().grouped;
+    match spec.config().schedule {
+        Schedule::Pingpong | Schedule::Cooperative => {
+            Some(if total_registers(spec) < 208 || is_grouped { (40, 232) } else { (24, 240) })
+        }
+        Schedule::OneSm | Schedule::TwoSm if spec.is_blockwise() => Some((48, 256)),
+        Schedule::OneSm | Schedule::TwoSm if is_grouped => Some((136, 232)),
+        _ => None,
+    }
+}
+
 const fn threads(spec: &KernelSpec) -> u32 {
     match spec.config().schedule {
         Schedule::Multistage => {
             let (rows, columns) = warp_tile(spec);
             32 * (spec.config().tile.m / rows) * (spec.config().tile.n / columns)
         }
-        Schedule::OneSm | Schedule::TwoSm if spec.is_blockwise() => 3 * WARPGROUP,
+        Schedule::OneSm | Schedule::TwoSm if spec.is_blockwise() || spec.signature().grouped => {
+            3 * WARPGROUP
+        }
         Schedule::WarpSpecialized | Schedule::OneSm | Schedule::TwoSm => 2 * WARPGROUP,
         Schedule::Pingpong | Schedule::Cooperative => 3 * WARPGROUP,
         Schedule::Decode => consumers_per_tile(spec) * WARPGROUP + 32,

@@ -71,6 +71,9 @@ pub(crate) const fn shared_bytes(spec: &KernelSpec, stages: u32) -> u64 {
     let (scales, vectors) = (block_scales(spec, stages), vectors(spec));
     let (rows, columns) = (config.tile.m as u64, config.tile.n as u64);
     let mainloop = operands.then(scales);
+    if spec.signature().grouped {
+        return grouped_overhead(spec, stages) + vectors.then(mainloop).bytes;
+    }
     // The barriers that order the warps, and the tile scheduler's state.
     let other_barriers = match config.schedule {
         Schedule::Multistage => {
@@ -99,6 +102,22 @@ pub(crate) const fn shared_bytes(spec: &KernelSpec, stages: u32) -> u64 {
         Schedule::WarpSpecialized => mainloop.or(epilogue).then(barriers).bytes,
         _ => barriers.then(epilogue.then(mainloop)).bytes,
     }
+}
+
+/// A grouped kernel's barriers, its scheduler's tiles, and the TMA descriptors that it edits.
+const fn grouped_overhead(spec: &KernelSpec, stages: u64) -> u64 {
+    const DESCRIPTOR: u64 = 128;
+    let pipelines = (stages + accumulator_stages(spec) as u64) * BARRIER_PAIR;
+    let (others, editors) = match spec.config().schedule {
+        Schedule::Pingpong => (320, 1),
+        Schedule::Cooperative => (288, 1),
+        _ if spec.is_blockwise() => (stages * BARRIER_PAIR + 116, 1),
+        // Four warps edit descriptors ahead of the one that loads.
+        _ => (644, 5),
+    };
+    // The epilogue has none, and is padded to the size of one.
+    let descriptors = if spec.signature().scaling.is_micro() { 5 } else { 3 };
+    (pipelines + others).next_multiple_of(DESCRIPTOR) + editors * descriptors * DESCRIPTOR
 }
 
 /// The size of the numbers that the epilogue works in.

@@ -97,6 +97,8 @@ pub struct Signature {
     pub scaling: Scaling,
     /// Whether Hopper may add up all of K in its tensor cores' 14 or so bits. It applies to FP8.
     pub fast_accumulation: bool,
+    /// Whether one launch takes many problems, each with its own sizes.
+    pub grouped: bool,
 }
 
 impl Signature {
@@ -113,6 +115,7 @@ impl Signature {
             gated: false,
             scaling: Scaling::Unscaled,
             fast_accumulation: false,
+            grouped: false,
         }
     }
 
@@ -139,6 +142,11 @@ impl Signature {
     /// The same product, with or without fast accumulation.
     pub const fn with_fast_accumulation(self, fast_accumulation: bool) -> Self {
         Self { fast_accumulation, ..self }
+    }
+
+    /// The same product, of one problem or of many.
+    pub const fn with_grouping(self, grouped: bool) -> Self {
+        Self { grouped, ..self }
     }
 
     /// The same product with another type of B.

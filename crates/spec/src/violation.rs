@@ -32,6 +32,8 @@ pub enum Rule {
     StreamK,
     /// The kernel can pair each gate with its up.
     Gating,
+    /// The mainloop has a form that takes many problems.
+    Grouping,
     /// The mainloop and the tile suit the blockwise scales.
     Scales,
     /// The accumulators fit in tensor memory.
@@ -62,6 +64,7 @@ impl Rule {
             Self::Alignment => "alignment",
             Self::StreamK => "stream-K",
             Self::Gating => "gating",
+            Self::Grouping => "grouping",
             Self::Scales => "scales",
             Self::TensorMemory => "tensor memory",
             Self::RegisterFile => "register file",

@@ -22,6 +22,7 @@ macro_rules! attempt {
 
 mod budget;
 mod cluster;
+mod grouping;
 mod multistage;
 mod scales;
 mod tile;
@@ -35,6 +36,7 @@ type Verdict = Result<(), Violation>;
 
 pub(crate) const fn check(spec: &KernelSpec) -> Verdict {
     attempt!(types::check(spec));
+    attempt!(grouping::check(spec));
     attempt!(options(spec));
     if matches!(spec.arch(), Arch::Sm80) {
         attempt!(multistage::check(spec));
@@ -87,7 +89,8 @@ const fn options(spec: &KernelSpec) -> Verdict {
             "a gated product has a row-major D and no C; use such a D, and add C in the next product",
         );
         require!(
-            !config.swapped || !matches!(spec.arch(), Arch::Sm90) || matches!(config.schedule, Schedule::Decode),
+            !config.swapped || signature.grouped || !matches!(spec.arch(), Arch::Sm90)
+                || matches!(config.schedule, Schedule::Decode),
             Gating about config.schedule.name(),
             "the @ mainloop gates only along its tile's N; remove Swapped, or use Decode",
         );

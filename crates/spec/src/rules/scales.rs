@@ -54,6 +54,12 @@ const fn blockwise(spec: &KernelSpec) -> Verdict {
         "a block's totals for # rows of A do not suit its registers; use a tile N of 16, 32, 64 or 128",
         tokens,
     );
+    require!(
+        tokens >= 32 || !spec.signature().grouped,
+        Scales,
+        "a grouped kernel's warp loads the scales of 32 rows of A at a time, not #; use a tile N of 32",
+        tokens,
+    );
     Ok(())
 }
 

@@ -1,11 +1,13 @@
 //! Choosing a kernel for a call. It is a pure function of the problem and the device.
 
 mod cost;
+mod grouped;
 mod plan;
 mod problem;
 mod tiling;
 
 pub use cost::Estimate;
+pub use grouped::choose_grouped;
 pub use plan::{Plan, Raster, Swizzle};
 pub use problem::{Alignment, Hardware, Problem, Shape};
 

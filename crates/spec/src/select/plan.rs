@@ -148,6 +148,8 @@ impl fmt::Display for Plan {
                 "\n  The model was fitted to sm90 kernels. For {} it is untimed.",
                 kernel.arch()
             )?;
+        } else if kernel.signature().grouped {
+            write!(f, "\n  The model was fitted to dense kernels.")?;
         }
         Ok(())
     }

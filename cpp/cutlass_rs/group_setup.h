@@ -1,0 +1,163 @@
+// The kernel that runs before a grouped product, and fills its tables: from problems that its
+// parameters list, or from the experts' offsets. It alone reads those, and it trusts none.
+#pragma once
+
+#include <algorithm>
+
+#include "cutlass_rs/group_tables.h"
+
+namespace cutlass_rs {
+
+template <class Spec>
+class GroupSetup {
+  using Tables = GroupTables<Spec>;
+  static constexpr int kThreadsPerRow = 8;
+
+ public:
+  static constexpr int kThreads = 256, kMinBlocks = 1, kSharedBytes = sizeof(int), kStages = 1;
+  // As many as a launch's parameters hold. `list.rs` has the same number.
+  static constexpr int kListed = 12;
+
+  struct Params {
+    Tables tables;
+    int first, count;
+    // The experts' call is one problem that has all their tokens.
+    Arguments problems[kListed];
+  };
+
+  static size_t workspace_bytes(const Arguments&) { return 0; }
+
+  static Params params(const Arguments& from) {
+    Params params = {Tables(from), from.groups.first, from.groups.count, {from}};
+    std::copy_n(reinterpret_cast<const Arguments*>(from.groups.listed), params.count,
+                params.problems);
+    return params;
+  }
+
+  static dim3 grid(const Params& params) {
+    const int rows = Tables::kIsMicroscaled && params.count == 0 ? tokens(params.problems[0]) : 0;
+    return 1 + cute::ceil_div(rows, kThreads / kThreadsPerRow);
+  }
+
+  static __device__ __forceinline__ void run(const Params& params, char* shared) {
+    start_next_kernel();
+    // That kernel may be writing the offsets, or be a product that still reads these tables.
+    wait_for_previous_kernel();
+    if (params.count > 0) {
+      const int index = threadIdx.x;
+      if (index < params.count) params.tables.write(params.first + index, params.problems[index]);
+    } else if (blockIdx.x == 0) {
+      divide(params.tables, params.problems[0], *reinterpret_cast<int*>(shared));
+    } else if constexpr (Tables::kIsMicroscaled) {
+      pad_scales(params.tables, params.problems[0]);
+    }
+  }
+
+ private:
+  // An expert's rows. Whoever uses them checks these very values, in case the offsets change.
+  struct Rows {
+    int begin, end;
+
+    __device__ Rows(const Arguments& all, int expert)
+        : begin(offset(all, expert)), end(offset(all, expert + 1)) {}
+
+    __device__ bool lie_within(const Arguments& all) const {
+      return 0 <= begin && begin <= end && end <= tokens(all);
+    }
+  };
+
+  static __host__ __device__ int tokens(const Arguments& problem) {
+    return Spec::kSwapped ? problem.n : problem.m;
+  }
+
+  static __device__ int offset(const Arguments& all, int index) {
+    return global<const int>(all.groups.offsets)[index];
+  }
+
+  // If any offset is bad, no expert gets a row.
+  static __device__ void divide(const Tables& tables, const Arguments& all, int& first_bad) {
+    if (threadIdx.x == 0) first_bad = INT_MAX;
+    __syncthreads();
+    for (int expert = threadIdx.x; expert < all.batch; expert += kThreads) {
+      const Rows rows(all, expert);
+      const bool begins_well = 0 <= rows.begin && rows.begin <= tokens(all);
+      if (!rows.lie_within(all)) atomicMin(&first_bad, expert + begins_well);
+    }
+    __syncthreads();
+    const bool is_good = first_bad == INT_MAX;
+    for (int expert = threadIdx.x; expert < all.batch; expert += kThreads) {
+      Rows rows(all, expert);
+      if (!is_good || !rows.lie_within(all)) rows.begin = rows.end = 0;
+      tables.first_rows[expert] = rows.begin;
+      tables.write(expert, share(tables, all, expert, rows));
+    }
+    if (threadIdx.x == 0 && all.groups.report) {
+      // As `report.rs` reads it.
+      *global<int4>(all.groups.report) =
+          is_good ? int4{} : int4{1, first_bad, offset(all, first_bad), tokens(all)};
+    }
+  }
+
+  // One expert's part of the call.
+  static __device__ Arguments share(const Tables& tables, Arguments problem, int expert,
+                                    Rows rows) {
+    constexpr int kInputBits = cute::sizeof_bits_v<typename Spec::ElementA>;
+    const int64_t token = rows.begin;
+    const int64_t channel = int64_t{expert} * (Spec::kSwapped ? problem.m : problem.n);
+    Matrix& inputs = Spec::kSwapped ? problem.b : problem.a;
+    Matrix& weights = Spec::kSwapped ? problem.a : problem.b;
+    Vectors& vectors = problem.vectors;
+
+    (Spec::kSwapped ? problem.n : problem.m) = rows.end - rows.begin;
+    inputs.address += token * inputs.ld * kInputBits / 8;
+    weights.address += expert * weights.batch_stride * kInputBits / 8;
+    problem.c.address += token * problem.c.ld * sizeof(typename Spec::ElementD);
+    problem.d.address += token * problem.d.ld * sizeof(typename Spec::ElementD);
+    vectors.token_scales.address += token * vectors.token_scales.stride_bytes;
+    vectors.channel_scales.address += channel * vectors.channel_scales.stride_bytes;
+    vectors.bias.address += channel * vectors.bias.stride_bytes;
+
+    Blocks &of_tokens = problem.token_blocks, &of_channels = problem.channel_blocks;
+    if constexpr (Tables::kIsMicroscaled) {
+      of_tokens.address = padded_scales(tables, of_tokens, expert, rows);
+      of_channels.address += channel / Tables::kScaleTileRows * of_channels.row_stride;
+    } else if constexpr (Spec::kScaleGroup == 128) {
+      constexpr int kChannelsPerScale = Spec::kGated ? kGateRun : 128;
+      of_tokens.address += token * of_tokens.row_stride * sizeof(float);
+      of_channels.address += channel / kChannelsPerScale * of_channels.row_stride * sizeof(float);
+    }
+    return problem;
+  }
+
+  // Each expert before this one has added at most one row of tiles.
+  static __device__ uint64_t padded_scales(const Tables& tables, const Blocks& scales, int expert,
+                                           Rows rows) {
+    const int64_t tile_row = rows.begin / Tables::kScaleTileRows + expert;
+    return tables.padded_scales + tile_row * scales.row_stride;
+  }
+
+  // TMA loads microscales a whole tile at a time, so each expert's have to start one.
+  static __device__ void pad_scales(const Tables& tables, const Arguments& all) {
+    const int token = (blockIdx.x - 1) * (kThreads / kThreadsPerRow) + threadIdx.x / kThreadsPerRow;
+    int expert = 0;
+    for (int step = 1 << (31 - __clz(all.batch)); step > 0; step /= 2) {
+      if (expert + step < all.batch && offset(all, expert + step) <= token) expert += step;
+    }
+    const Rows rows(all, expert);
+    if (!rows.lie_within(all) || token < rows.begin || token >= rows.end) return;
+
+    const Blocks& scales = all.token_blocks;
+    const auto row_at = [&](uint64_t address, int64_t row) {
+      return address + row / Tables::kScaleTileRows * scales.row_stride + row % 32 * 16 +
+             row % Tables::kScaleTileRows / 32 * 4;
+    };
+    const uint64_t from = row_at(scales.address, token);
+    const uint64_t to = row_at(padded_scales(tables, scales, expert, rows), token - rows.begin);
+    for (int tile = threadIdx.x % kThreadsPerRow * Tables::kScaleTileBytes;
+         tile < scales.row_stride; tile += kThreadsPerRow * Tables::kScaleTileBytes) {
+      *global<uint32_t>(to + tile) = *global<const uint32_t>(from + tile);
+    }
+  }
+};
+
+}  // namespace cutlass_rs

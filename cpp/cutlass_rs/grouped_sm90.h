@@ -1,0 +1,98 @@
+// The collectives of a grouped sm90 kernel.
+#pragma once
+
+#include "cutlass_rs/direct_store.h"
+#include "cutlass_rs/grouped.h"
+#include "cutlass_rs/grouped_sm90_mainloop.h"
+
+namespace cutlass_rs {
+
+template <class Spec, int Rows, int Columns>
+class Sm90GroupedEpilogue
+    : public GroupedEpilogue<Spec,
+                             cutlass::epilogue::collective::detail::Sm90TmaWarpSpecializedAdapter,
+                             Rows, Columns> {
+  static constexpr int kThreads = Spec::kConsumers * 128;
+  // wgmma gives a thread two columns of two rows that are 8 apart, in each group of 8 columns.
+  static constexpr int kGatesInARow = Spec::kSwapped ? 2 : 4;
+  static constexpr int kRun = DirectStore<Spec>::kIsRowMajor ? 2 : 1;
+
+ public:
+  using Sm90GroupedEpilogue::GroupedEpilogue::GroupedEpilogue;
+
+  template <class Loads, class LoadState, class Stores, class StoreState, class Shape, class Tile,
+            class Coordinates, class Sums, class Mma, class Staged, class Map>
+  __device__ __forceinline__ auto store(Loads, LoadState load_state, Stores, StoreState store_state,
+                                        Shape, Tile, Coordinates tile, const Sums& sums, Mma mma,
+                                        int thread, Staged& staged, const Map&, int) {
+    using namespace cute;
+    constexpr int kSize = decltype(size(sums))::value, kResults = kSize / Fusion<Spec>::kParts;
+    const Position corner = {get<0>(tile) * Rows, get<1>(tile) * Columns};
+    Tensor at = mma.get_slice(thread).partition_C(make_identity_tensor(take<0, 2>(Tile{})));
+    const auto position = [&](int i) { return Position{get<0>(at(i)), get<1>(at(i))}; };
+
+    const Fusion<Spec> fusion(this->problem(tile));
+    cutlass::Array<float, kResults> results;
+    if (fusion.is_needed()) {
+      // Another warp may still be reading the last tile's vectors.
+      synchronize();
+      fusion.template stage<kThreads>(staged, thread, corner);
+      synchronize();
+      results = fusion.template apply<kSize, kGatesInARow>(staged, sums, position);
+    } else {
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 0; i < kResults; ++i) results[i] = fusion.alpha() * sums(i);
+    }
+
+    const DirectStore<Spec> d(this->problem(tile));
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < kResults; i += kRun) {
+      const Position first = position(Fusion<Spec>::template gate_of<kGatesInARow>(i));
+      const Position to =
+          fusion.destination({corner.row + first.row, corner.column + first.column});
+      d.template store<kRun>(results.data() + i, to, /*matrix=*/0);
+    }
+    return make_tuple(load_state, store_state);
+  }
+
+ private:
+  // Pingpong's two warpgroups take turns to store, so they can share one barrier.
+  static __device__ void synchronize() {
+    cutlass::arch::NamedBarrier::sync(kThreads,
+                                      cutlass::arch::ReservedNamedBarriers::EpilogueBarrier);
+  }
+};
+
+template <class Spec>
+class Sm90GroupedCollectives {
+  struct DenseSpec : Spec {
+    using MainloopSchedule = typename Spec::DenseSchedule;
+  };
+  using Array = StockMainloop<Spec, cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp,
+                              typename Spec::ElementA, typename Spec::LayoutA*,
+                              typename Spec::ElementB, typename Spec::LayoutB*>;
+  using Stock = ExpertMainloop<Spec, Array, StockMainloop<DenseSpec, cutlass::arch::Sm90>>;
+
+ public:
+  using Mainloop = cute::conditional_t<
+      Spec::kBlockwise, GroupedBlockwiseMainloop<Spec, Stock>,
+      cute::conditional_t<Spec::kPromotionBuffers != 0, PromotingMainloop<Spec, Stock>, Stock>>;
+  using Epilogue = Sm90GroupedEpilogue<Spec, cute::size<0>(typename Spec::Tile{}),
+                                       cute::size<1>(typename Spec::Tile{})>;
+
+  static void translate(const Arguments& from, const GroupTables<Spec>& tables,
+                        typename Mainloop::Arguments& to) {
+    to.problems = tables.problems;
+    // A descriptor cannot have an empty side, so those calls go the way of a list.
+    if (!from.groups.offsets || from.m == 0 || from.n == 0 || from.k == 0) return;
+    to.first_rows = tables.first_rows;
+    to.whole_shape = {from.m, from.n, from.k, from.batch};
+    translate_matrix(from.a, to.whole.ptr_A, to.whole.dA);
+    translate_matrix(from.b, to.whole.ptr_B, to.whole.dB);
+  }
+};
+
+template <class Spec>
+using GroupedSm90 = Grouped<Spec, Sm90GroupedCollectives<Spec>>;
+
+}  // namespace cutlass_rs

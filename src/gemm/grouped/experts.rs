@@ -1,0 +1,126 @@
+//! The mixture-of-experts call, whose problems only the device knows.
+
+use cudarc::driver::CudaStream;
+use cutlass_rs_spec::{Order, Scaling, Signature};
+
+use super::kernels::{Kernels, MAX_PROBLEMS};
+use super::{GroupedGemm, OffsetReport};
+use crate::device::in_context;
+use crate::gemm::call::Call;
+use crate::gemm::operands::Workspace;
+use crate::gemm::{Operands, Role, checks};
+use crate::matrix::{Geometry, Readable, VectorRef, Writable};
+use crate::{
+    Buffer, BufferMut, Epilogue, Error, Inputs, Layout, MatMut, MatRef, Matmul, Operand, Output,
+    Result, RowMajor,
+};
+
+/// Scales along K come in blocks of this many of B's columns, which two experts cannot share.
+const SCALED_COLUMNS: usize = 128;
+
+/// The kind of [`Matmul`] that [`GroupedGemm::experts`] makes.
+pub struct ByExpert<'a> {
+    kernels: &'a Kernels,
+    offsets: usize,
+    report: Option<&'a mut OffsetReport>,
+}
+
+impl<I: Inputs, D: Output, B: Layout, E: Epilogue> GroupedGemm<I, D, (RowMajor, B, RowMajor), E> {
+    /// Describes a call in which expert `e` multiplies rows `offsets[e]..offsets[e + 1]` of `a` by its
+    /// own weights, into the same rows of `d`. Other rows are untouched.
+    ///
+    /// `b` has each expert's N columns after the last one's, so it is the transpose of a buffer of
+    /// `[E, N, K]` viewed as E·N rows. If it has no scales, it can also be a batch of E matrices. A bias
+    /// has E·N elements.
+    ///
+    /// The host never reads the offsets. If they decrease or leave `0..=a.rows()`, nothing is computed,
+    /// and a [`report`](Matmul::report) says so.
+    pub fn experts<'a, 'd: 'a>(
+        &'a self,
+        a: MatRef<'a, I::A>,
+        b: MatRef<'a, I::B, B>,
+        d: MatMut<'d, D>,
+        offsets: &'a impl Buffer<i32>,
+    ) -> Matmul<'a, D, RowMajor, E, ByExpert<'a>> {
+        let offsets = VectorRef::whole::<i32>(offsets);
+        let kind = ByExpert { kernels: &self.kernels, offsets: offsets.len, report: None };
+        let mut matmul = Matmul::new(kind, Self::SIGNATURE, a, b, d);
+        matmul.call.vectors.set(Role::Offsets, offsets);
+        matmul
+    }
+}
+
+impl<'a, D, L, E> Matmul<'a, D, L, E, ByExpert<'a>> {
+    /// Has each run of the call, or replay of it, say in `report` whether its offsets were good.
+    pub fn report(mut self, report: &'a mut OffsetReport) -> Self {
+        self.kind.report = Some(report);
+        self
+    }
+
+    /// Checks the call and enqueues it. Like a lone product's launch, it does not compile, allocate or
+    /// synchronize, and can be captured in a CUDA graph, whose replays follow the offsets of the moment.
+    ///
+    /// `workspace` has at least [`workspace_bytes`](GroupedGemm::workspace_bytes). Its contents do not
+    /// matter, and the next call on the stream can use it again.
+    ///
+    /// # Errors
+    /// If the operands do not suit each other or the kernel. D is then untouched.
+    pub fn launch(self, workspace: &mut impl BufferMut<u8>, stream: &CudaStream) -> Result<()> {
+        launch(self.kind, self.call, workspace, stream)
+    }
+}
+
+fn launch(
+    ByExpert { kernels, offsets, report }: ByExpert<'_>,
+    mut call: Call<'_>,
+    workspace: &mut dyn Writable,
+    stream: &CudaStream,
+) -> Result<()> {
+    let (types, scalars) = (kernels.products.signature, call.scalars);
+    if offsets < 2 {
+        return Err(Error::NoExperts { has: offsets });
+    }
+    checks::at_most(Operand::Offsets, "elements", offsets as u128, MAX_PROBLEMS + 1)?;
+    checks::exactly(Operand::D, "matrices", call.d.1.batch, 1)?;
+    let weights = each_experts(call.b.1, offsets - 1, types)?;
+    call.b.1 = Geometry { batch: 1, ..weights };
+    let shape = checks::shape(&call, types)?.batched(weights.batch);
+    call.b.1 = weights;
+    let choice = kernels.choose(shape)?;
+    call.vectors.check_lengths(shape.batch * shape.n)?;
+    kernels.check_contexts(workspace, stream)?;
+    checks::contexts(&call, stream.context())?;
+    if let Some(report) = &report {
+        checks::context(Operand::Report, Readable::context(&report.words), stream.context())?;
+    }
+
+    // Even a call with no rows runs, so that its offsets are judged.
+    in_context(stream.context(), || {
+        let report = report.map(|report| report.words.write(stream));
+        let (workspace, _guard) = Workspace::place(workspace, stream);
+        let (operands, _guards) = Operands::place(call, workspace, types, stream)?;
+        let arguments = kernels.arguments(shape, &choice)?;
+        let bytes = kernels.products.loaded[choice.0].workspace_bytes(&arguments);
+        let mut arguments = kernels.complete(arguments, &choice, (&operands, scalars), bytes)?;
+        arguments.groups.report = report.as_ref().map_or(0, |(address, _)| *address);
+        // SAFETY: the context is current and is the stream's. The setup keeps each expert within the
+        // views that were checked, and cudarc frees a buffer only after the work that its guards record.
+        unsafe { kernels.enqueue(choice.0, [arguments], &arguments, stream) }
+    })
+}
+
+/// `b` as a batch, with a matrix for each expert.
+fn each_experts(b: Geometry, experts: usize, types: Signature) -> Result<Geometry> {
+    // The matrices of a batch would all share one expert's scales.
+    if b.batch != 1 {
+        let needs = if types.scaling == Scaling::Unscaled { experts } else { 1 };
+        return checks::exactly(Operand::B, "matrices", b.batch, needs).map(|()| b);
+    }
+    checks::multiple(Operand::B, "columns", b.cols, experts)?;
+    let cols = b.cols / experts;
+    if types.scaling.group().is_some() && experts > 1 {
+        checks::multiple(Operand::B, "columns for each expert", cols, SCALED_COLUMNS)?;
+    }
+    let batch_stride = if b.order == Order::ColMajor { cols.saturating_mul(b.ld) } else { cols };
+    Ok(Geometry { cols, batch: experts, batch_stride, ..b })
+}

@@ -1,0 +1,127 @@
+//! A list of independent problems in one launch.
+
+use cudarc::driver::CudaStream;
+
+use super::GroupedGemm;
+use super::kernels::{Kernels, MAX_PROBLEMS};
+use crate::device::in_context;
+use crate::gemm::call::Call;
+use crate::gemm::operands::Workspace;
+use crate::gemm::{Operands, Shape, checks};
+use crate::kernel::abi::{Arguments, Groups};
+use crate::matrix::Writable;
+use crate::{
+    BufferMut, Epilogue, Error, Inputs, Layouts, MatMut, MatRef, Matmul, Operand, Output, Result,
+};
+
+/// The problems travel as kernel parameters, so that a graph keeps its own copy. `group_setup.h` takes
+/// this many at a time.
+const PROBLEMS_PER_SETUP: usize = 12;
+
+/// The kind of [`Matmul`] that [`GroupedGemm::problem`] makes.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Listed;
+
+impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> GroupedGemm<I, D, L, E> {
+    /// Describes the problem `d = a·b`, for [`launch_all`](Self::launch_all). It can have its own bias,
+    /// activation and scalars.
+    pub fn problem<'a, 'd: 'a>(
+        &self,
+        a: MatRef<'a, I::A, L::A>,
+        b: MatRef<'a, I::B, L::B>,
+        d: MatMut<'d, D, L::D>,
+    ) -> Matmul<'a, D, L::D, E, Listed> {
+        Matmul::new(Listed, Self::SIGNATURE, a, b, d)
+    }
+
+    /// Checks every problem, and enqueues one product for them all. It does not compile, allocate
+    /// device memory or synchronize, and can be captured in a CUDA graph.
+    ///
+    /// `workspace` has at least [`workspace_bytes`](Self::workspace_bytes). No problem may read what
+    /// another writes, which only raw buffers can arrange.
+    ///
+    /// # Errors
+    /// [`Error::InProblem`] if one is refused, or another error if the workspace or the stream is. No D
+    /// is then touched.
+    pub fn launch_all<'a>(
+        &self,
+        problems: impl IntoIterator<Item = Matmul<'a, D, L::D, E, Listed>>,
+        workspace: &mut impl BufferMut<u8>,
+        stream: &CudaStream,
+    ) -> Result<()> {
+        // One more than the limit is enough to refuse, however long the list is.
+        let calls = problems.into_iter().take(MAX_PROBLEMS as usize + 1).map(|matmul| matmul.call);
+        launch(&self.kernels, calls.collect(), workspace, stream)
+    }
+}
+
+fn launch<'a>(
+    kernels: &Kernels,
+    calls: Vec<Call<'a>>,
+    workspace: &mut dyn Writable,
+    stream: &CudaStream,
+) -> Result<()> {
+    let in_problem = |index| move |cause| Error::InProblem { index, cause: Box::new(cause) };
+    checks::at_most(Operand::D, "problems", calls.len() as u128, MAX_PROBLEMS)?;
+    kernels.check_contexts(workspace, stream)?;
+    let mut problems = Vec::new();
+    for (index, call) in calls.into_iter().enumerate() {
+        let shape = check(kernels, &call, stream).map_err(in_problem(index))?;
+        if !shape.is_empty() {
+            problems.push((index, shape, call));
+        }
+    }
+    if problems.is_empty() {
+        return Ok(());
+    }
+    let choice = kernels.choose(overall(problems.iter().map(|(_, shape, _)| *shape)))?;
+    let mut product = kernels.arguments(Shape::new(0, 0, 0).batched(problems.len()), &choice)?;
+    let bytes = kernels.products.loaded[choice.0].workspace_bytes(&product);
+
+    in_context(stream.context(), || {
+        let (workspace, _guard) = Workspace::place(workspace, stream);
+        product.workspace = workspace.first(bytes)?.start;
+        let place = |shape, call: Call<'a>| {
+            let scalars = call.scalars;
+            let (operands, guards) =
+                Operands::place(call, workspace, kernels.products.signature, stream)?;
+            let arguments = kernels.arguments(shape, &choice)?;
+            Ok((kernels.complete(arguments, &choice, (&operands, scalars), bytes)?, guards))
+        };
+        let (listed, _guards): (Vec<Arguments>, Vec<_>) = problems
+            .into_iter()
+            .map(|(index, shape, call)| place(shape, call).map_err(in_problem(index)))
+            .collect::<Result<_>>()?;
+
+        let setups = (0..).step_by(PROBLEMS_PER_SETUP).zip(listed.chunks(PROBLEMS_PER_SETUP)).map(
+            |(first, some)| {
+                let (listed, count) = (some.as_ptr().expose_provenance(), some.len() as i32);
+                Arguments {
+                    groups: Groups { listed, first, count, ..Groups::default() },
+                    ..product
+                }
+            },
+        );
+        // SAFETY: the context is current and is the stream's, and `listed` outlives the launches. Each
+        // view lies within its buffer, which cudarc frees only after the work that its guards record.
+        unsafe { kernels.enqueue(choice.0, setups, &product, stream) }
+    })
+}
+
+fn check(kernels: &Kernels, call: &Call<'_>, stream: &CudaStream) -> Result<Shape> {
+    checks::exactly(Operand::D, "matrices", call.d.1.batch, 1)?;
+    let shape = checks::shape(call, kernels.products.signature)?;
+    call.vectors.check_lengths(shape.n)?;
+    checks::contexts(call, stream.context())?;
+    checks::extents(shape, kernels.products.signature)?;
+    Ok(shape)
+}
+
+/// What the cost model sees: all the rows, and the largest N and K, since those problems take longest.
+fn overall(shapes: impl Iterator<Item = Shape>) -> Shape {
+    shapes.fold(Shape::new(0, 0, 0).batched(0), |all, one| {
+        let rows = (all.m + one.m).min(checks::MAX_EXTENT as usize);
+        Shape::new(rows, all.n.max(one.n), all.k.max(one.k)).batched(all.batch + 1)
+    })
+}
