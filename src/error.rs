@@ -61,7 +61,7 @@ impl fmt::Display for Operand {
             Self::Bias => "the bias",
             Self::Alpha => "alpha",
             Self::OutputScale => "the output's scale",
-            Self::Offsets => "the buffer of offsets",
+            Self::Offsets => "the offset buffer",
             Self::Report => "the report",
             Self::Input => "the input",
             Self::Quantized => "the quantized matrix",
@@ -223,9 +223,7 @@ pub enum Error {
     CannotSplit { kernel: KernelSpec },
 
     /// There are too few offsets to describe an expert.
-    #[error(
-        "E experts need E + 1 offsets, and there must be an expert, but there are {has} offsets"
-    )]
+    #[error("E experts need E + 1 offsets, and E is at least 1, so {has} is too few")]
     #[non_exhaustive]
     NoExperts { has: usize },
 

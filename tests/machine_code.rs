@@ -1,4 +1,4 @@
-//! What the machine code shows of the built-in kernels, and of one for each narrow type, with no GPU.
+//! What the machine code shows of the built-in kernels, and of some narrow and grouped ones, with no GPU.
 
 #[path = "common/samples.rs"]
 #[allow(dead_code, reason = "only its parser is needed")]
@@ -15,7 +15,7 @@ fn built_in(arch: Arch) -> Vec<KernelSpec> {
     [DataType::Bf16, DataType::F16].map(|element| catalogue::built_in(arch, element)).concat()
 }
 
-const NARROW: &str = "
+const NOT_BUILT_IN: &str = "
     sm90_cooperative_128x192x128_c1x2  e4m3 bf16 rcr blockwise
     sm90_pingpong_128x128x128_c2x1     i8   i32  rcr
     sm90_decode_64x16x512_c1x1         e4m3 bf16 rcr blockwise
@@ -23,12 +23,18 @@ const NARROW: &str = "
     sm100_2sm_128x64x128_c2x1_swapped  i8   f16  rcr scaled
     sm100_1sm_128x64x128_c1x1_swapped  e5m2 f16  rcr mx
     sm100_2sm_256x256x256_c2x1         e2m1 e4m3 rcr nvfp4 gated
+
+    sm90_pingpong_128x128x64_c1x2        bf16 bf16 rcr grouped
+    sm90_pingpong_64x16x512_c1x1_swapped e4m3 bf16 rcr blockwise grouped
+    sm100_2sm_256x128x128_c2x1           e4m3 e4m3 rcr blockwise gated grouped
+    sm100_2sm_256x256x256_c2x1           e2m1 e4m3 rcr nvfp4 gated grouped
 ";
 
 fn examined(arch: Arch) -> Vec<KernelSpec> {
-    let narrow =
-        samples::parse(NARROW).into_iter().map(|(types, config)| KernelSpec::expect(types, config));
-    built_in(arch).into_iter().chain(narrow.filter(|spec| spec.arch() == arch)).collect()
+    let others = samples::parse(NOT_BUILT_IN)
+        .into_iter()
+        .map(|(types, config)| KernelSpec::expect(types, config));
+    built_in(arch).into_iter().chain(others.filter(|spec| spec.arch() == arch)).collect()
 }
 
 fn compile(specs: &[KernelSpec], target: Target) -> Result<Vec<(KernelSpec, Unit)>> {

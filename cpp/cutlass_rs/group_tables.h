@@ -5,7 +5,7 @@
 #include <cute/layout.hpp>
 #include <cutlass/detail/sm100_blockscaled_layout.hpp>
 
-#include "cutlass_rs/fusion.h"
+#include "cutlass_rs/direct_store.h"
 #include "cutlass_rs/kernel.h"
 
 namespace cutlass_rs {
@@ -51,6 +51,13 @@ struct BlockwiseScaleLayouts {
   }
 };
 
+// A problem's epilogue, made once so that each of its tiles only has to load it.
+template <class Spec>
+struct alignas(16) Ending {
+  Fusion<Spec> fusion;
+  DirectStore<Spec> store;
+};
+
 template <class Spec>
 struct GroupTables {
   static constexpr bool kIsMicroscaled = Spec::kScaleGroup == 16 || Spec::kScaleGroup == 32;
@@ -84,7 +91,8 @@ struct GroupTables {
   GroupShape* shapes;
   Operand<Spec::kSwapped> a;
   Operand<!Spec::kSwapped> b;
-  // For the epilogue, and for sm90's blockwise scales.
+  Ending<Spec>* endings;
+  // Only sm90's blockwise scales are found through these.
   Arguments* problems;
   // Each expert's first row of the tokens.
   int* first_rows;
@@ -101,7 +109,7 @@ struct GroupTables {
       ((tables = static_cast<std::decay_t<decltype(tables)>>(take(from.batch * sizeof(*tables)))),
        ...);
     };
-    place(shapes, problems, first_rows);
+    place(shapes, endings, problems, first_rows);
     place(a.addresses, a.lds, a.scales, a.scale_layouts);
     place(b.addresses, b.lds, b.scales, b.scale_layouts);
     padded_scales = end;
@@ -119,7 +127,8 @@ struct GroupTables {
     if (problem.m == 0 || problem.n == 0) return;
     a.write(group, problem);
     b.write(group, problem);
-    problems[group] = problem;
+    endings[group] = {Fusion<Spec>(problem), DirectStore<Spec>(problem)};
+    if constexpr (Spec::kScaleGroup == 128) problems[group] = problem;
   }
 
  private:

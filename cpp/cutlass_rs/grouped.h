@@ -22,7 +22,7 @@ struct TableEpilogue {
   struct SharedStorage {};
 
   struct Params {
-    const cutlass_rs::Arguments* problems;
+    const Ending<Spec>* endings;
   };
   using Arguments = Params;
 
@@ -40,8 +40,8 @@ struct TableEpilogue {
 
  protected:
   template <class Coordinates>
-  __device__ const cutlass_rs::Arguments& problem(Coordinates tile) const {
-    return params_.problems[cute::get<3>(tile)];
+  __device__ const Ending<Spec>& ending(Coordinates tile) const {
+    return params_.endings[cute::get<3>(tile)];
   }
 
  private:
@@ -50,10 +50,10 @@ struct TableEpilogue {
 
 // The base of both architectures' epilogues, which add `store`. Their threads write D themselves,
 // so a new problem costs them no descriptor.
-template <class Spec, template <class> class Adapter, int Rows, int Columns>
+template <class Spec, template <class> class Adapter, class Storage>
 struct GroupedEpilogue : Adapter<TableEpilogue<Spec>> {
   using Base = Adapter<TableEpilogue<Spec>>;
-  using TensorStorage = typename Fusion<Spec>::template Staged<Rows, Columns>;
+  using TensorStorage = Storage;
 
   __device__ GroupedEpilogue(const typename Base::Params& params, TensorStorage&) : Base(params) {}
 
@@ -119,7 +119,7 @@ class Grouped {
     translate_operand(tables.a, to.mainloop.ptr_A, to.mainloop.dA);
     translate_operand(tables.b, to.mainloop.ptr_B, to.mainloop.dB);
     Collectives::translate(from, tables, to.mainloop);
-    to.epilogue.problems = tables.problems;
+    to.epilogue.endings = tables.endings;
 
     // The swizzle stays at one, since CUTLASS 4.3.5 gets it wrong for groups.
     using Raster = cutlass::gemm::kernel::detail::RasterOrderOptions;

@@ -11,7 +11,7 @@ template <class Spec, int Rows, int Columns>
 class Sm100GroupedEpilogue
     : public GroupedEpilogue<Spec,
                              cutlass::epilogue::collective::detail::Sm100TmaWarpSpecializedAdapter,
-                             Rows, Columns> {
+                             typename Fusion<Spec>::template Staged<Rows, Columns>> {
   using Direct = Sm100DirectEpilogue<Spec, Rows, Columns>;
   using Staged = typename Direct::SharedStorage;
 
@@ -53,7 +53,7 @@ class Sm100GroupedEpilogue
  private:
   template <class Coordinates>
   __device__ typename Direct::Params params_of(Coordinates tile) const {
-    return {Fusion<Spec>(this->problem(tile)), DirectStore<Spec>(this->problem(tile))};
+    return {this->ending(tile).fusion, this->ending(tile).store};
   }
 };
 

@@ -1,62 +1,61 @@
 // The collectives of a grouped sm90 kernel.
 #pragma once
 
-#include "cutlass_rs/direct_store.h"
 #include "cutlass_rs/grouped.h"
 #include "cutlass_rs/grouped_sm90_mainloop.h"
+#include "cutlass_rs/sm90_run_store.h"
 
 namespace cutlass_rs {
 
 template <class Spec, int Rows, int Columns>
+struct Sm90GroupedStorage {
+  typename Fusion<Spec>::template Staged<Rows, Columns> staged;
+  typename Sm90RunStore<Spec, Columns>::Scratch warps[Spec::kConsumers * 4];
+};
+
+// Pingpong's two warpgroups take turns to store, so they share the storage and the barrier.
+template <class Spec, int Rows, int Columns>
 class Sm90GroupedEpilogue
     : public GroupedEpilogue<Spec,
                              cutlass::epilogue::collective::detail::Sm90TmaWarpSpecializedAdapter,
-                             Rows, Columns> {
+                             Sm90GroupedStorage<Spec, Rows, Columns>> {
   static constexpr int kThreads = Spec::kConsumers * 128;
   // wgmma gives a thread two columns of two rows that are 8 apart, in each group of 8 columns.
   static constexpr int kGatesInARow = Spec::kSwapped ? 2 : 4;
-  static constexpr int kRun = DirectStore<Spec>::kIsRowMajor ? 2 : 1;
 
  public:
   using Sm90GroupedEpilogue::GroupedEpilogue::GroupedEpilogue;
 
   template <class Loads, class LoadState, class Stores, class StoreState, class Shape, class Tile,
-            class Coordinates, class Sums, class Mma, class Staged, class Map>
+            class Coordinates, class Sums, class Mma, class Storage, class Map>
   __device__ __forceinline__ auto store(Loads, LoadState load_state, Stores, StoreState store_state,
                                         Shape, Tile, Coordinates tile, const Sums& sums, Mma mma,
-                                        int thread, Staged& staged, const Map&, int) {
+                                        int thread, Storage& shared, const Map&, int) {
     using namespace cute;
     constexpr int kSize = decltype(size(sums))::value, kResults = kSize / Fusion<Spec>::kParts;
     const Position corner = {get<0>(tile) * Rows, get<1>(tile) * Columns};
     Tensor at = mma.get_slice(thread).partition_C(make_identity_tensor(take<0, 2>(Tile{})));
     const auto position = [&](int i) { return Position{get<0>(at(i)), get<1>(at(i))}; };
 
-    const Fusion<Spec> fusion(this->problem(tile));
+    const Fusion<Spec> fusion = this->ending(tile).fusion;
+    const DirectStore<Spec> d = this->ending(tile).store;
     cutlass::Array<float, kResults> results;
     if (fusion.is_needed()) {
       // Another warp may still be reading the last tile's vectors.
       synchronize();
-      fusion.template stage<kThreads>(staged, thread, corner);
+      fusion.template stage<kThreads>(shared.staged, thread, corner);
       synchronize();
-      results = fusion.template apply<kSize, kGatesInARow>(staged, sums, position);
+      results = fusion.template apply<kSize, kGatesInARow>(shared.staged, sums, position);
     } else {
       CUTLASS_PRAGMA_UNROLL
       for (int i = 0; i < kResults; ++i) results[i] = fusion.alpha() * sums(i);
     }
-
-    const DirectStore<Spec> d(this->problem(tile));
-    CUTLASS_PRAGMA_UNROLL
-    for (int i = 0; i < kResults; i += kRun) {
-      const Position first = position(Fusion<Spec>::template gate_of<kGatesInARow>(i));
-      const Position to =
-          fusion.destination({corner.row + first.row, corner.column + first.column});
-      d.template store<kRun>(results.data() + i, to, /*matrix=*/0);
-    }
+    Sm90RunStore<Spec, Columns>::store(d, results, fusion.destination(corner), thread,
+                                       shared.warps[thread / 32]);
     return make_tuple(load_state, store_state);
   }
 
  private:
-  // Pingpong's two warpgroups take turns to store, so they can share one barrier.
   static __device__ void synchronize() {
     cutlass::arch::NamedBarrier::sync(kThreads,
                                       cutlass::arch::ReservedNamedBarriers::EpilogueBarrier);

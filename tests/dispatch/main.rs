@@ -7,6 +7,7 @@ mod calls;
 mod checkpoints;
 mod deploying;
 mod fusion;
+mod grouped;
 mod recorder;
 mod scales;
 mod tuning_files;

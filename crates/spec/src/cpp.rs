@@ -5,7 +5,7 @@ use std::fmt::Display;
 use crate::resources::{
     consumers_per_tile, epilogue_tile, epilogue_warps_along_n, promotion_buffers, warp_tile,
 };
-use crate::{Arch, DataType, KernelSpec, Order, Scaling, Schedule, SetupSpec};
+use crate::{Arch, DataType, KernelSpec, Order, Scaling, Schedule, SetupSpec, Signature};
 
 /// One instantiation of a C++ kernel family. It prints as the kernel's name.
 pub trait Instantiation: Display + Copy + PartialEq + Sync {
@@ -81,6 +81,12 @@ fn shape(extents: &[u32]) -> String {
 
 fn common(spec: &KernelSpec) -> Vec<String> {
     let signature = spec.template_signature();
+    let stages = vec![constant("kStages", spec.stages())];
+    [operands(signature), stages, fusion(signature, spec.config().swapped)].concat()
+}
+
+/// Here and in [`fusion`], the signature is the template's.
+pub(crate) fn operands(signature: Signature) -> Vec<String> {
     let layout = |order| match order {
         Order::RowMajor => "cutlass::layout::RowMajor",
         Order::ColMajor => "cutlass::layout::ColumnMajor",
@@ -99,8 +105,12 @@ fn common(spec: &KernelSpec) -> Vec<String> {
         alias("LayoutA", layout(signature.a_order)),
         alias("LayoutB", layout(signature.b_order)),
         alias("LayoutD", layout(signature.d_order)),
-        constant("kStages", spec.stages()),
-        constant("kSwapped", spec.config().swapped),
+    ]
+}
+
+pub(crate) fn fusion(signature: Signature, swapped: bool) -> Vec<String> {
+    vec![
+        constant("kSwapped", swapped),
         constant("kGated", signature.gated),
         constant("kScaled", signature.scaling.has_row_scales()),
         constant("kPreciseActivation", matches!(signature.a, DataType::F32 | DataType::F64)),

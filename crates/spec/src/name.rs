@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{ClusterShape, Config, KernelSpec, Order, Scaling, Schedule, TileShape};
+use crate::{ClusterShape, Config, KernelSpec, Order, Scaling, Schedule, Signature, TileShape};
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -33,20 +33,24 @@ impl fmt::Display for Config {
 /// their orders, and any scales and options.
 impl fmt::Display for KernelSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let signature = self.signature();
-        write!(f, "{}_{}_{}_{}_", self.config(), signature.a, signature.b, signature.d)?;
-        for order in [signature.a_order, signature.b_order, signature.d_order] {
-            f.write_str(if order == Order::RowMajor { "r" } else { "c" })?;
-        }
-        let options = [
-            (signature.scaling != Scaling::Unscaled, signature.scaling.name()),
-            (signature.fast_accumulation, "fast"),
-            (signature.source, "source"),
-            (signature.gated, "gated"),
-            (signature.grouped, "grouped"),
-        ];
-        options.iter().filter(|(is_on, _)| *is_on).try_for_each(|(_, word)| write!(f, "_{word}"))
+        write!(f, "{}_", self.config())?;
+        write_signature(f, self.signature())
     }
+}
+
+pub(crate) fn write_signature(f: &mut fmt::Formatter<'_>, signature: Signature) -> fmt::Result {
+    write!(f, "{}_{}_{}_", signature.a, signature.b, signature.d)?;
+    for order in [signature.a_order, signature.b_order, signature.d_order] {
+        f.write_str(if order == Order::RowMajor { "r" } else { "c" })?;
+    }
+    let options = [
+        (signature.scaling != Scaling::Unscaled, signature.scaling.name()),
+        (signature.fast_accumulation, "fast"),
+        (signature.source, "source"),
+        (signature.gated, "gated"),
+        (signature.grouped, "grouped"),
+    ];
+    options.iter().filter(|(is_on, _)| *is_on).try_for_each(|(_, word)| write!(f, "_{word}"))
 }
 
 /// Text that is not the name of a [`Config`].

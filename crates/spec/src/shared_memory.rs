@@ -1,6 +1,8 @@
 //! The model of shared memory. It mirrors the layout of the kernels' C++ structs to the byte.
 
-use crate::resources::{accumulator_stages, epilogue_tile, epilogue_warps_along_n, min};
+use crate::resources::{
+    accumulator_stages, consumers_per_tile, epilogue_tile, epilogue_warps_along_n, min,
+};
 use crate::staging::{StagedTile, swizzle_span};
 use crate::{Arch, KernelSpec, Order, Scaling, Schedule};
 
@@ -72,7 +74,11 @@ pub(crate) const fn shared_bytes(spec: &KernelSpec, stages: u32) -> u64 {
     let (rows, columns) = (config.tile.m as u64, config.tile.n as u64);
     let mainloop = operands.then(scales);
     if spec.signature().grouped {
-        return grouped_overhead(spec, stages) + vectors.then(mainloop).bytes;
+        // On sm90, each warp that stores has room to trade its results.
+        let warps =
+            if matches!(spec.arch(), Arch::Sm90) { 4 * consumers_per_tile(spec) } else { 0 };
+        let epilogue = vectors.then(Extent::new(warps as u64 * 1056, 16));
+        return grouped_overhead(spec, stages) + epilogue.then(mainloop).bytes;
     }
     // The barriers that order the warps, and the tile scheduler's state.
     let other_barriers = match config.schedule {

@@ -16,14 +16,16 @@ const H200: Hardware =
 const CLUSTERS: [u32; 8] = [132, 66, 39, 30, 22, 17, 15, 15];
 const BF16: Signature = Signature::new(DataType::Bf16, DataType::Bf16);
 
-fn choose(arch: Arch, signature: Signature, problem: Problem) -> Option<Plan> {
+fn candidates(arch: Arch, signature: Signature) -> Vec<Candidate> {
     let candidate = |spec: cutlass_rs_spec::KernelSpec| {
         let size = |splits| (spec.config().cluster.blocks() * splits) as usize;
         Candidate::new(spec, |splits| Ok::<_, Infallible>(CLUSTERS[size(splits) - 1])).unwrap()
     };
-    let candidates: Vec<_> =
-        catalogue::automatic(arch, signature).unwrap().into_iter().map(candidate).collect();
-    select::choose(&candidates, &problem, &H200).map(|(_, plan)| plan)
+    catalogue::automatic(arch, signature).unwrap().into_iter().map(candidate).collect()
+}
+
+fn choose(arch: Arch, signature: Signature, problem: Problem) -> Option<Plan> {
+    select::choose(&candidates(arch, signature), &problem, &H200).map(|(_, plan)| plan)
 }
 
 fn packed(m: usize, n: usize, k: usize) -> Problem {
@@ -76,9 +78,38 @@ fn loads_are_as_wide_as_the_operands_allow() {
     }
 }
 
+fn tokens_in_a_tile(arch: Arch, shape: Shape) -> Option<u32> {
+    let (_, plan) =
+        select::choose_grouped(&candidates(arch, BF16.with_grouping(true)), shape, &H200)?;
+    assert!(plan.estimate.total.is_normal(), "{plan}");
+    let config = plan.kernel.config();
+    Some(if config.swapped { config.tile.n } else { config.tile.m })
+}
+
+#[test]
+fn a_grouped_tile_grows_with_the_tokens_that_an_expert_gets() {
+    for arch in [Arch::Sm90, Arch::Sm100] {
+        let tile =
+            |each: usize| tokens_in_a_tile(arch, Shape::new(each * 64, 2048, 2048).batched(64));
+        assert_eq!([tile(0), tile(1), tile(4)], [Some(16); 3]);
+        assert!(tile(1000) >= Some(128));
+    }
+}
+
+#[test]
+fn a_grouped_choice_survives_the_extremes() {
+    for (extent, problems) in [(0, 0), (1, 1), (1, 1 << 16), (1 << 30, 1), (1 << 30, 1 << 16)] {
+        assert!(
+            tokens_in_a_tile(Arch::Sm90, Shape::new(extent, extent, extent).batched(problems))
+                .is_some()
+        );
+    }
+}
+
 fn offered_signatures() -> impl Strategy<Value = Signature> {
-    let is_anywhere =
-        |&signature: &Signature| ARCHES.iter().any(|&arch| is_offered(arch, signature));
+    let is_anywhere = |&signature: &Signature| {
+        !signature.grouped && ARCHES.iter().any(|&arch| is_offered(arch, signature))
+    };
     prop::sample::select(Vec::from_iter(every_signature().filter(is_anywhere)))
 }
 

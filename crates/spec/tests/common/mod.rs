@@ -16,7 +16,7 @@ pub fn every_signature() -> impl Iterator<Item = Signature> {
         Scaling::ALL.iter().map(move |&scaling| signature.with_scaling(scaling))
     });
     scaled.flat_map(|signature| {
-        (0..64).map(move |choices| {
+        (0..128).map(move |choices| {
             let has = |bit: u32| choices >> bit & 1 == 1;
             let order = |bit| if has(bit) { ColMajor } else { RowMajor };
             signature
@@ -24,6 +24,7 @@ pub fn every_signature() -> impl Iterator<Item = Signature> {
                 .with_source(has(3))
                 .with_gating(has(4))
                 .with_fast_accumulation(has(5))
+                .with_grouping(has(6))
         })
     })
 }
@@ -47,7 +48,9 @@ pub fn is_offered(arch: Arch, signature: Signature) -> bool {
     // Hopper's kernels multiply these as their transpose, and then cannot gate.
     let must_swap = a == Tf32 && input_orders == (RowMajor, RowMajor);
     let is_hopper_kernel = arch == Arch::Sm90 && !matches!(a, F32 | F64) && !(gated && must_swap);
+    let has_grouped = arch != Arch::Sm80 && matches!(a, F16 | Bf16 | E4m3 | E5m2 | E2m1);
     has_inputs
+        && (!signature.grouped || has_grouped)
         && has_output
         && (a == b || (is_fp8(a) && is_fp8(b)))
         && (a.bits() > 8 || input_orders == (RowMajor, ColMajor))
