@@ -234,7 +234,7 @@ pub enum Error {
     #[non_exhaustive]
     BadOffset { index: usize, value: i32, rows: usize },
 
-    /// One problem of a list was refused, so none was launched.
+    /// One problem of a list, or one weight of a stack, was refused, and with it all the others.
     #[error("problem {index}: {cause}")]
     #[non_exhaustive]
     InProblem { index: usize, cause: Box<Error> },

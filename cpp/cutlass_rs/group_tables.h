@@ -12,7 +12,7 @@ namespace cutlass_rs {
 
 using GroupShape = cute::Shape<int, int, int>;
 
-// The mainloops cannot run zero steps, so a K of zero becomes 16 zero bytes that every row shares.
+// The mainloops cannot run zero steps, so a K of zero becomes one step over 16 zero bytes.
 template <class Spec>
 __host__ __device__ int depth(const Arguments& problem) {
   return problem.k > 0 ? problem.k : 128 / cute::sizeof_bits_v<typename Spec::ElementA>;
@@ -89,6 +89,8 @@ struct GroupTables {
   };
 
   GroupShape* shapes;
+  // What the TMA descriptors get: the same, unless A and B are only those zeros.
+  GroupShape* loaded_shapes;
   Operand<Spec::kSwapped> a;
   Operand<!Spec::kSwapped> b;
   Ending<Spec>* endings;
@@ -109,7 +111,7 @@ struct GroupTables {
       ((tables = static_cast<std::decay_t<decltype(tables)>>(take(from.batch * sizeof(*tables)))),
        ...);
     };
-    place(shapes, endings, problems, first_rows);
+    place(shapes, loaded_shapes, endings, problems, first_rows);
     place(a.addresses, a.lds, a.scales, a.scale_layouts);
     place(b.addresses, b.lds, b.scales, b.scale_layouts);
     padded_scales = end;
@@ -125,6 +127,8 @@ struct GroupTables {
   __device__ void write(int group, const Arguments& problem) const {
     shapes[group] = {problem.m, problem.n, depth<Spec>(problem)};
     if (problem.m == 0 || problem.n == 0) return;
+    loaded_shapes[group] = problem.k > 0 ? GroupShape{problem.m, problem.n, problem.k}
+                                         : GroupShape{1, 1, depth<Spec>(problem)};
     a.write(group, problem);
     b.write(group, problem);
     endings[group] = {Fusion<Spec>(problem), DirectStore<Spec>(problem)};

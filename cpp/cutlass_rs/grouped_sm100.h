@@ -82,15 +82,45 @@ struct Sm100ArrayMainloop<Spec, Blockwise> {
       cute::tuple<typename Spec::LayoutB*, decltype(GroupTables<Spec>::b.scale_layouts)>>;
 };
 
+// Takes the descriptors' extents from a table of their own.
+template <class Array>
+struct WithLoadedShapes : Array {
+  using Array::Array;
+  using Shapes = cutlass::gemm::GroupProblemShape<GroupShape>;
+
+  struct Arguments : Array::Arguments {
+    GroupShape* loaded_shapes;
+  };
+
+  struct Params : Array::Params {
+    GroupShape* loaded_shapes;
+  };
+
+  static Params to_underlying_arguments(const Shapes& shapes, const Arguments& from,
+                                        void* workspace,
+                                        const cutlass::KernelHardwareInfo& hardware) {
+    return {Array::to_underlying_arguments(shapes, from, workspace, hardware), from.loaded_shapes};
+  }
+
+  template <bool... Waits, class Storage, class Maps>
+  __device__ __forceinline__ void tensormaps_perform_update(Storage& shared, const Params& params,
+                                                            const Maps& maps, Shapes shapes,
+                                                            int group) {
+    shapes.problem_shapes = params.loaded_shapes;
+    Array::template tensormaps_perform_update<Waits...>(shared, params, maps, shapes, group);
+  }
+};
+
 template <class Spec>
 struct Sm100GroupedCollectives {
-  using Mainloop = typename Sm100ArrayMainloop<Spec>::Type;
+  using Mainloop = WithLoadedShapes<typename Sm100ArrayMainloop<Spec>::Type>;
   using Epilogue =
       Sm100GroupedEpilogue<Spec, cute::size<0>(typename Spec::Tile{}) / (Spec::kIsPaired ? 2 : 1),
                            cute::size<1>(typename Spec::Tile{})>;
 
   static void translate(const Arguments&, const GroupTables<Spec>& tables,
                         typename Mainloop::Arguments& to) {
+    to.loaded_shapes = tables.loaded_shapes;
     if constexpr (Spec::kScaleGroup != 0) {
       to.ptr_SFA = reinterpret_cast<decltype(to.ptr_SFA)>(tables.a.scales);
       to.ptr_SFB = reinterpret_cast<decltype(to.ptr_SFB)>(tables.b.scales);

@@ -81,6 +81,7 @@ class Sm90GroupedCollectives {
 
   static void translate(const Arguments& from, const GroupTables<Spec>& tables,
                         typename Mainloop::Arguments& to) {
+    to.loaded_shapes = tables.loaded_shapes;
     to.problems = tables.problems;
     // A descriptor cannot have an empty side, so those calls go the way of a list.
     if (!from.groups.offsets || from.m == 0 || from.n == 0 || from.k == 0) return;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cutlass_rs/dense.h"
+#include "cutlass_rs/group_tables.h"
 #include "cutlass_rs/sm90_mainloop.h"
 
 namespace cutlass_rs {
@@ -19,6 +20,7 @@ class ExpertMainloop : public Array {
   using typename Array::PipelineState;
 
   struct Arguments : Array::Arguments {
+    const GroupShape* loaded_shapes;
     const cutlass_rs::Arguments* problems;
     // Null if the problems are listed.
     const int* first_rows;
@@ -27,6 +29,7 @@ class ExpertMainloop : public Array {
   };
 
   struct Params : Array::Params {
+    const GroupShape* loaded_shapes;
     const cutlass_rs::Arguments* problems;
     const int* first_rows;
     typename Whole::Params whole;
@@ -36,6 +39,7 @@ class ExpertMainloop : public Array {
   static Params to_underlying_arguments(const Shapes& shapes, const Arguments& from,
                                         void* workspace) {
     Params params = {Array::to_underlying_arguments(shapes, from, workspace),
+                     from.loaded_shapes,
                      from.problems,
                      from.first_rows,
                      {}};
@@ -52,9 +56,11 @@ class ExpertMainloop : public Array {
     return Array::tensormaps_init(params, rest...);
   }
 
-  template <class... All>
-  __device__ __forceinline__ void tensormaps_perform_update(All&&... all) {
-    if (is_listed_) Array::tensormaps_perform_update(all...);
+  template <class Storage, class Maps, class Shape>
+  __device__ __forceinline__ void tensormaps_perform_update(Storage& shared, const Params& params,
+                                                            const Maps& maps, Shape, int group) {
+    if (is_listed_)
+      Array::tensormaps_perform_update(shared, params, maps, params.loaded_shapes[group], group);
   }
 
   template <class... All>

@@ -22,7 +22,7 @@ pub struct Checkpoint<F: Format> {
     pub(super) values: Vec<u8>,
     pub(super) scales: Vec<F::Scale>,
     pub(super) rows_per_scale: usize,
-    /// NVFP4's second scale: one, or once interleaved one for each row. Other formats have a 1.
+    /// NVFP4's second scale: one, or once interleaved or stacked one for each row. Other formats have a 1.
     pub(super) tensor_scales: Vec<f32>,
 }
 
@@ -60,25 +60,58 @@ impl<F: Format> Checkpoint<F> {
                 checks::exactly(operand, "rows to a scale", half.rows_per_scale, BLOCK)?;
             }
         }
-        let (rows, cols) = (2 * gate.rows, gate.cols);
-        let rows_per_scale = ScaleLayout::new(F::SCHEME, rows, cols)?.row_step();
-        let sources = (0..rows).map(|row| {
+        let sources = (0..2 * gate.rows).map(|row| {
             ([gate, up][row / GATE_RUN % 2], row / (2 * GATE_RUN) * GATE_RUN + row % GATE_RUN)
         });
-        let scaled = sources.clone().step_by(rows_per_scale);
-        Ok(Self {
+        let rows_per_scale = ScaleLayout::new(F::SCHEME, 2 * gate.rows, gate.cols)?.row_step();
+        Ok(Self::from_rows(sources, gate.cols, rows_per_scale))
+    }
+
+    /// Puts each expert's weight under the last one's, for
+    /// [`GroupedGemm::experts`](crate::GroupedGemm::experts). Every element keeps its scales, those
+    /// of its whole tensor included.
+    ///
+    /// # Errors
+    /// [`Error::InProblem`] for a weight that has another shape than the first, or that ends within a
+    /// block.
+    pub fn stack(experts: &[Self]) -> Result<Self> {
+        let [first, ..] = experts else { return Self::new(0, 0, Vec::new(), Vec::new()) };
+        let step =
+            |expert: &Self| if F::SCHEME == Scheme::Blocks { expert.rows_per_scale } else { 1 };
+        for (index, expert) in experts.iter().enumerate() {
+            let same = |what, has, needs| checks::exactly(Operand::Quantized, what, has, needs);
+            same("rows", expert.rows, first.rows)
+                .and(same("columns", expert.cols, first.cols))
+                .and(same("rows to a scale", step(expert), step(first)))
+                .and(checks::multiple(Operand::Quantized, "rows", expert.rows, step(first)))
+                .map_err(|cause| Error::InProblem { index, cause: Box::new(cause) })?;
+        }
+        ScaleLayout::new(F::SCHEME, experts.len() * first.rows, first.cols)?;
+        let sources =
+            experts.iter().flat_map(|expert| (0..expert.rows).map(move |row| (expert, row)));
+        Ok(Self::from_rows(sources, first.cols, step(first)))
+    }
+
+    /// Each of `sources` is a matrix and one of its rows.
+    fn from_rows<'a>(
+        sources: impl Iterator<Item = (&'a Self, usize)> + Clone,
+        cols: usize,
+        rows_per_scale: usize,
+    ) -> Self {
+        let (rows, scaled) = (sources.clone().count(), sources.clone().step_by(rows_per_scale));
+        Self {
             rows,
             cols,
-            values: sources.clone().flat_map(|(half, row)| half.row(row)).copied().collect(),
-            scales: scaled.flat_map(|(half, row)| half.row_scales(row)).copied().collect(),
+            values: sources.clone().flat_map(|(source, row)| source.row(row)).copied().collect(),
+            scales: scaled.flat_map(|(source, row)| source.row_scales(row)).copied().collect(),
             rows_per_scale,
             tensor_scales: match F::SCHEME {
                 Scheme::Nvfp4 if rows > 0 => {
-                    sources.map(|(half, row)| half.tensor_scale(row)).collect()
+                    sources.map(|(source, row)| source.tensor_scale(row)).collect()
                 }
                 _ => vec![1.0],
             },
-        })
+        }
     }
 
     /// The number of rows.
@@ -135,7 +168,7 @@ impl Checkpoint<Nvfp4> {
         Self { tensor_scales: vec![scale], ..self }
     }
 
-    /// That scale or, if two matrices were interleaved, each row's.
+    /// That scale or, if matrices were interleaved or stacked, each row's.
     pub fn tensor_scales(&self) -> &[f32] {
         &self.tensor_scales
     }

@@ -125,3 +125,36 @@ fn only_like_matrices_of_whole_runs_interleave() {
         "the gate weight has 4 rows, and needs a multiple of 8"
     );
 }
+
+fn assert_stacks<F: Format>(experts: &[Checkpoint<F>]) {
+    let each: Vec<_> = experts.iter().flat_map(Checkpoint::dequantize).collect();
+    assert_eq!(Checkpoint::stack(experts).unwrap().dequantize(), each);
+}
+
+fn blockwise(rows: usize, scale: f32) -> Checkpoint<Blockwise> {
+    Checkpoint::new(rows, 4, vec![ONE; rows * 4], vec![scale; rows.div_ceil(128)]).unwrap()
+}
+
+#[test]
+fn stacked_experts_keep_their_scales() {
+    let scaled = |scales| Checkpoint::<Scaled<i8>>::new(2, 2, vec![1, 2, 3, 4], scales).unwrap();
+    assert_stacks(&[scaled(vec![0.5]), scaled(vec![2.0, 3.0]), scaled(vec![7.0])]);
+    let nvfp4 = Checkpoint::<Nvfp4>::new(2, 16, vec![0x32; 16], vec![ONE, 0x40]).unwrap();
+    assert_stacks(&[0.25, 3.0].map(|scale| nvfp4.clone().with_tensor_scale(scale)));
+    assert_stacks(&[blockwise(128, 2.0), blockwise(128, 5.0)]);
+    let gated = |scale| Checkpoint::interleave(&blockwise(64, scale), &blockwise(64, 3.0)).unwrap();
+    assert_stacks(&[gated(2.0), gated(5.0)]);
+    assert_stacks::<Mxfp4>(&[]);
+}
+
+#[test]
+fn experts_must_be_alike_and_of_whole_blocks() {
+    let refusal = |rows: [usize; 2]| {
+        Checkpoint::stack(&rows.map(|rows| blockwise(rows, 1.0))).unwrap_err().to_string()
+    };
+    assert_eq!(refusal([128, 256]), "problem 1: the quantized matrix has 256 rows, and needs 128");
+    assert_eq!(
+        refusal([64, 64]),
+        "problem 0: the quantized matrix has 64 rows, and needs a multiple of 128"
+    );
+}

@@ -30,7 +30,8 @@ pub fn run(rig: &Rig, spec: KernelSpec) -> Result<()> {
     if let ErasedGrouped::Experts(gemm) = &gemm {
         let wide = expert_width(types, channels + 24);
         let around_a_tile = [0, 1, tokens + 3, 0, 0, tokens, 5, 0];
-        let many = if rig.backend.is_emulated() { 70 } else { 600 };
+        // Natively, each block then takes more tiles than its scheduler's queue holds.
+        let many = if rig.backend.is_emulated() { 70 } else { 3500 };
         let sparse: Vec<_> = [0, 0, 1, 0, 3].into_iter().cycle().take(many).collect();
         let exact = Problem { fusion: Fusion::EXACT, ..sized(0, wide, shallow) };
         for (counts, problem) in [
@@ -40,7 +41,7 @@ pub fn run(rig: &Rig, spec: KernelSpec) -> Result<()> {
             (&[7, 2], Problem { fusion: Fusion::numbered(4), values: Values::Normal, ..exact }),
             (&[2, 0, 9], Problem { skewed: Some(Operand::D), source: Source::Ignored, ..exact }),
             (&[4, 0, 1], Problem { shape: Shape::new(0, wide, 0), ..exact }),
-            (&sparse, Problem { shape: Shape::new(0, expert_width(types, 16), 40), ..exact }),
+            (&sparse, Problem { shape: Shape::new(0, expert_width(types, 16), 8), ..exact }),
             (&[0, 0], exact),
         ] {
             experts(rig, gemm.as_ref(), counts, problem)?;
@@ -55,10 +56,11 @@ pub fn run(rig: &Rig, spec: KernelSpec) -> Result<()> {
         borrowed: index % 4 == 3,
         ..sized(1 + 3 * index, 9 + 5 * index, 24 * index)
     };
-    // More than one launch of the setup takes.
-    let mut problems: Vec<_> = (0..14).map(small).collect();
+    // More than one launch of the setup takes, and more than the blocks take at once.
+    let count = if rig.backend.is_emulated() { 20 } else { 200 };
+    let mut problems: Vec<_> = (0..count).map(|index| small(index % 14)).collect();
     problems.insert(5, sized(tokens + 7, channels + 9, shallow));
-    problems.push(sized(5, 16, deep));
+    problems.extend([sized(5, 16, deep), sized(70, 300, 0)]);
     list(rig, gemm.any(), &problems)
 }
 
