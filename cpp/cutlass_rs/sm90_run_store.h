@@ -6,6 +6,17 @@
 
 namespace cutlass_rs {
 
+// For sm90, nvcc 13.0 crashes on `global`'s hint if it is about FP8 at an address from a table.
+template <>
+__device__ __forceinline__ cutlass::float_e4m3_t* global(uint64_t address) {
+  return reinterpret_cast<cutlass::float_e4m3_t*>(address);
+}
+
+template <>
+__device__ __forceinline__ cutlass::float_e5m2_t* global(uint64_t address) {
+  return reinterpret_cast<cutlass::float_e5m2_t*>(address);
+}
+
 // Each of a thread's pairs belongs to a square of 8×8 results, and a warp trades four at a time.
 template <class Spec, int Columns>
 class Sm90RunStore {
