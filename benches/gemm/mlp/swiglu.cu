@@ -11,7 +11,7 @@ __device__ unsigned gate_pair(unsigned gates, unsigned ups) {
   return pair;
 }
 
-// A row of `wide` is `row_chunks` chunks of gates, and then as many of ups. A thread takes one of each.
+// A row of `wide` is `row_chunks` chunks of gates, then as many of ups. A thread takes one of each.
 extern "C" __global__ void swiglu(const uint4* __restrict__ wide, uint4* __restrict__ hidden,
                                   unsigned chunks, unsigned row_chunks) {
   unsigned chunk = blockIdx.x * blockDim.x + threadIdx.x;
