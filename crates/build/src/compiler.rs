@@ -11,7 +11,7 @@ use cutlass_rs_spec::{Instantiation, Target};
 
 use crate::digest::digest;
 use crate::error::{At, Error};
-
+use crate::parallel::COMPILER_SLOTS;
 use crate::publish::open_or_fill;
 use crate::{Artifact, Nvcc, Unit, cutlass, generate, map_in_parallel, run, settings};
 
@@ -172,6 +172,7 @@ impl Compiler {
         specs: &[impl Instantiation],
         target: Target,
     ) -> Result<(), Error> {
+        let _slot = COMPILER_SLOTS.take();
         for spec in specs {
             log::info!("compiling {spec} for {target}");
         }
