@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, panic, thread};
 
-use cutlass_rs_spec::{Instantiation, Target};
+use cutlass_rs_spec::{Arch, Instantiation, Target};
 
 use crate::digest::digest;
 use crate::error::{At, Error};
@@ -30,7 +30,10 @@ const FLAGS: [&str; 7] = [
 
 /// Parsing CUTLASS costs as much as three kernels, so kernels share a file. The number is fixed so
 /// that every machine forms the same units.
-const KERNELS_PER_UNIT: usize = 6;
+fn kernels_per_unit(target: Target) -> usize {
+    // Six for sm100 take up to 10 GB to compile, which is more than a job is given.
+    if target.arch() == Arch::Sm100 { 3 } else { 6 }
+}
 
 const CUTLASS_LINK: &str = "cutlass-include";
 
@@ -94,7 +97,7 @@ impl Compiler {
             }
         }
         let files: Vec<_> =
-            groups.values().flat_map(|group| group.chunks(KERNELS_PER_UNIT)).collect();
+            groups.values().flat_map(|group| group.chunks(kernels_per_unit(target))).collect();
         map_in_parallel(&files, |specs| self.unit(specs, target)).into_iter().collect()
     }
 
