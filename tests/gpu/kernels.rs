@@ -12,6 +12,7 @@ use cutlass_rs::{built_in_kernels, precompile};
 use cutlass_rs_build::{Artifact, map_in_parallel};
 use cutlass_rs_emulator::{Emulator, isolate};
 use cutlass_rs_spec::{SetupSpec, catalogue};
+use regex::Regex;
 
 use crate::backend::DEVICE;
 use crate::{grouped, planted, quantizers, samples};
@@ -91,29 +92,37 @@ pub fn folder() -> &'static Path {
         env::var_os(PREPARED).map(PathBuf::from).unwrap_or_else(|| {
             let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("gpu-test-kernels");
             eprintln!("compiling the kernels under test; the first time, this takes minutes");
-            prepare(&folder, DEVICE.as_slice()).unwrap_or_else(|error| panic!("{error:#}"));
+            prepare(&folder, DEVICE.as_slice(), |_| true)
+                .unwrap_or_else(|error| panic!("{error:#}"));
             folder
         })
     });
     &FOLDER
 }
 
-/// Gives a bundle the kernels for each target that it was built for, and CUTLASS for any that it has to compile.
-pub fn prepare_bundle(bundle: &Path) -> Result<()> {
+/// Gives a bundle the kernels whose names match `pattern`, for each target that it was built for, and
+/// CUTLASS for any that it has to compile.
+pub fn prepare_bundle(bundle: &Path, pattern: &Regex) -> Result<()> {
     fs::create_dir(bundle.join("cutlass"))?;
     std::os::unix::fs::symlink(compiler()?.cutlass_include(), bundle.join("cutlass/include"))?;
     let targets =
         Target::ALL.iter().filter(|&&target| built_in_kernels().any(|kernel| kernel.1 == target));
-    prepare(&bundle.join("test-kernels"), &Vec::from_iter(targets.copied()))
+    let is_wanted = |spec: &KernelSpec| pattern.is_match(&spec.to_string());
+    prepare(&bundle.join("test-kernels"), &Vec::from_iter(targets.copied()), is_wanted)
 }
 
-fn prepare(folder: &Path, targets: &[Target]) -> Result<()> {
+fn prepare(
+    folder: &Path,
+    targets: &[Target],
+    is_wanted: impl Fn(&KernelSpec) -> bool,
+) -> Result<()> {
+    let wanted = |target| Vec::from_iter(needed(target).into_iter().filter(&is_wanted));
     if folder.exists() {
         fs::remove_dir_all(folder)?;
     }
     let emulates = targets.contains(&Target::Sm90a);
     for &target in targets.iter().chain(emulates.then_some(&Target::Sm100a)) {
-        precompile(&needed(target), target, folder.join("precompiled"))?;
+        precompile(&wanted(target), target, folder.join("precompiled"))?;
     }
     for &target in targets {
         quantizers::precompile(target, &folder.join("precompiled"))?;
@@ -123,10 +132,12 @@ fn prepare(folder: &Path, targets: &[Target]) -> Result<()> {
     }
 
     // The setups are not emulated.
-    let setups: Vec<_> = grouped::under_test(Arch::Sm100).iter().map(SetupSpec::of).collect();
+    let emulated = wanted(Target::Sm100a);
+    let grouped = emulated.iter().filter(|spec| spec.signature().grouped);
+    let setups: Vec<_> = grouped.map(SetupSpec::of).collect();
     ship(&setups, Target::Sm90a, &folder.join("precompiled"))?;
-    let mut jobs = planted::sources(folder)?;
-    for spec in needed(Target::Sm100a) {
+    let mut jobs = planted::sources(folder, &emulated)?;
+    for spec in emulated {
         jobs.push((folder.join("emulated"), spec, ptx(&spec)?));
     }
     let emulator = Emulator::new(compiler()?.nvcc())?;

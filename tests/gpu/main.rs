@@ -38,7 +38,9 @@ use libtest_mimic::{Arguments, Trial};
 
 fn main() -> Result<ExitCode> {
     match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {
-        [flag, folder] if flag == "--prepare" => kernels::prepare_bundle(Path::new(folder))?,
+        [flag, folder, pattern] if flag == "--prepare" => {
+            kernels::prepare_bundle(Path::new(folder), &pattern.parse()?)?
+        }
         [flag, fault] if flag == "--plant" => planted::run_in_this_process(fault)?,
         _ => {
             let trials = Backend::ALL.iter().flat_map(|&backend| trials(backend)).collect();

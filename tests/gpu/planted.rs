@@ -80,12 +80,16 @@ fn edit_mma(spec: &KernelSpec, replacement: &str) -> Result<String> {
 }
 
 /// For each fault, the folder for its cubin, the kernel that it poses as, and its PTX.
-pub fn sources(folder: &Path) -> Result<Vec<(PathBuf, KernelSpec, String)>> {
+pub fn sources(folder: &Path, among: &[KernelSpec]) -> Result<Vec<(PathBuf, KernelSpec, String)>> {
     let source = |fault: &Fault| {
         let victim = kernels::sample(fault.victim);
         Ok((folder.join(fault.name), victim, (fault.plant)(&victim)?))
     };
-    FAULTS.iter().map(source).collect()
+    FAULTS
+        .iter()
+        .filter(|fault| among.contains(&kernels::sample(fault.victim)))
+        .map(source)
+        .collect()
 }
 
 pub fn trials() -> impl Iterator<Item = Trial> {
