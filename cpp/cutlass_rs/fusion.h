@@ -23,9 +23,16 @@ struct Position {
   int row, column;
 };
 
+// The `Elementwise` of a kernel that has no function of a user's.
+struct NoElementwise {
+  NoElementwise() = default;
+  __host__ __device__ explicit NoElementwise(const Arguments&) {}
+};
+
 template <class Spec>
 class Fusion {
   using ElementD = typename Spec::ElementD;
+  static constexpr bool kIsCustom = !std::is_same_v<typename Spec::Elementwise, NoElementwise>;
   static constexpr bool kIsInteger = std::is_same_v<ElementD, int32_t>;
   static constexpr bool kScalesOutput = sizeof(ElementD) == 1;
 
@@ -33,7 +40,8 @@ class Fusion {
   using Number = std::conditional_t<kIsInteger || sizeof(ElementD) == 8, ElementD, float>;
   // How many sums make one element of D.
   static constexpr int kParts = Spec::kGated ? 2 : 1;
-  static constexpr bool kIsAlwaysNeeded = Spec::kScaled || Spec::kGated || kScalesOutput;
+  static constexpr bool kIsAlwaysNeeded =
+      Spec::kScaled || Spec::kGated || kScalesOutput || kIsCustom;
 
   // A tile's part of each vector, in shared memory.
   template <int Rows, int Columns>
@@ -56,7 +64,8 @@ class Fusion {
         tokens_(Spec::kSwapped ? from.n : from.m),
         channels_(Spec::kSwapped ? from.m : from.n),
         is_needed_(from.vectors.bias.address || from.vectors.alpha.address ||
-                   from.activation != Activation::Identity) {}
+                   from.activation != Activation::Identity),
+        elementwise_(from) {}
 
   // If not, a kernel may just multiply by alpha().
   __host__ __device__ bool is_needed() const {
@@ -106,10 +115,10 @@ class Fusion {
     }
   }
 
-  // Finishes a thread's sums, of which number `i` lies at `position(i)` in the tile. If the kernel
-  // is gated, they alternate between `Run` gates and their `Run` ups.
+  // Finishes a thread's sums, of which number `i` lies at `position(i)` in the tile at `corner`.
+  // If the kernel is gated, they alternate between `Run` gates and their `Run` ups.
   template <int Size, int Run, class Tile, class Sums, class Locate>
-  __device__ __forceinline__ auto apply(const Tile& staged, const Sums& sums,
+  __device__ __forceinline__ auto apply(const Tile& staged, const Sums& sums, Position corner,
                                         Locate position) const {
     cutlass::Array<Number, Size / kParts> results;
     Number values[Size];
@@ -121,6 +130,7 @@ class Fusion {
       for (int i = 0; i < Size / kParts; ++i) {
         results[i] = activate(values[gate_of<Run>(i)]);
         if constexpr (Spec::kGated) results[i] *= values[gate_of<Run>(i) + Run];
+        if constexpr (kIsCustom) results[i] = custom(results[i], corner, position(gate_of<Run>(i)));
         if constexpr (kScalesOutput) results[i] *= staged.output_factor;
       }
     };
@@ -214,11 +224,20 @@ class Fusion {
     }
   }
 
+  // A sum that overhangs D is never stored. It gets the nearest place in D, so that the user's
+  // function can index by what it is given.
+  __device__ __forceinline__ Number custom(Number result, Position corner, Position within) const {
+    const Position at = destination({corner.row + within.row, corner.column + within.column});
+    return elementwise_(result, min(token(at), tokens_ - 1),
+                        min(channel(at), channels_ / kParts - 1));
+  }
+
   Vectors vectors_;
   Activator<Spec::kPreciseActivation> activator_;
   Number alpha_;
   int tokens_, channels_;
   bool is_needed_;
+  typename Spec::Elementwise elementwise_;
 };
 
 }  // namespace cutlass_rs

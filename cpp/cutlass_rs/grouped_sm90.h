@@ -45,7 +45,7 @@ class Sm90GroupedEpilogue
       synchronize();
       fusion.template stage<kThreads>(shared.staged, thread, corner);
       synchronize();
-      results = fusion.template apply<kSize, kGatesInARow>(shared.staged, sums, position);
+      results = fusion.template apply<kSize, kGatesInARow>(shared.staged, sums, corner, position);
     } else {
       CUTLASS_PRAGMA_UNROLL
       for (int i = 0; i < kResults; ++i) results[i] = fusion.alpha() * sums(i);

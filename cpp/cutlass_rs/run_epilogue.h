@@ -29,7 +29,7 @@ class RunEpilogue {
   __device__ __forceinline__ void store(const Staged& staged, const Sums& sums, int run,
                                         Position corner, int matrix) const {
     const auto results = fusion.template apply<Sums::kElements, kRun>(
-        staged, sums, [&](int i) { return position(run, i); });
+        staged, sums, corner, [&](int i) { return position(run, i); });
     const Position first = position(run, 0);
     store_.template store<kRun>(
         results.data(), fusion.destination({corner.row + first.row, corner.column + first.column}),

@@ -63,10 +63,12 @@ class Sm100Callbacks {
     // This runs while the tile is still being multiplied.
     __device__ void begin() {
       if (!begin_sync_needed()) return;
+      owner.params_.fusion.template stage<128>(owner.staged_, context.thread_idx, corner());
+    }
+
+    __device__ Position corner() const {
       const auto tile = context.tile_coord_mnkl;
-      owner.params_.fusion.template stage<128>(
-          owner.staged_, context.thread_idx,
-          {cute::get<0>(tile) * Rows, cute::get<1>(tile) * Columns});
+      return {cute::get<0>(tile) * Rows, cute::get<1>(tile) * Columns};
     }
 
     __device__ bool begin_sync_needed() const { return owner.params_.fusion.is_needed(); }
@@ -81,7 +83,7 @@ class Sm100Callbacks {
         // CUTLASS's coordinates are relative to this thread's first.
         const auto first = context.residue_cD - context.residue_tCcD;
         Tensor offsets = context.tCcD(_, _, _, subtile_m, subtile_n);
-        results = fusion.template apply<Size, 1>(owner.staged_, sums, [&](int i) {
+        results = fusion.template apply<Size, 1>(owner.staged_, sums, corner(), [&](int i) {
           const auto offset = offsets(fragment * Size + i);
           return Position{get<0>(first) + get<0>(offset), get<1>(first) + get<1>(offset)};
         });

@@ -134,7 +134,8 @@ class Sm100DirectEpilogue {
     using namespace cute;
     constexpr int kSize = decltype(size(sums))::value;
     const auto position = [&](int i) { return Position{int(get<0>(at(i))), int(get<1>(at(i)))}; };
-    const auto results = params_.fusion.template apply<kSize, kGatesInARow>(staged, sums, position);
+    const auto results =
+        params_.fusion.template apply<kSize, kGatesInARow>(staged, sums, corner(tile), position);
     CUTLASS_PRAGMA_UNROLL
     for (int i = 0; i < kSize / kParts; i += kRun) {
       const Position first = position(Fusion<Spec>::template gate_of<kGatesInARow>(i));

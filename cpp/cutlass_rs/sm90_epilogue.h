@@ -102,7 +102,8 @@ class Sm90Epilogue : public Stock {
       await_vectors(shared, tile, thread);
       Tensor at = mma.get_slice(thread).partition_C(make_identity_tensor(take<0, 2>(Tile{})));
       const auto finished = fusion_.template apply<decltype(size(sums))::value, /*Run=*/4>(
-          shared.staged, sums, [&](int i) { return Position{get<0>(at(i)), get<1>(at(i))}; });
+          shared.staged, sums, corner(tile),
+          [&](int i) { return Position{get<0>(at(i)), get<1>(at(i))}; });
       CUTLASS_PRAGMA_UNROLL
       for (int i = 0; i < size(results); ++i) results(i) = finished[i];
       if constexpr (kStagesAhead) Barrier::arrive(&shared.empty);

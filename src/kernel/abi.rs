@@ -112,12 +112,14 @@ mod ffi {
         block_rows: i32,
         /// Steps along K whose weights a block pulls into L2 before it waits for the previous kernel.
         prefetch_steps: i32,
+        driver_version: i32,
         workspace: u64,
         sm_count: i32,
         max_active_clusters: i32,
         /// The address of the driver's `cuTensorMapEncodeTiled`.
         encode_tiled: usize,
-        driver_version: i32,
+        /// The host address of the values that a user's own code takes, each in a `u64`.
+        custom: usize,
     }
 
     /// What a kernel needs enqueued for one call.

@@ -110,6 +110,7 @@ pub(crate) fn operands(signature: Signature) -> Vec<String> {
 
 pub(crate) fn fusion(signature: Signature, swapped: bool) -> Vec<String> {
     vec![
+        alias("Elementwise", "cutlass_rs::NoElementwise"),
         constant("kSwapped", swapped),
         constant("kGated", signature.gated),
         constant("kScaled", signature.scaling.has_row_scales()),
