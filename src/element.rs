@@ -8,7 +8,11 @@ use half::{bf16, f16};
 use crate::sealed::Sealed;
 
 /// A type that a buffer can hold.
-pub trait Element: Sealed + DeviceRepr + ValidAsZeroBits + Copy + Send + Sync + 'static {}
+pub trait Element: Sealed + DeviceRepr + ValidAsZeroBits + Copy + Send + Sync + 'static {
+    /// The type's name in C++.
+    #[doc(hidden)]
+    const CPP: &str;
+}
 
 /// An [`Element`] that kernels compute with.
 pub trait Number: Element {
@@ -37,12 +41,19 @@ macro_rules! implement {
         impl $name for $element {
             const DATA_TYPE: DataType = DataType::$data_type;
         }
+
+        impl Element for $element {
+            const CPP: &str = DataType::$data_type.cpp();
+        }
     )+};
 }
 
 // Workspaces are `u8`.
+impl Element for u8 {
+    const CPP: &str = "uint8_t";
+}
+
 implement!(Sealed for f16, bf16, f32, f64, F8E4M3, F8E5M2, i8, i32, u8);
-implement!(Element for f16, bf16, f32, f64, F8E4M3, F8E5M2, i8, i32, u8);
 implement!(Number for f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64);
 implement!(Number for F8E4M3 => E4m3, F8E5M2 => E5m2, i8 => I8, i32 => I32);
 implement!(Output for f16, bf16, f32, f64, F8E4M3, F8E5M2, i32);

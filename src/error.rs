@@ -46,6 +46,8 @@ pub enum Operand {
     Gate,
     /// The second.
     Up,
+    /// The argument at this index of a custom kernel or epilogue.
+    Argument(usize),
 }
 
 impl fmt::Display for Operand {
@@ -67,6 +69,7 @@ impl fmt::Display for Operand {
             Self::Quantized => "the quantized matrix",
             Self::Gate => "the gate weight",
             Self::Up => "the up weight",
+            Self::Argument(index) => return write!(f, "argument {index}"),
         })
     }
 }
@@ -119,6 +122,32 @@ pub enum Error {
     /// A kernel could not be compiled, or a stored one could not be read.
     #[error(transparent)]
     Toolchain(#[from] ToolchainError),
+
+    /// A custom kernel's blocks would need more shared memory than the device has.
+    #[error("the kernel needs {shared_bytes} bytes of shared memory, and {device} has {limit} for a block")]
+    #[non_exhaustive]
+    SharedMemoryTooLarge { device: String, shared_bytes: u32, limit: u32 },
+
+    /// No GPU has a cluster of this shape.
+    #[error("a cluster has 1 to {limit} blocks, and {}x{} does not", cluster.m, cluster.n)]
+    #[non_exhaustive]
+    BadCluster { cluster: ClusterShape, limit: u32 },
+
+    /// A [`Source`](crate::custom::Source) does not compile. `code` is the text of the `line`. There is
+    /// no line if the source does not match its parameters, or if the assembler refused it.
+    #[error("{file}{}: {message}{}", line.map_or(String::new(), |line| format!(":{line}")), quoted(code))]
+    #[non_exhaustive]
+    Cpp { file: String, line: Option<usize>, message: String, code: String },
+
+    /// The name of a constant or of a type is not one that C++ allows.
+    #[error("{name:?} is not a C++ identifier, which is letters, digits and '_', and starts with no digit")]
+    #[non_exhaustive]
+    NotAnIdentifier { name: String },
+
+    /// A [`Source`](crate::custom::Source) is longer than its limit.
+    #[error("the source has {bytes} bytes, and can have at most {limit}")]
+    #[non_exhaustive]
+    SourceTooLong { bytes: usize, limit: usize },
 
     /// The system's loader refused a kernel's host code.
     #[error("{} could not be loaded: {cause}", path.display())]
@@ -246,6 +275,10 @@ pub enum Error {
     /// The CUDA driver reported a failure.
     #[error(transparent)]
     Driver(#[from] DriverError),
+}
+
+fn quoted(code: &str) -> String {
+    if code.is_empty() { String::new() } else { format!("\n    {code}") }
 }
 
 fn existing(targets: &[Target]) -> String {

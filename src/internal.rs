@@ -3,9 +3,10 @@
 use std::fmt::Debug;
 
 use cutlass_rs_build::{Compiler, Unit};
-use cutlass_rs_spec::{ComputeCapability, KernelSpec};
+use cutlass_rs_spec::{ComputeCapability, KernelSpec, Target};
 
 use crate::Result;
+use crate::custom::{Generated, Parameters, Source};
 use crate::kernel::Code;
 pub use crate::kernel::ship;
 pub use crate::tune::timing::{Replay, calls_lasting, median, medians, weight_copies};
@@ -34,6 +35,14 @@ pub unsafe trait StandIn: Debug + Send + Sync {
 /// If nvcc or CUTLASS cannot be had.
 pub fn compiler() -> Result<&'static Compiler> {
     Ok(crate::kernel::compiler()?)
+}
+
+/// The unit that holds `spec`'s kernel with a custom epilogue, and nothing else.
+///
+/// # Errors
+/// If it does not compile.
+pub fn compile_epilogue<P: Parameters>(source: &Source, spec: &KernelSpec, target: Target) -> Result<Unit> {
+    Ok(compiler()?.compile(&[&Generated::epilogue::<P>(source, spec)?], target)?.remove(0))
 }
 
 /// What the C++ compiler made of a spec.

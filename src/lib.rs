@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+pub mod custom;
 mod device;
 mod element;
 mod error;

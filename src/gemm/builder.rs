@@ -1,6 +1,5 @@
 //! Choosing a `Gemm`'s types and kernel, and doing everything slow.
 
-use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,7 +9,7 @@ use cutlass_rs_spec::typed::TypedConfig;
 use cutlass_rs_spec::{Config, KernelSpec, Signature, Target};
 
 use super::kernel_set::{KernelSet, Options};
-use super::{Epilogue, FastAccumulation, Gated, Gemm, GroupedGemm, Planner, ScaledFp8, WithSource};
+use super::{Epilogue, FastAccumulation, Gated, Gemm, GroupedGemm, ScaledFp8, WithSource};
 use crate::internal::StandIn;
 use crate::{Inputs, Layout, Layouts, Output, Result, precompile};
 
@@ -58,12 +57,12 @@ impl<G, C> Builder<G, C> {
         Self { options: Options::default(), types: PhantomData }
     }
 
-    pub(super) fn retype<H, K>(self) -> Builder<H, K> {
+    pub(crate) fn retype<H, K>(self) -> Builder<H, K> {
         Builder { options: self.options, types: PhantomData }
     }
 
-    /// Whether a launch may overlap the end of the previous kernel in its stream. It is on by default,
-    /// and does not change results: the kernel waits before it touches an operand.
+    /// Whether a launch may overlap the end of the previous kernel in its stream. For the crate's own
+    /// kernels it is on by default, and does not change results: they wait before they touch an operand.
     pub fn dependent_launch(mut self, enabled: bool) -> Self {
         self.options.ordinary_launch = !enabled;
         self
@@ -154,10 +153,7 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
     pub fn build(self, context: &Arc<CudaContext>) -> Result<Gemm<I, D, L, E>> {
         const { Self::assert_legal(Gemm::<I, D, L, E>::SIGNATURE) };
         let kernels = KernelSet::load(Gemm::<I, D, L, E>::SIGNATURE, &self.options(), context)?;
-        Ok(Gemm {
-            planner: Arc::new(Planner::new(Arc::new(kernels), HashMap::new())),
-            types: PhantomData,
-        })
+        Ok(Gemm::untuned(kernels))
     }
 
     /// The kernels that [`build`](Self::build) would need on a device of `target`. It needs no GPU.
@@ -180,13 +176,13 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
 
 impl<G, C: Configuration> Builder<G, C> {
     /// Public methods evaluate this themselves, so that the compiler points at the line that calls them.
-    pub(super) const fn assert_legal(signature: Signature) {
+    pub(crate) const fn assert_legal(signature: Signature) {
         if let Some(config) = C::CONFIG {
             KernelSpec::expect(signature, config);
         }
     }
 
-    pub(super) fn options(&self) -> Options {
+    pub(crate) fn options(&self) -> Options {
         Options { config: C::CONFIG.or(self.options.config), ..self.options.clone() }
     }
 }

@@ -7,6 +7,7 @@ use cutlass_rs_spec::Signature;
 
 use super::vectors::{Role, Vectors};
 use super::{Activation, Planner, Traversal, WithSource};
+use crate::custom::Values;
 use crate::kernel::abi::Arguments;
 use crate::matrix::{Geometry, Readable, VectorRef, Writable};
 use crate::{Buffer, BufferMut, Float, FloatOutput, Fp8, MatMut, MatRef, Result};
@@ -52,6 +53,8 @@ pub struct Alone<'a> {
     pub(super) planner: &'a Planner,
     pub(super) traversal: Traversal,
     pub(super) workspace: Option<&'a mut dyn Writable>,
+    /// The arguments of a custom epilogue.
+    pub(super) custom: Option<Values<'a>>,
 }
 
 impl<'a, D, L, E, K> Matmul<'a, D, L, E, K> {
@@ -79,6 +82,11 @@ impl<'a, D, L, E, K> Matmul<'a, D, L, E, K> {
 }
 
 impl<'a, D, L, E> Matmul<'a, D, L, E> {
+    pub(crate) fn with_custom(mut self, values: Values<'a>) -> Self {
+        self.kind.custom = Some(values);
+        self
+    }
+
     /// Sets the raster order, swizzle and split.
     pub fn traversal(mut self, traversal: Traversal) -> Self {
         self.kind.traversal = traversal;

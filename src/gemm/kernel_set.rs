@@ -5,12 +5,12 @@ use std::sync::Arc;
 use cudarc::driver::CudaContext;
 use cutlass_rs_spec::select::Candidate;
 use cutlass_rs_spec::{
-    ClusterShape, Config, KernelSpec, Rule, Schedule, Signature, Target, catalogue,
+    Arch, ClusterShape, Config, KernelSpec, Rule, Schedule, Signature, Target, catalogue,
 };
 
 use crate::device::{Device, in_context};
 use crate::internal::StandIn;
-use crate::kernel::{LoadedKernel, Sources};
+use crate::kernel::{Code, LoadedKernel, Sources};
 use crate::{Error, Result};
 
 /// What a builder collects at run time.
@@ -19,6 +19,9 @@ pub(crate) struct Options {
     pub config: Option<Config>,
     pub ordinary_launch: bool,
     pub batch_invariant: bool,
+    /// A custom kernel's cluster, and the architecture that it needs.
+    pub cluster: Option<ClusterShape>,
+    pub arch: Option<Arch>,
     pub sources: Sources,
     pub stand_in: Option<Arc<dyn StandIn>>,
 }
@@ -69,6 +72,19 @@ impl KernelSet {
         options: &Options,
         context: &Arc<CudaContext>,
     ) -> Result<Self> {
+        Self::load_with(signature, options, context, |specs, target| {
+            let code = options.sources.find(specs, target)?;
+            Ok(specs.iter().map(KernelSpec::to_string).zip(code).collect())
+        })
+    }
+
+    /// `find` gives the name and the code of each spec's kernel.
+    pub(crate) fn load_with(
+        signature: Signature,
+        options: &Options,
+        context: &Arc<CudaContext>,
+        find: impl FnOnce(&[KernelSpec], Target) -> Result<Vec<(String, Code)>>,
+    ) -> Result<Self> {
         in_context(context, || {
             let mut device = Device::query(context)?;
             if let Some(stand_in) = &options.stand_in {
@@ -80,15 +96,15 @@ impl KernelSet {
             let specs = options.kernels(signature, target, &device.name)?;
 
             let (mut loaded, mut candidates) = (Vec::new(), Vec::new());
-            for (&spec, code) in specs.iter().zip(options.sources.find(&specs, target)?) {
+            for (&spec, (name, code)) in specs.iter().zip(find(&specs, target)?) {
                 let kernel = match &options.stand_in {
                     // SAFETY: whoever implements `StandIn` vouches for its images.
                     Some(stand_in) => LoadedKernel::new(
-                        spec.to_string(),
+                        name,
                         unsafe { code.with_image(stand_in.image(&spec)) },
                         stand_in.extra_shared_bytes(),
                     ),
-                    None => LoadedKernel::new(spec.to_string(), code, 0),
+                    None => LoadedKernel::new(name, code, 0),
                 }?;
                 let candidate = Candidate::new(spec, |splits| {
                     kernel.active_clusters(cluster(&spec, splits), device.hardware.sm_count)

@@ -16,7 +16,7 @@ use crate::kernel::abi::{Arguments, Decomposition, Matrix};
 use crate::{Operand, Result};
 
 pub(super) fn launch(alone: Alone<'_>, call: Call<'_>, stream: &CudaStream) -> Result<()> {
-    let Alone { planner, traversal, workspace } = alone;
+    let Alone { planner, traversal, workspace, mut custom } = alone;
     let (kernels, scalars) = (&*planner.kernels, call.scalars);
     let shape = checks::shape(&call, kernels.signature)?;
     call.vectors.check_lengths(shape.n)?;
@@ -38,6 +38,8 @@ pub(super) fn launch(alone: Alone<'_>, call: Call<'_>, stream: &CudaStream) -> R
         let choice = planner.plan(problem, traversal)?;
         let mut arguments = kernels.arguments(shape, &choice, traversal.split)?;
         scalars.write_to(&mut arguments);
+        let custom = custom.as_mut().map(|values| values.place(stream)).transpose()?;
+        arguments.custom = custom.as_ref().map_or(0, |placed| placed.address());
         // SAFETY: the context is current and is the stream's. Each view lies within its buffer, and
         // cudarc frees a buffer only after the work that its guards record.
         unsafe { kernels.enqueue(choice.0, arguments, &operands, stream) }

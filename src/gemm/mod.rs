@@ -14,6 +14,7 @@ mod planner;
 mod traversal;
 mod vectors;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -64,6 +65,11 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
         .with_source(E::SOURCE)
         .with_gating(E::GATED);
 
+    pub(crate) fn untuned(kernels: KernelSet) -> Self {
+        let planner = Planner::new(Arc::new(kernels), HashMap::new());
+        Self { planner: Arc::new(planner), types: PhantomData }
+    }
+
     /// The kernel that configuration `C` gives. It does not compile if `C` breaks a rule.
     pub const fn spec<C: TypedConfig>() -> KernelSpec {
         const { KernelSpec::expect(Self::SIGNATURE, C::CONFIG) }
@@ -76,7 +82,7 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
         b: MatRef<'a, I::B, L::B>,
         d: MatMut<'d, D, L::D>,
     ) -> Matmul<'a, D, L::D, E> {
-        let alone = Alone { planner: &self.planner, traversal: Traversal::AUTO, workspace: None };
+        let alone = Alone { planner: &self.planner, traversal: Traversal::AUTO, workspace: None, custom: None };
         Matmul::new(alone, Self::SIGNATURE, a, b, d)
     }
 

@@ -10,5 +10,5 @@ mod sources;
 pub use built_in::built_in_kernels;
 pub(crate) use loaded::{LaunchStyle, LoadedKernel};
 pub(crate) use module::Code;
-pub(crate) use sources::{Sources, compiler};
+pub(crate) use sources::{Sources, compiler, require};
 pub use sources::{precompile, ship};

@@ -5,7 +5,7 @@ use std::sync::{LazyLock, OnceLock};
 use std::{env, fs};
 
 use cutlass_rs_build::{Compiler, Header, Unit, digest, settings};
-use cutlass_rs_spec::{Instantiation, KernelSpec, SetupSpec, Target};
+use cutlass_rs_spec::{Arch, Instantiation, KernelSpec, SetupSpec, Target};
 
 use super::built_in;
 use super::module::Code;
@@ -110,13 +110,18 @@ pub(crate) fn compiler() -> Result<&'static Compiler, ToolchainError> {
 /// If a kernel is for another architecture, the toolchain cannot be had, or the folder cannot be
 /// written.
 pub fn precompile(kernels: &[KernelSpec], target: Target, folder: impl AsRef<Path>) -> Result<()> {
-    if let Some(spec) = kernels.iter().find(|spec| !target.runs(spec.arch())) {
-        let (device, capability) = (target.to_string(), target.compute_capability());
-        return Err(Error::WrongArchitecture { arch: spec.arch(), device, capability });
-    }
+    kernels.iter().try_for_each(|spec| require(target, spec.arch()))?;
     ship(kernels, target, folder.as_ref())?;
     let grouped = kernels.iter().filter(|spec| spec.signature().grouped);
     ship(&Vec::from_iter(grouped.map(SetupSpec::of)), target, folder.as_ref())
+}
+
+pub(crate) fn require(target: Target, arch: Arch) -> Result<()> {
+    if target.runs(arch) {
+        return Ok(());
+    }
+    let (device, capability) = (target.to_string(), target.compute_capability());
+    Err(Error::WrongArchitecture { arch, device, capability })
 }
 
 /// [`precompile`] for any kind of kernel, and with no check of its architecture.

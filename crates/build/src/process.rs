@@ -23,11 +23,23 @@ pub fn run(command: &mut Command) -> Result<String, Error> {
     if output.status.success() {
         return Ok(text);
     }
-    let mut lines: Vec<String> = text
-        .lines()
-        .take(REPORTED_LINES)
-        .map(|line| line.chars().take(REPORTED_COLUMNS).collect())
-        .collect();
+    // Warnings could otherwise push the error out.
+    let is_error = |line: &str| line.contains("error: ");
+    let start = text.lines().position(is_error).filter(|&line| line > REPORTED_LINES / 4);
+    let mut lines: Vec<_> =
+        text.lines().skip(start.unwrap_or(0)).take(REPORTED_LINES).map(abridged).collect();
     lines.push(output.status.to_string());
     Err(Error::Tool { tool, output: lines.join("\n") })
+}
+
+/// Keeps both ends of a long line, since the place of an instantiation comes last.
+fn abridged(line: &str) -> String {
+    let letters: Vec<_> = line.chars().collect();
+    match letters.len().checked_sub(REPORTED_COLUMNS) {
+        None | Some(0) => line.to_owned(),
+        Some(excess) => {
+            let head = REPORTED_COLUMNS * 3 / 4;
+            letters[..head].iter().chain(&['…']).chain(&letters[head + excess..]).collect()
+        }
+    }
 }

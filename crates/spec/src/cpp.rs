@@ -39,6 +39,19 @@ impl Instantiation for KernelSpec {
     }
 }
 
+impl KernelSpec {
+    /// Defines `name` as this kernel with a user's function in its epilogue.
+    #[doc(hidden)]
+    pub fn cpp_with_elementwise(&self, name: &str, elementwise: &str) -> String {
+        format!(
+            "{}struct {name}_spec : {self}_spec {{\n{}}};\nusing {name} = cutlass_rs::{}<{name}_spec>;\n",
+            self.cpp_definition(),
+            alias("Elementwise", elementwise),
+            family(self).class
+        )
+    }
+}
+
 struct Family {
     header: &'static str,
     class: &'static str,

@@ -76,7 +76,9 @@ impl DataType {
         matches!(self, Self::E4m3 | Self::E5m2)
     }
 
-    pub(crate) const fn cpp(self) -> &'static str {
+    /// CUTLASS's name for the type.
+    #[doc(hidden)]
+    pub const fn cpp(self) -> &'static str {
         match self {
             Self::F16 => "cutlass::half_t",
             Self::Bf16 => "cutlass::bfloat16_t",

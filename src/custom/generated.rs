@@ -1,0 +1,113 @@
+//! The C++ that joins a user's code to the crate's, in a form that the compiler and the cache take.
+
+use std::fmt;
+use std::path::Path;
+
+use cutlass_rs_build::digest;
+use cutlass_rs_spec::{ClusterShape, Instantiation, KernelSpec, Target};
+
+use super::{Parameters, Source};
+use crate::Result;
+use crate::kernel::{Code, Sources, ship};
+
+const HEADER: &str = "#include \"cutlass_rs/custom.h\"\n";
+
+/// One kernel. Its name covers the user's code, so neither the cache nor a precompiled folder can
+/// answer with another version of it.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Generated {
+    name: String,
+    prelude: String,
+    definition: String,
+}
+
+impl Generated {
+    /// A whole kernel, from the source's `struct Kernel`.
+    pub fn kernel<P: Parameters>(source: &Source, cluster: ClusterShape) -> Result<Self> {
+        let ClusterShape { m, n } = cluster;
+        let Call { types, declarations, names } = Call::new::<P>();
+        let prelude = format!(
+            "{HEADER}using Cluster = cute::Shape<cute::Int<{m}>, cute::Int<{n}>, cute::_1>;\n{}\
+             inline Kernel cutlass_rs_construct({}) {{ return Kernel{{{}}}; }}\n",
+            source.cpp()?,
+            declarations.join(", "),
+            names.join(", "),
+        );
+        // The last file's name makes the kernel easy to find in a profile.
+        let file = source.files.last().and_then(|file| Path::new(&file.name).file_stem()?.to_str());
+        let label: String =
+            file.unwrap_or_default().chars().filter(char::is_ascii_alphanumeric).take(32).collect();
+        let name = format!("custom_{label}_{}", digest([&prelude]));
+        let parameters = [vec!["::Kernel".to_owned(), "cutlass_rs_construct".to_owned()], types];
+        let definition =
+            format!("using {name} = cutlass_rs::Custom<{}>;\n", parameters.concat().join(", "));
+        Ok(Self { name, prelude, definition })
+    }
+
+    /// `spec`'s kernel, with the source's `epilogue` function.
+    pub fn epilogue<P: Parameters>(source: &Source, spec: &KernelSpec) -> Result<Self> {
+        let Call { types, declarations, names } = Call::new::<P>();
+        let after = |first: &str, rest: Vec<String>| [vec![first.to_owned()], rest].concat().join(", ");
+        let user = format!(
+            "{HEADER}{}struct cutlass_rs_function {{\n  \
+             __device__ float operator()({}) const {{ return epilogue({}); }}\n}};\n",
+            source.cpp()?,
+            after("float x, int row, int column", declarations),
+            after("x, row, column", names),
+        );
+        let name = format!("{spec}_custom_{}", digest([&user]));
+        let elementwise = format!("cutlass_rs::Elementwise<{}>", after("cutlass_rs_function", types));
+        let definition = spec.cpp_with_elementwise(&name, &elementwise);
+        Ok(Self { name, prelude: spec.cpp_prelude() + &user, definition })
+    }
+}
+
+/// The pieces of a C++ function's parameter list.
+struct Call {
+    types: Vec<String>,
+    declarations: Vec<String>,
+    names: Vec<String>,
+}
+
+impl Call {
+    fn new<P: Parameters>() -> Self {
+        let types = P::cpp();
+        let names: Vec<_> = (0..types.len()).map(|index| format!("argument{index}")).collect();
+        let declare = |(cpp, name)| format!("{cpp} {name}");
+        Self { declarations: types.iter().zip(&names).map(declare).collect(), types, names }
+    }
+}
+
+impl Source {
+    /// The name and the code of each kernel that was generated from this source.
+    pub(super) fn find(
+        &self,
+        kernels: &[Generated],
+        target: Target,
+        sources: &Sources,
+    ) -> Result<Vec<(String, Code)>> {
+        let found = sources.find(&Vec::from_iter(kernels), target);
+        let code = found.map_err(|error| self.diagnose(error))?;
+        Ok(kernels.iter().map(Generated::to_string).zip(code).collect())
+    }
+
+    pub(super) fn ship(&self, kernels: &[Generated], target: Target, folder: &Path) -> Result<()> {
+        ship(&Vec::from_iter(kernels), target, folder).map_err(|error| self.diagnose(error))
+    }
+}
+
+impl fmt::Display for Generated {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl Instantiation for &Generated {
+    fn cpp_prelude(&self) -> String {
+        self.prelude.clone()
+    }
+
+    fn cpp_definition(&self) -> String {
+        self.definition.clone()
+    }
+}

@@ -1,0 +1,147 @@
+//! A whole kernel of a user's.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::path::Path;
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
+use cudarc::driver::{CudaContext, CudaStream};
+use cutlass_rs_spec::{Arch, ClusterShape, Target};
+
+use super::{Arguments, Generated, Parameters, Source};
+use crate::device::{Device, in_context};
+use crate::gemm::checks;
+use crate::kernel::{LaunchStyle, LoadedKernel, abi};
+use crate::{Builder, Error, Result};
+
+/// No GPU schedules more blocks in a cluster.
+const LARGEST_CLUSTER: u32 = 16;
+
+/// A kernel written with CuTe, which takes the [`Parameters`] `P`. The [module's page](super) says
+/// what its source must define.
+pub struct CustomKernel<P> {
+    loaded: Arc<Loaded>,
+    parameters: PhantomData<fn(P)>,
+}
+
+struct Loaded {
+    device: Device,
+    kernel: LoadedKernel,
+    style: LaunchStyle,
+}
+
+impl<P: Parameters> CustomKernel<P> {
+    /// Starts a kernel with no clusters, for any GPU. Dependent launch starts off, since it is safe
+    /// only for a kernel that calls `cutlass_rs::wait_for_previous_kernel()`.
+    pub fn builder() -> Builder<Self> {
+        Builder::new().dependent_launch(false)
+    }
+
+    /// Constructs the C++ `Kernel` from `arguments`, and enqueues it. It does not allocate or
+    /// synchronize, and can be captured in a CUDA graph.
+    ///
+    /// # Safety
+    /// With these arguments the kernel must end, have no data race, stay within its buffers and its
+    /// shared memory, and write only through its `*mut` parameters.
+    ///
+    /// # Errors
+    /// If a buffer or the stream is of another context, or the driver refuses a TMA descriptor or the grid.
+    pub unsafe fn launch<'a>(
+        &self,
+        arguments: impl Arguments<'a, P>,
+        stream: &CudaStream,
+    ) -> Result<()> {
+        let Loaded { device, kernel, style } = &*self.loaded;
+        checks::stream(&device.context, stream.context())?;
+        let mut values = arguments.values();
+        in_context(stream.context(), || {
+            let placed = values.place(stream)?;
+            let arguments = abi::Arguments {
+                custom: placed.address(),
+                encode_tiled: device.encode_tiled,
+                driver_version: device.driver_version,
+                ..abi::Arguments::default()
+            };
+            // SAFETY: the context is current and is the stream's, cudarc keeps the buffers alive, and
+            // the caller vouches for what the kernel does with them.
+            unsafe { kernel.launch(&arguments, stream, *style) }
+        })
+    }
+}
+
+impl<P: Parameters> Builder<CustomKernel<P>> {
+    /// Launches the blocks in clusters of `x` by `y`. The source sees that shape as the type `Cluster`.
+    pub fn cluster(mut self, x: u32, y: u32) -> Self {
+        self.options.cluster = Some(ClusterShape { m: x, n: y });
+        self
+    }
+
+    /// Refuses any GPU that lacks `arch`'s instructions. CuTe would compile those into a trap.
+    pub fn requires(mut self, arch: Arch) -> Self {
+        self.options.arch = Some(arch);
+        self
+    }
+
+    /// Finds or compiles the kernel, and loads it.
+    ///
+    /// # Safety
+    /// The source's host code runs in this process, now and at each launch, and must be sound.
+    ///
+    /// # Errors
+    /// [`Error::Cpp`] if the source does not compile. Also if the device lacks the architecture, or
+    /// room for the shared memory or the cluster.
+    pub unsafe fn build(self, source: &Source, context: &Arc<CudaContext>) -> Result<CustomKernel<P>> {
+        in_context(context, || {
+            let device = Device::query(context)?;
+            let target = device.target(self.options.arch)?;
+            let (cluster, generated) = self.generate(source)?;
+            let (name, code) = source.find(&[generated], target, &self.options.sources)?.remove(0);
+
+            let shared_bytes = code.traits().shared_bytes;
+            let limit = context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+            if shared_bytes > limit as u32 {
+                let (device, limit) = (device.name, limit as u32);
+                return Err(Error::SharedMemoryTooLarge { device, shared_bytes, limit });
+            }
+            let kernel = LoadedKernel::new(name, code, 0)?;
+            if kernel.active_clusters(cluster, device.hardware.sm_count)? == 0 {
+                return Err(Error::ClusterTooLarge { device: device.name, cluster, shared_bytes });
+            }
+            let is_dependent = self.options.launches_dependently(&device);
+            let style = LaunchStyle { cluster, is_dependent, is_persistent: false };
+            let loaded = Arc::new(Loaded { device, kernel, style });
+            Ok(CustomKernel { loaded, parameters: PhantomData })
+        })
+    }
+
+    /// Compiles the kernel into `folder`, for [`precompiled`](Self::precompiled). It needs no GPU, and
+    /// runs none of the source's code.
+    ///
+    /// # Errors
+    /// [`Error::Cpp`] if the source does not compile. Otherwise as for [`precompile`](crate::precompile).
+    pub fn precompile(&self, source: &Source, target: Target, folder: impl AsRef<Path>) -> Result<()> {
+        self.options.arch.into_iter().try_for_each(|arch| crate::kernel::require(target, arch))?;
+        source.ship(&[self.generate(source)?.1], target, folder.as_ref())
+    }
+
+    fn generate(&self, source: &Source) -> Result<(ClusterShape, Generated)> {
+        let cluster = self.options.cluster.unwrap_or(ClusterShape { m: 1, n: 1 });
+        if !(1..=LARGEST_CLUSTER).contains(&cluster.m.saturating_mul(cluster.n)) {
+            return Err(Error::BadCluster { cluster, limit: LARGEST_CLUSTER });
+        }
+        Ok((cluster, Generated::kernel::<P>(source, cluster)?))
+    }
+}
+
+impl<P> Clone for CustomKernel<P> {
+    fn clone(&self) -> Self {
+        Self { loaded: self.loaded.clone(), parameters: PhantomData }
+    }
+}
+
+impl<P> fmt::Debug for CustomKernel<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CustomKernel").field(&self.loaded.kernel).finish()
+    }
+}
