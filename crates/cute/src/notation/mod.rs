@@ -1,0 +1,5 @@
+//! CuTe's notation, read and written.
+
+mod cursor;
+mod parse;
+mod print;
