@@ -21,6 +21,9 @@ pub struct Swizzle {
 }
 
 impl Swizzle {
+    /// `Sw<0,0,0>`, which changes nothing.
+    pub const IDENTITY: Self = Self { bits: 0, base: 0, shift: 0 };
+
     /// The swizzle with this `B`, `M` and `S`. With no bits, it changes nothing.
     ///
     /// # Errors

@@ -6,7 +6,8 @@ use crate::{Layout, Result, Swizzle, ToCoord, ToIntTuple, ToTiler};
 /// The function `swizzle(offset + layout(c))`, which CuTe prints as `Sw<3,3,3> o _0 o (8,64):(64,1)`.
 ///
 /// The swizzle acts on offsets in elements. Text can also have `smem_ptr[16b](unset)` as its middle
-/// term. That swizzle acts on bytes, and parsing [recasts](Swizzle::recast) it.
+/// term. That swizzle acts on bytes, and parsing [recasts](Swizzle::recast) it. CuTe leaves out
+/// a swizzle that has no bits, so a plain layout parses too, with [`Swizzle::IDENTITY`].
 ///
 /// ```
 /// use cutlass_rs_cute::SwizzledLayout;
@@ -22,6 +23,12 @@ pub struct SwizzledLayout {
     swizzle: Swizzle,
     offset: i64,
     layout: Layout,
+}
+
+impl From<Layout> for SwizzledLayout {
+    fn from(layout: Layout) -> Self {
+        Self::new(Swizzle::IDENTITY, layout)
+    }
 }
 
 impl SwizzledLayout {

@@ -91,6 +91,9 @@ fn swizzle(cursor: &mut Cursor) -> Result<Swizzle> {
 }
 
 fn swizzled_layout(cursor: &mut Cursor) -> Result<SwizzledLayout> {
+    if is_at_layout(*cursor) {
+        return layout(cursor).map(SwizzledLayout::from);
+    }
     let (mut swizzle, mut offset) = (swizzle(cursor)?, 0);
     cursor.expect("o")?;
     let middle = *cursor;
