@@ -107,16 +107,14 @@ pub fn prepare_bundle(bundle: &Path, pattern: &Regex) -> Result<()> {
     std::os::unix::fs::symlink(compiler()?.cutlass_include(), bundle.join("cutlass/include"))?;
     let targets =
         Target::ALL.iter().filter(|&&target| built_in_kernels().any(|kernel| kernel.1 == target));
-    let is_wanted = |spec: &KernelSpec| pattern.is_match(&spec.to_string());
+    let is_wanted = |name: &str| pattern.is_match(name);
     prepare(&bundle.join("test-kernels"), &Vec::from_iter(targets.copied()), is_wanted)
 }
 
-fn prepare(
-    folder: &Path,
-    targets: &[Target],
-    is_wanted: impl Fn(&KernelSpec) -> bool,
-) -> Result<()> {
-    let wanted = |target| Vec::from_iter(needed(target).into_iter().filter(&is_wanted));
+fn prepare(folder: &Path, targets: &[Target], is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+    let wanted = |target| {
+        Vec::from_iter(needed(target).into_iter().filter(|spec| is_wanted(&spec.to_string())))
+    };
     if folder.exists() {
         fs::remove_dir_all(folder)?;
     }
@@ -124,7 +122,7 @@ fn prepare(
     for &target in targets.iter().chain(emulates.then_some(&Target::Sm100a)) {
         precompile(&wanted(target), target, folder.join("precompiled"))?;
     }
-    for &target in targets {
+    for &target in targets.iter().filter(|_| is_wanted("quantizer")) {
         quantizers::precompile(target, &folder.join("precompiled"))?;
     }
     if !emulates {
