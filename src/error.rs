@@ -124,7 +124,9 @@ pub enum Error {
     Toolchain(#[from] ToolchainError),
 
     /// A custom kernel's blocks would need more shared memory than the device has.
-    #[error("the kernel needs {shared_bytes} bytes of shared memory, and {device} has {limit} for a block")]
+    #[error(
+        "the kernel needs {shared_bytes} bytes of shared memory, and {device} has {limit} for a block"
+    )]
     #[non_exhaustive]
     SharedMemoryTooLarge { device: String, shared_bytes: u32, limit: u32 },
 
@@ -140,7 +142,9 @@ pub enum Error {
     Cpp { file: String, line: Option<usize>, message: String, code: String },
 
     /// The name of a constant or of a type is not one that C++ allows.
-    #[error("{name:?} is not a C++ identifier, which is letters, digits and '_', and starts with no digit")]
+    #[error(
+        "{name:?} is not a C++ identifier, which is letters, digits and '_', and starts with no digit"
+    )]
     #[non_exhaustive]
     NotAnIdentifier { name: String },
 

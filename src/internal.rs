@@ -41,7 +41,11 @@ pub fn compiler() -> Result<&'static Compiler> {
 ///
 /// # Errors
 /// If it does not compile.
-pub fn compile_epilogue<P: Parameters>(source: &Source, spec: &KernelSpec, target: Target) -> Result<Unit> {
+pub fn compile_epilogue<P: Parameters>(
+    source: &Source,
+    spec: &KernelSpec,
+    target: Target,
+) -> Result<Unit> {
     Ok(compiler()?.compile(&[&Generated::epilogue::<P>(source, spec)?], target)?.remove(0))
 }
 

@@ -43,9 +43,14 @@ pub mod config {
     pub use cutlass_rs_spec::typed::*;
     pub use cutlass_rs_spec::{
         Arch, ClusterShape, ComputeCapability, Config, DataType, KernelSpec, Order,
-        ParseConfigError, Resources, Rule, Scaling, Schedule, Signature, Target, TileShape,
-        Violation,
+        ParseConfigError, Resources, Rule, Scaling, Schedule, SharedLayouts, Signature, Target,
+        TileShape, Violation,
     };
+}
+
+#[doc = include_str!("../docs/cute.md")]
+pub mod cute {
+    pub use cutlass_rs_cute::*;
 }
 
 mod sealed {

@@ -3,6 +3,9 @@
 #[path = "common/samples.rs"]
 #[allow(dead_code, reason = "only its parser is needed")]
 mod samples;
+#[path = "../examples/ladder/steps.rs"]
+#[allow(dead_code, reason = "the steps are only compiled")]
+mod steps;
 
 use anyhow::{Context, Result};
 use cutlass_rs::config::{Arch, DataType, KernelSpec, Scaling, Schedule, Target};
@@ -152,6 +155,26 @@ fn an_ignored_setmaxnreg_or_a_serialized_wgmma_fails_the_build() -> Result<()> {
         let error =
             compiler()?.nvcc().assemble(folder.path(), Target::Sm90a).unwrap_err().to_string();
         assert!(error.contains("far slower") && error.contains(warning), "{error}");
+    }
+    Ok(())
+}
+
+#[test]
+fn each_step_of_the_ladder_adds_its_instructions() -> Result<()> {
+    let instructions = ["LDGSTS", " HMMA", "UTMALDG", "HGMMA", "USETMAXREG", "MULTICAST", " STL"];
+    let expected = [0..0, 0..1, 0..2, 1..3, 2..5, 2..5, 2..6];
+    let disassemble = |step: &steps::Step| -> Result<String> {
+        let folder = tempfile::tempdir()?;
+        step.builder().precompile(&step.source(132), Target::Sm90a, &folder)?;
+        let unit = std::fs::read_dir(&folder)?.next().context("nothing was shipped")??.path();
+        let cubin = unit.join(Artifact::Cubin.file_name());
+        Ok(run(compiler()?.nvcc().tool("cuobjdump").arg("--dump-sass").arg(cubin))?)
+    };
+    let listings = map_in_parallel(&steps::STEPS, disassemble);
+    for ((step, sass), expected) in steps::STEPS.iter().zip(listings).zip(expected) {
+        let sass = sass?;
+        let found = Vec::from_iter(instructions.into_iter().filter(|&name| sass.contains(name)));
+        assert_eq!(found, instructions[expected], "{}", step.name);
     }
     Ok(())
 }

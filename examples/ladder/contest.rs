@@ -79,7 +79,9 @@ impl<'a> Contest<'a> {
         self.expected.check(&self.y, self.shape.n)?;
 
         let typical = 0.5 * (self.shape.k as f64).sqrt();
-        for (index, (got, theirs)) in stream.clone_dtoh(&self.y)?.into_iter().zip(reference).enumerate() {
+        for (index, (got, theirs)) in
+            stream.clone_dtoh(&self.y)?.into_iter().zip(reference).enumerate()
+        {
             let (got, theirs) = (f64::from(got), f64::from(theirs));
             let (row, col) = (index / self.shape.n, index % self.shape.n);
             ensure!(
@@ -97,13 +99,18 @@ impl<'a> Contest<'a> {
 
     fn replay(&self, algorithm: usize) -> Result<Replay> {
         let launch = |call| self.cublaslt(algorithm, call);
-        Replay::capture(&self.harness.stream, self.harness.calls(self.weights.len(), launch)?, launch)
+        Replay::capture(
+            &self.harness.stream,
+            self.harness.calls(self.weights.len(), launch)?,
+            launch,
+        )
     }
 
     fn cublaslt(&self, algorithm: usize, call: usize) -> Result<()> {
         let at = |buffer: &CudaSlice<bf16>| buffer.device_ptr(&self.harness.stream).0;
         let w = &self.weights[call % self.weights.len()];
-        let addresses = Addresses { x: at(&self.x), w: at(w), y: at(&self.y), ..Addresses::default() };
+        let addresses =
+            Addresses { x: at(&self.x), w: at(w), y: at(&self.y), ..Addresses::default() };
         // SAFETY: the buffers have the plan's shape, and are freed in the order of the one stream.
         unsafe { self.plan.launch(algorithm, &addresses) }
     }

@@ -71,7 +71,8 @@ fn main() -> Result<()> {
     options.size.sort();
     options.size.dedup();
     let is_wanted = |name: &&str| {
-        options.variant.is_empty() || options.variant.iter().any(|wanted| wanted.eq_ignore_ascii_case(name))
+        options.variant.is_empty()
+            || options.variant.iter().any(|wanted| wanted.eq_ignore_ascii_case(name))
     };
     let names: Vec<_> = rungs::names().filter(is_wanted).collect();
     if cutlass_rs::gpu_count() == 0 {
@@ -86,7 +87,10 @@ fn main() -> Result<()> {
     // Choosing the algorithm has heated the card, and the ceiling is that of a cool one.
     thread::sleep(std::time::Duration::from_secs(1));
     let ceilings = Ceilings::measure(&harness.stream, |call| burst.baseline(call))?;
-    println!("Ceilings: {:.2} TB/s and {:.0} TFLOP/s", ceilings.terabytes_per_second, ceilings.teraflops);
+    println!(
+        "Ceilings: {:.2} TB/s and {:.0} TFLOP/s",
+        ceilings.terabytes_per_second, ceilings.teraflops
+    );
 
     let mut points = Vec::new();
     for &side in &options.size {
@@ -105,7 +109,9 @@ fn main() -> Result<()> {
             baseline = Some(theirs);
         }
         // Its time beside the last rung, which is the one that loads the card as it does.
-        let cublaslt = |microseconds| report(Point { kernel: "cuBLASLt", side, microseconds }, microseconds, &ceilings);
+        let cublaslt = |microseconds| {
+            report(Point { kernel: "cuBLASLt", side, microseconds }, microseconds, &ceilings)
+        };
         points.extend(baseline.map(cublaslt));
     }
     let gpu = harness.context().name()?;
@@ -116,7 +122,8 @@ fn main() -> Result<()> {
 fn build(names: &[&str], harness: &Harness) -> Result<Vec<Result<Rung, Skipped>>> {
     let context = harness.context();
     thread::scope(|scope| {
-        let builds: Vec<_> = names.iter().map(|name| scope.spawn(|| Rung::build(name, context))).collect();
+        let builds: Vec<_> =
+            names.iter().map(|name| scope.spawn(|| Rung::build(name, context))).collect();
         builds.into_iter().map(|build| build.join().expect("a build does not panic")).collect()
     })
 }
@@ -124,6 +131,9 @@ fn build(names: &[&str], harness: &Harness) -> Result<Vec<Result<Rung, Skipped>>
 fn report(point: Point, baseline: f64, ceilings: &Ceilings) -> Point {
     let Point { kernel, microseconds, .. } = point;
     let (teraflops, share) = (point.teraflops(), 100.0 * point.share(ceilings));
-    println!("{kernel:12} {microseconds:10.1} {teraflops:8.1} {:12.3} {share:14.1}%", baseline / microseconds);
+    println!(
+        "{kernel:12} {microseconds:10.1} {teraflops:8.1} {:12.3} {share:14.1}%",
+        baseline / microseconds
+    );
     point
 }

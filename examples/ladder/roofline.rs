@@ -39,7 +39,8 @@ impl Point {
 pub fn save(points: &[Point], ceilings: &Ceilings, gpu: &str, path: &Path) -> Result<()> {
     let mut csv = "kernel,arithmetic_intensity,tflops,share_of_ceiling,size\n".to_owned();
     for point @ Point { kernel, side, .. } in points {
-        let (intensity, teraflops, share) = (point.intensity(), point.teraflops(), point.share(ceilings));
+        let (intensity, teraflops, share) =
+            (point.intensity(), point.teraflops(), point.share(ceilings));
         writeln!(csv, "{kernel},{intensity:.1},{teraflops:.2},{share:.4},{side}")?;
     }
     std::fs::write(path, csv).with_context(|| format!("writing {}", path.display()))?;
@@ -51,7 +52,8 @@ fn draw(points: &[Point], ceilings: &Ceilings, gpu: &str, path: &Path) -> Result
     let Ceilings { terabytes_per_second, teraflops } = *ceilings;
     let ridge = teraflops / terabytes_per_second;
     let intensities = || points.iter().map(Point::intensity);
-    let (left, right) = (intensities().fold(ridge, f64::min) / 2.0, intensities().fold(ridge, f64::max) * 6.0);
+    let (left, right) =
+        (intensities().fold(ridge, f64::min) / 2.0, intensities().fold(ridge, f64::max) * 6.0);
     let low = points.iter().map(Point::teraflops).fold(left * terabytes_per_second, f64::min) / 2.0;
 
     let canvas = SVGBackend::new(path, (820, 560)).into_drawing_area();

@@ -38,13 +38,18 @@ impl Rung {
                 return Ok(Err(Skipped(format!("it needs compute capability {}.0", step.since))));
             }
             Some(step) => {
-                let source = step.source(context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?);
+                let source =
+                    step.source(context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?);
                 // SAFETY: the host code only makes descriptors, and divides by constants.
                 unsafe { step.builder().build(&source, context) }.map(Self::Step)
             }
             None => match name {
-                ONE_SM => library.config::<Sm100<OneSm, Tile<128, 256, 64>, Cluster<2, 1>>>().build(context),
-                TWO_SM => library.config::<Sm100<TwoSm, Tile<256, 256, 64>, Cluster<2, 1>>>().build(context),
+                ONE_SM => library
+                    .config::<Sm100<OneSm, Tile<128, 256, 64>, Cluster<2, 1>>>()
+                    .build(context),
+                TWO_SM => library
+                    .config::<Sm100<TwoSm, Tile<256, 256, 64>, Cluster<2, 1>>>()
+                    .build(context),
                 _ => library.build(context),
             }
             .map(Self::Library),

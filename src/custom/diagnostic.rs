@@ -18,7 +18,8 @@ impl Source {
             return error;
         };
         // An error inside a template is followed by the lines that instantiated it, innermost first.
-        let trace = lines.take_while(|line| message_in(line).is_none() && !line.contains("warning"));
+        let trace =
+            lines.take_while(|line| message_in(line).is_none() && !line.contains("warning"));
         let place = [first].into_iter().chain(trace).find_map(place_in);
         let (file, line) = match place.filter(|&(file, _)| file < self.files.len()) {
             Some((file, line)) => (&self.files[file], Some(line)),

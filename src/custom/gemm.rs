@@ -95,7 +95,12 @@ impl<P: Parameters, I: Inputs, D: FloatOutput, L: Layouts, E: Epilogue, C: Confi
     /// # Errors
     /// [`Error::Cpp`](crate::Error::Cpp) if the source does not compile. Otherwise as for
     /// [`precompile`](crate::precompile).
-    pub fn precompile(&self, source: &Source, target: Target, folder: impl AsRef<Path>) -> Result<()> {
+    pub fn precompile(
+        &self,
+        source: &Source,
+        target: Target,
+        folder: impl AsRef<Path>,
+    ) -> Result<()> {
         let specs = self.clone().retype::<Gemm<I, D, L, E>, C>().kernels(target)?;
         specs.iter().try_for_each(|spec| crate::kernel::require(target, spec.arch()))?;
         source.ship(&Self::generate(source, &specs)?, target, folder.as_ref())

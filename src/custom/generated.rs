@@ -47,7 +47,8 @@ impl Generated {
     /// `spec`'s kernel, with the source's `epilogue` function.
     pub fn epilogue<P: Parameters>(source: &Source, spec: &KernelSpec) -> Result<Self> {
         let Call { types, declarations, names } = Call::new::<P>();
-        let after = |first: &str, rest: Vec<String>| [vec![first.to_owned()], rest].concat().join(", ");
+        let after =
+            |first: &str, rest: Vec<String>| [vec![first.to_owned()], rest].concat().join(", ");
         let user = format!(
             "{HEADER}{}struct cutlass_rs_function {{\n  \
              __device__ float operator()({}) const {{ return epilogue({}); }}\n}};\n",
@@ -56,7 +57,8 @@ impl Generated {
             after("x, row, column", names),
         );
         let name = format!("{spec}_custom_{}", digest([&user]));
-        let elementwise = format!("cutlass_rs::Elementwise<{}>", after("cutlass_rs_function", types));
+        let elementwise =
+            format!("cutlass_rs::Elementwise<{}>", after("cutlass_rs_function", types));
         let definition = spec.cpp_with_elementwise(&name, &elementwise);
         Ok(Self { name, prelude: spec.cpp_prelude() + &user, definition })
     }

@@ -91,7 +91,11 @@ impl<P: Parameters> Builder<CustomKernel<P>> {
     /// # Errors
     /// [`Error::Cpp`] if the source does not compile. Also if the device lacks the architecture, or
     /// room for the shared memory or the cluster.
-    pub unsafe fn build(self, source: &Source, context: &Arc<CudaContext>) -> Result<CustomKernel<P>> {
+    pub unsafe fn build(
+        self,
+        source: &Source,
+        context: &Arc<CudaContext>,
+    ) -> Result<CustomKernel<P>> {
         in_context(context, || {
             let device = Device::query(context)?;
             let target = device.target(self.options.arch)?;
@@ -120,7 +124,12 @@ impl<P: Parameters> Builder<CustomKernel<P>> {
     ///
     /// # Errors
     /// [`Error::Cpp`] if the source does not compile. Otherwise as for [`precompile`](crate::precompile).
-    pub fn precompile(&self, source: &Source, target: Target, folder: impl AsRef<Path>) -> Result<()> {
+    pub fn precompile(
+        &self,
+        source: &Source,
+        target: Target,
+        folder: impl AsRef<Path>,
+    ) -> Result<()> {
         self.options.arch.into_iter().try_for_each(|arch| crate::kernel::require(target, arch))?;
         source.ship(&[self.generate(source)?.1], target, folder.as_ref())
     }

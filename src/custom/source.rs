@@ -70,7 +70,9 @@ impl Source {
                 return Err(Error::NotAnIdentifier { name: name.clone() });
             }
             cpp += &match definition {
-                Definition::Constant(value) => format!("constexpr auto {name} = {};\n", value.cpp()),
+                Definition::Constant(value) => {
+                    format!("constexpr auto {name} = {};\n", value.cpp())
+                }
                 Definition::Alias(data_type) => format!("using {name} = {};\n", data_type.cpp()),
             };
         }

@@ -5,12 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
+use cutlass_rs_spec::select::{Alignment, Candidate, Hardware, Plan, Problem, Shape};
 use cutlass_rs_spec::typed::TypedConfig;
 use cutlass_rs_spec::{Config, KernelSpec, Signature, Target};
 
 use super::kernel_set::{KernelSet, Options};
-use super::{Epilogue, FastAccumulation, Gated, Gemm, GroupedGemm, ScaledFp8, WithSource};
+use super::planner::choose_any;
+use super::{Epilogue, FastAccumulation, Gated, Gemm, GroupedGemm, ScaledFp8, WithSource, checks};
 use crate::internal::StandIn;
+use crate::kernel::require;
 use crate::{Inputs, Layout, Layouts, Output, Result, precompile};
 
 /// What a [`Builder`] knows of its configuration at compile time: a [`TypedConfig`], or [`Automatic`].
@@ -165,7 +168,25 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
         self.options().kernels(Gemm::<I, D, L, E>::SIGNATURE, target, &target.to_string())
     }
 
-    /// Compiles those kernels into `folder`, for [`precompiled`](Self::precompiled). It needs no GPU.
+    /// How a call of this shape would be run on the target's [typical GPU](Target::typical_gpu), if its
+    /// operands had no padding. It needs no GPU, and compiles nothing.
+    ///
+    /// # Errors
+    /// As for [`kernels`](Self::kernels), or if the shape is too large or the kernels are for another target.
+    pub fn plan(&self, target: Target, shape: Shape) -> Result<Plan> {
+        let (signature, specs) = (Gemm::<I, D, L, E>::SIGNATURE, self.kernels(target)?);
+        specs.iter().try_for_each(|spec| require(target, spec.arch()))?;
+        checks::extents(shape, signature)?;
+        let candidates =
+            Vec::from_iter(specs.into_iter().map(|spec| Candidate::typical(spec, target)));
+        let mut problem = Problem::new(shape, Alignment::packed(signature, shape));
+        if self.options.batch_invariant {
+            problem = problem.batch_invariant(signature);
+        }
+        Ok(choose_any(&candidates, &problem, &Hardware::typical(target)).1)
+    }
+
+    /// Compiles the [`kernels`](Self::kernels) into `folder`, for [`precompiled`](Self::precompiled). It needs no GPU.
     ///
     /// # Errors
     /// As for [`precompile`].

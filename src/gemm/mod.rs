@@ -82,7 +82,12 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
         b: MatRef<'a, I::B, L::B>,
         d: MatMut<'d, D, L::D>,
     ) -> Matmul<'a, D, L::D, E> {
-        let alone = Alone { planner: &self.planner, traversal: Traversal::AUTO, workspace: None, custom: None };
+        let alone = Alone {
+            planner: &self.planner,
+            traversal: Traversal::AUTO,
+            workspace: None,
+            custom: None,
+        };
         Matmul::new(alone, Self::SIGNATURE, a, b, d)
     }
 

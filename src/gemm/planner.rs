@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use cutlass_rs_spec::Schedule;
-use cutlass_rs_spec::select::{self, Alignment, Problem};
+use cutlass_rs_spec::select::{self, Alignment, Candidate, Hardware, Problem};
 
 use super::{KernelSet, Plan, Shape, Split, Traversal};
 use crate::{Error, Result};
@@ -92,12 +92,19 @@ impl Planner {
             .get(&problem.shape)
             .copied()
             .filter(|(index, plan)| select::allows(candidates, problem, *index, plan.splits));
-        tuned.or_else(|| select::choose(candidates, problem, &device.hardware)).unwrap_or_else(
-            || {
-                // No kernel can take the operands. The checks of the least demanding will say why.
-                let last = candidates.len() - 1;
-                (last, Plan::new(&candidates[last], 1, problem.shape, &device.hardware))
-            },
-        )
+        tuned.unwrap_or_else(|| choose_any(candidates, problem, &device.hardware))
     }
+}
+
+/// The cost model's choice. If no kernel can take the operands, it is the least demanding, whose checks
+/// will say why.
+pub(super) fn choose_any(
+    candidates: &[Candidate],
+    problem: &Problem,
+    hardware: &Hardware,
+) -> Choice {
+    select::choose(candidates, problem, hardware).unwrap_or_else(|| {
+        let last = candidates.len() - 1;
+        (last, Plan::new(&candidates[last], 1, problem.shape, hardware))
+    })
 }

@@ -2,6 +2,8 @@
 
 use cutlass_rs_spec::Scaling;
 
+use super::Format;
+use crate::cute::{Layout, layout_left, make_layout};
 use crate::gemm::{GATE_RUN, checks};
 use crate::matrix::BlockStrides;
 use crate::{Operand, Result};
@@ -97,26 +99,55 @@ impl ScaleLayout {
         self.rows / self.row_step() * self.groups
     }
 
-    pub fn index(&self, row: usize, group: usize) -> usize {
-        match self.scheme {
-            Scheme::Nvfp4 | Scheme::Mx => {
-                let tile = row / BLOCK * self.groups / 4 + group / 4;
-                tile * 512 + row % 32 * 16 + row % BLOCK / 32 * 4 + group % 4
-            }
-            _ => (group * self.rows + row) / self.row_step(),
-        }
+    /// From a row and a group along it to their scale's index.
+    pub fn cute(&self) -> Layout {
+        let (Self { rows, groups, .. }, step) = (*self, self.row_step());
+        let layout = match self.scheme {
+            Scheme::Nvfp4 | Scheme::Mx => make_layout(((32, 4), 4), ((16, 4), 1))
+                .and_then(|tile| tile.tile_to_shape_ordered((rows, groups), (1, 0))),
+            Scheme::Blocks => make_layout(((step, rows / step), groups), ((0, 1), rows / step)),
+            Scheme::Rows | Scheme::Groups => layout_left((rows, groups)),
+        };
+        layout.expect("it is whole tiles, within the limit on scales")
+    }
+
+    /// The same as a function that only adds, since it is called for millions of scales.
+    pub fn indexer(&self) -> impl Fn(usize, usize) -> usize + use<> {
+        let offsets: Vec<Vec<_>> =
+            self.cute().modes().map(|mode| mode.offsets().collect()).collect();
+        move |row, group| (offsets[0][row] + offsets[1][group]) as usize
     }
 
     /// Interleaved blocks have a scale for every 8 rows, which only a gated kernel reads.
     pub fn strides(&self, is_interleaved: bool) -> BlockStrides {
-        let step = |row| Some(self.index(row, 0) as i32);
-        let rows = match self.scheme {
-            Scheme::Blocks => [step(BLOCK).filter(|_| !is_interleaved), step(GATE_RUN)],
-            Scheme::Nvfp4 | Scheme::Mx => [step(BLOCK); 2],
-            Scheme::Rows | Scheme::Groups => [step(1); 2],
+        let column = (self.rows / self.row_step()) as i32;
+        let (rows, groups) = match self.scheme {
+            Scheme::Blocks => {
+                ([(!is_interleaved).then_some((BLOCK / GATE_RUN) as i32), Some(1)], column)
+            }
+            Scheme::Nvfp4 | Scheme::Mx => ([Some((BLOCK * self.groups) as i32); 2], 1),
+            Scheme::Rows | Scheme::Groups => ([Some(1); 2], column),
         };
-        BlockStrides { rows, groups: self.index(0, 1) as i32 }
+        BlockStrides { rows, groups }
     }
+}
+
+/// How the device holds the scales of a [`Quantized`](super::Quantized) of this capacity. The layout maps a row,
+/// and a group of elements along it, to their scale's index. Both sides are padded.
+///
+/// ```
+/// use cutlass_rs::quant::{Nvfp4, scale_layout};
+///
+/// // Tiles of 128 rows by 4 groups of 16 elements, as the tensor cores read them.
+/// let layout = scale_layout::<Nvfp4>(256, 128)?;
+/// assert_eq!(layout.to_string(), "(((32,4),2),(4,2)):(((16,4),1024),(1,512))");
+/// # Ok::<(), cutlass_rs::Error>(())
+/// ```
+///
+/// # Errors
+/// If the matrix is too large.
+pub fn scale_layout<F: Format>(rows: usize, cols: usize) -> Result<Layout> {
+    Ok(ScaleLayout::new(F::SCHEME, rows, cols)?.cute())
 }
 
 #[cfg(test)]
@@ -130,9 +161,9 @@ mod tests {
         for scheme in [Scheme::Rows, Scheme::Groups, Scheme::Blocks, Scheme::Nvfp4, Scheme::Mx] {
             let (rows, cols) = (261, 330);
             let layout = ScaleLayout::new(scheme, rows, cols).unwrap();
-            let mut seen = HashSet::new();
+            let (index, mut seen) = (layout.indexer(), HashSet::new());
             for row in (0..rows).step_by(layout.row_step()) {
-                for index in (0..scheme.groups(cols)).map(|group| layout.index(row, group)) {
+                for index in (0..scheme.groups(cols)).map(|group| index(row, group)) {
                     assert!(index < layout.len() && seen.insert(index), "{scheme:?}, row {row}");
                 }
             }
@@ -140,10 +171,22 @@ mod tests {
     }
 
     #[test]
+    fn kernels_get_the_strides_of_the_layout() {
+        use Scheme::*;
+        for (scheme, rows) in [(Groups, [1, 1]), (Blocks, [BLOCK, GATE_RUN]), (Mx, [BLOCK, BLOCK])]
+        {
+            let layout = ScaleLayout::new(scheme, 261, 330).unwrap();
+            let (index, strides) = (layout.indexer(), layout.strides(false));
+            assert_eq!(strides.rows, rows.map(|row| Some(index(row, 0) as i32)), "{scheme:?}");
+            assert_eq!(strides.groups, index(0, 1) as i32, "{scheme:?}");
+        }
+    }
+
+    #[test]
     fn the_padded_layout_is_the_tensor_cores() {
         // 21 groups pad to 6 tiles. Row 165 is in the second row of tiles, at 1·32 + 5.
         let layout = ScaleLayout::new(Scheme::Nvfp4, 261, 330).unwrap();
-        assert_eq!(layout.index(165, 6), (6 + 1) * 512 + 5 * 16 + 4 + 2);
+        assert_eq!(layout.indexer()(165, 6), (6 + 1) * 512 + 5 * 16 + 4 + 2);
         assert_eq!(layout.len(), 384 * 24);
     }
 }

@@ -33,6 +33,7 @@ mod quantizer;
 
 pub use checkpoint::Checkpoint;
 pub use format::{Blockwise, Format, Groupwise, Mxfp4, Mxfp8, Nvfp4, Scaled, TensorScaled};
+pub use layout::scale_layout;
 pub(crate) use layout::{ScaleLayout, Scheme};
 pub use quantized::Quantized;
 pub use quantizer::{Quantize, Quantizer};

@@ -69,9 +69,10 @@ impl<F: Format> Quantized<F> {
             padded[..bytes.len()].copy_from_slice(bytes);
         }
         let mut scales = vec![F::Scale::default(); matrix.layout.len()];
+        let index = matrix.layout.indexer();
         for row in (0..rows).step_by(matrix.layout.row_step()) {
             for (group, &scale) in checkpoint.row_scales(row).iter().enumerate() {
-                scales[matrix.layout.index(row, group)] = scale;
+                scales[index(row, group)] = scale;
             }
         }
         stream.memcpy_htod(&values, &mut matrix.values)?;
@@ -99,9 +100,10 @@ impl<F: Format> Quantized<F> {
 
         let (bytes, pitch) = (row_bytes::<F>(cols)?, pitch::<F>(cols));
         let scaled_rows = if rows_per_scale == ALL_ROWS { 1 } else { rows };
+        let index = &layout.indexer();
         let places = (0..scaled_rows)
             .step_by(rows_per_scale)
-            .flat_map(|row| (0..F::SCHEME.groups(cols)).map(move |group| layout.index(row, group)));
+            .flat_map(|row| (0..F::SCHEME.groups(cols)).map(move |group| index(row, group)));
         Ok(Checkpoint {
             rows,
             cols,

@@ -92,6 +92,8 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
       return give(value, 6016, __func__);
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
       return give(value, 50 << 20, __func__);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+      return give(value, 227 << 10, __func__);
     default:
       return give(value, 0, __func__);
   }

@@ -5,6 +5,7 @@ mod automatic;
 mod building;
 mod calls;
 mod checkpoints;
+mod custom;
 mod deploying;
 mod fusion;
 mod grouped;

@@ -15,7 +15,7 @@ use cutlass_rs_spec::{SetupSpec, catalogue};
 use regex::Regex;
 
 use crate::backend::DEVICE;
-use crate::{grouped, planted, quantizers, samples};
+use crate::{custom, grouped, planted, quantizers, samples};
 
 /// Names a folder that `--prepare` has filled, as in a bundle.
 pub const PREPARED: &str = "CUTLASS_RS_TEST_KERNELS";
@@ -121,6 +121,9 @@ fn prepare(folder: &Path, targets: &[Target], is_wanted: impl Fn(&str) -> bool) 
     let emulates = targets.contains(&Target::Sm90a);
     for &target in targets.iter().chain(emulates.then_some(&Target::Sm100a)) {
         precompile(&wanted(target), target, folder.join("precompiled"))?;
+        if is_wanted("custom") {
+            custom::precompile(target, &folder.join("precompiled"))?;
+        }
     }
     for &target in targets.iter().filter(|_| is_wanted("quantizer")) {
         quantizers::precompile(target, &folder.join("precompiled"))?;
@@ -135,6 +138,9 @@ fn prepare(folder: &Path, targets: &[Target], is_wanted: impl Fn(&str) -> bool) 
     let setups: Vec<_> = grouped.map(SetupSpec::of).collect();
     ship(&setups, Target::Sm90a, &folder.join("precompiled"))?;
     let mut jobs = planted::sources(folder, &emulated)?;
+    if is_wanted("custom") {
+        jobs.extend(custom::sources(folder)?);
+    }
     for spec in emulated {
         jobs.push((folder.join("emulated"), spec, ptx(&spec)?));
     }

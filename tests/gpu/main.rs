@@ -5,6 +5,7 @@ mod automatic;
 mod backend;
 mod case;
 mod check;
+mod custom;
 mod end_to_end;
 mod erased;
 mod extremes;
@@ -15,6 +16,7 @@ mod grouped;
 mod host_input;
 mod host_matrix;
 mod kernels;
+mod ladder;
 mod late_writes;
 mod number;
 mod operands;
@@ -26,6 +28,8 @@ mod reference;
 mod rig;
 #[path = "../common/samples.rs"]
 mod samples;
+#[path = "../../examples/ladder/steps.rs"]
+mod steps;
 mod sweep;
 mod types;
 
@@ -68,6 +72,8 @@ fn trials(backend: Backend) -> Vec<Trial> {
     trials.extend(extremes::trials(backend));
     trials.extend(late_writes::trials(backend));
     trials.extend(end_to_end::trials(backend));
+    trials.extend(custom::trials(backend));
+    trials.extend(ladder::trials(backend));
     if backend == Backend::Sm80 {
         // Like the sm80 kernels, they run on any GPU.
         trials.extend(quantizers::trials(backend));

@@ -10,6 +10,7 @@ mod config;
 mod cpp;
 mod data_type;
 mod kernel;
+mod layouts;
 mod name;
 mod quantizer;
 mod resources;
@@ -28,6 +29,7 @@ pub use config::{ClusterShape, Config, Schedule, TileShape};
 pub use cpp::Instantiation;
 pub use data_type::DataType;
 pub use kernel::KernelSpec;
+pub use layouts::SharedLayouts;
 pub use name::ParseConfigError;
 #[doc(hidden)]
 pub use quantizer::{Pass, QuantizerSpec};

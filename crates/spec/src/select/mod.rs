@@ -5,6 +5,7 @@ mod grouped;
 mod plan;
 mod problem;
 mod tiling;
+mod typical;
 
 pub use cost::Estimate;
 pub use grouped::choose_grouped;

@@ -1,0 +1,113 @@
+//! Prints how a product would run: the kernel, what it occupies, and its waves. It needs no GPU.
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use cutlass_rs::config::Target;
+use cutlass_rs::float8::F8E4M3;
+use cutlass_rs::half::{bf16, f16};
+use cutlass_rs::quant::{Blockwise, Mxfp4, Mxfp8, Nvfp4, Scaled};
+use cutlass_rs::{Gemm, Inputs, Plan, Shape, Tf32};
+
+/// Explains the choice of a kernel for Y = X·Wᵀ.
+#[derive(Parser)]
+struct Options {
+    /// X is M×K, and W is N×K.
+    #[arg(long, value_name = "MxNxK", default_value = "4096x4096x4096", value_parser = shape)]
+    shape: Shape,
+    /// The type of X and W.
+    #[arg(long, ignore_case = true, default_value = "bf16")]
+    dtype: Dtype,
+    /// The GPU's architecture.
+    #[arg(long, ignore_case = true, default_value = "sm90")]
+    arch: Arch,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Dtype {
+    Bf16,
+    F16,
+    Tf32,
+    F32,
+    F64,
+    /// E4M3, with scales for each row or tensor.
+    Fp8,
+    Fp8Blockwise,
+    Int8,
+    Mxfp8,
+    Mxfp4,
+    Nvfp4,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Arch {
+    Sm80,
+    Sm90,
+    Sm100,
+    Sm103,
+    Sm110,
+    Sm120,
+}
+
+fn shape(text: &str) -> Result<Shape, &'static str> {
+    let extents = text.split(['x', 'X', '×']).map(|extent| extent.trim().parse().ok());
+    match Vec::from_iter(extents)[..] {
+        [Some(m @ 1..), Some(n @ 1..), Some(k @ 1..)] => Ok(Shape::new(m, n, k)),
+        _ => Err("expected three positive numbers, such as 16x4096x14336"),
+    }
+}
+
+fn main() -> Result<()> {
+    let Options { shape, dtype, arch } = Options::parse();
+    let target = match arch {
+        Arch::Sm80 => Target::Sm80,
+        Arch::Sm90 => Target::Sm90a,
+        Arch::Sm100 => Target::Sm100a,
+        Arch::Sm103 => Target::Sm103a,
+        Arch::Sm110 => Target::Sm110,
+        Arch::Sm120 => Target::Sm120,
+    };
+    let plan = match dtype {
+        Dtype::Bf16 => plan::<bf16>,
+        Dtype::F16 => plan::<f16>,
+        Dtype::Tf32 => plan::<Tf32>,
+        Dtype::F32 => plan::<f32>,
+        Dtype::F64 => plan::<f64>,
+        Dtype::Fp8 => plan::<Scaled<F8E4M3>>,
+        Dtype::Fp8Blockwise => plan::<Blockwise>,
+        Dtype::Int8 => plan::<Scaled<i8>>,
+        Dtype::Mxfp8 => plan::<Mxfp8>,
+        Dtype::Mxfp4 => plan::<Mxfp4>,
+        Dtype::Nvfp4 => plan::<Nvfp4>,
+    }(target, shape)?;
+
+    println!("{shape} on {} ({target})\n{plan}\n", target.typical_gpu());
+    print_resources(&plan);
+    Ok(())
+}
+
+fn plan<I: Inputs>(target: Target, shape: Shape) -> cutlass_rs::Result<Plan> {
+    Gemm::builder::<I>().plan(target, shape)
+}
+
+fn print_resources(Plan { kernel, estimate, .. }: &Plan) {
+    let resources = kernel.resources();
+    let (stages, each) = (kernel.stages(), resources.stage_bytes);
+    println!("Shared memory  {} bytes, with {stages} stages of {each}", resources.shared_bytes);
+    if let Some(layouts) = kernel.shared_layouts() {
+        println!("  A            {}\n  B            {}", layouts.a, layouts.b);
+    }
+    match resources.tensor_memory_columns {
+        0 => println!("Tensor memory  none"),
+        columns => println!("Tensor memory  {columns} of 512 columns"),
+    }
+    // An SM has 65,536 registers, which it hands out 8 to a thread at a time.
+    let at_launch = (65536 / resources.threads / 8 * 8).min(255);
+    let limit = match resources.register_split {
+        Some((producer, consumer)) => {
+            format!("{producer} for a producer and {consumer} for a consumer")
+        }
+        None => format!("up to {at_launch} for a thread"),
+    };
+    println!("Registers      {limit}, of which {} hold sums", resources.accumulator_registers);
+    println!("Waves          {:.2}", estimate.waves);
+}

@@ -1,0 +1,40 @@
+//! A template: a Blackwell kernel in which each SM multiplies its own tile, with a bias and GELU.
+
+use anyhow::{Result, ensure};
+use cutlass_rs::config::{Cluster, KernelSpec, OneSm, Sm100, Stages, Tile};
+use cutlass_rs::cudarc::driver::CudaContext;
+use cutlass_rs::{Activation, Gemm, MatMut, MatRef, gpu_count, half::bf16};
+
+// M is 64 or 128. Small tiles fill the GPU when there are few tokens. The two blocks of a cluster
+// lie side by side, and share their loads of X.
+type Config = Sm100<OneSm, Tile<128, 64, 64>, Cluster<1, 2>, Stages<6>>;
+
+// An illegal configuration fails here, even in `cargo check`.
+const KERNEL: KernelSpec = Gemm::<bf16>::spec::<Config>();
+
+fn main() -> Result<()> {
+    println!("{KERNEL}\n  {}", KERNEL.resources());
+    if gpu_count() == 0 || CudaContext::new(0)?.compute_capability()?.0 != 10 {
+        println!("It needs a B200 or B300, so it did not run.");
+        return Ok(());
+    }
+    let context = CudaContext::new(0)?;
+    let stream = context.default_stream();
+    let gemm = Gemm::builder::<bf16>().config::<Config>().build(&context)?;
+
+    let (m, n, k) = (100, 4096, 128);
+    let x = stream.clone_htod(&vec![bf16::ONE; m * k])?;
+    let w = stream.clone_htod(&vec![bf16::ONE; n * k])?;
+    let bias = stream.clone_htod(&vec![2.0f32; n])?;
+    let mut y = stream.alloc_zeros::<bf16>(m * n)?;
+
+    let (x, w) = (MatRef::row_major(&x, m, k)?, MatRef::row_major(&w, n, k)?);
+    gemm.matmul(x, w.t(), MatMut::row_major(&mut y, m, n)?)
+        .bias(&bias)
+        .activation(Activation::Gelu)
+        .launch(&stream)?;
+
+    ensure!(stream.clone_dtoh(&y)?.iter().all(|y| y.to_f32() == 130.0), "the result is wrong");
+    println!("{m}x{n}x{k}: correct");
+    Ok(())
+}
