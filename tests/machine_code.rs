@@ -166,8 +166,9 @@ fn each_step_of_the_ladder_adds_its_instructions() -> Result<()> {
     let disassemble = |step: &steps::Step| -> Result<String> {
         let folder = tempfile::tempdir()?;
         step.builder().precompile(&step.source(132), Target::Sm90a, &folder)?;
-        let unit = std::fs::read_dir(&folder)?.next().context("nothing was shipped")??.path();
-        let cubin = unit.join(Artifact::Cubin.file_name());
+        let mut cubins = (std::fs::read_dir(&folder)?.flatten())
+            .map(|unit| unit.path().join(Artifact::Cubin.file_name()));
+        let cubin = cubins.find(|cubin| cubin.exists()).context("nothing was shipped")?;
         Ok(run(compiler()?.nvcc().tool("cuobjdump").arg("--dump-sass").arg(cubin))?)
     };
     let listings = map_in_parallel(&steps::STEPS, disassemble);
