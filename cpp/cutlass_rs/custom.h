@@ -66,7 +66,8 @@ class Elementwise {
   // A query for the workspace's size has no arguments.
   __host__ __device__ explicit Elementwise(const Arguments& from) : words_{} {
     if (from.custom) {
-      memcpy(words_, reinterpret_cast<const void*>(from.custom), sizeof...(Types) * sizeof(uint64_t));
+      memcpy(words_, reinterpret_cast<const void*>(from.custom),
+             sizeof...(Types) * sizeof(uint64_t));
     }
   }
 

@@ -1,4 +1,5 @@
-// Loading and multiplying become separate warps' jobs, and neither waits for the other's instructions.
+// Loading and multiplying become separate warps' jobs, and neither waits for the other's
+// instructions.
 struct Kernel : TmaOperands {
   using TmaOperands::TmaOperands;
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroup, kSharedBytes = sizeof(Shared);
