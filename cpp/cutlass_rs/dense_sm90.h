@@ -1,6 +1,15 @@
 // The collectives of a dense sm90 kernel.
 #pragma once
 
+#include <cutlass/functional.h>
+
+// CUTLASS writes beta·C + alpha·sum, and the compiler may fuse either product into the addition.
+// Every other epilogue fuses beta's, and kernels must agree bit for bit.
+template <>
+struct cutlass::multiply_add<float, float, float> {
+  CUTLASS_HOST_DEVICE float operator()(float a, float b, float c) const { return fmaf(a, b, c); }
+};
+
 #include "cutlass_rs/dense.h"
 #include "cutlass_rs/sm90_epilogue.h"
 #include "cutlass_rs/sm90_mainloop.h"
