@@ -89,7 +89,7 @@ impl Case {
         stream.synchronize()?;
         let whole = self.d.placement;
         let rows = |first: usize, end: usize| Placement {
-            offset: whole.index(0, first, 0),
+            offset: Placement { batch: 1, ..whole }.index(0, first, 0),
             rows: end - first,
             ..whole
         };
