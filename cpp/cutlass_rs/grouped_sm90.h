@@ -86,6 +86,9 @@ class Sm90GroupedCollectives {
     // A descriptor cannot have an empty side, so those calls go the way of a list.
     if (!from.groups.offsets || from.m == 0 || from.n == 0 || from.k == 0) return;
     to.first_rows = tables.first_rows;
+    to.lookahead = {reinterpret_cast<const int*>(from.groups.offsets), from.batch,
+                    cute::ceil_div(from.m, cute::size<0>(typename Spec::Tile{})),
+                    from.prefetch_steps};
     to.whole_shape = {from.m, from.n, from.k, from.batch};
     translate_matrix(from.a, to.whole.ptr_A, to.whole.dA);
     translate_matrix(from.b, to.whole.ptr_B, to.whole.dB);
@@ -93,6 +96,19 @@ class Sm90GroupedCollectives {
 };
 
 template <class Spec>
-using GroupedSm90 = Grouped<Spec, Sm90GroupedCollectives<Spec>>;
+struct GroupedSm90 : Grouped<Spec, Sm90GroupedCollectives<Spec>> {
+  using Base = Grouped<Spec, Sm90GroupedCollectives<Spec>>;
+
+  static __device__ __forceinline__ void run(const typename Base::Params& params, char* shared) {
+    // With few tokens the weights are A.
+    if constexpr (Spec::kSwapped) {
+      if (threadIdx.x / 32 == 3) {
+        Sm90GroupedCollectives<Spec>::Mainloop::prefetch_weights(params.mainloop);
+        __syncwarp();
+      }
+    }
+    Base::run(params, shared);
+  }
+};
 
 }  // namespace cutlass_rs

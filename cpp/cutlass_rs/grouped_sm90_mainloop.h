@@ -7,6 +7,27 @@
 
 namespace cutlass_rs {
 
+// What a block needs to guess its first weights, before the tables are ready.
+struct Lookahead {
+  const int* offsets;
+  int experts, tiles_per_expert, steps;
+
+  // The expert that is number `rank` of those with rows, or -1. A whole warp calls it. The offsets
+  // may still be being written, so the answer is only fit for a hint, and they must stay out of L1.
+  __device__ int active_expert(int rank) const {
+    constexpr int kMostSearched = 512;
+    for (int first = 0; first < min(experts, kMostSearched); first += 32) {
+      const int expert = first + threadIdx.x % 32;
+      const bool has_rows =
+          expert < experts && __ldcg(offsets + expert) < __ldcg(offsets + expert + 1);
+      const unsigned active = __ballot_sync(~0u, has_rows);
+      if (rank < __popc(active)) return first + __fns(active, 0, rank + 1);
+      rank -= __popc(active);
+    }
+    return -1;
+  }
+};
+
 // For each new problem, the array mainloop's producer rewrites both TMA descriptors, and loads
 // nothing meanwhile. Experts need none of that: their tokens are rows of one matrix and their
 // weights a batch, so `Whole`, a dense mainloop, loads them at other coordinates. A tile then also
@@ -23,7 +44,8 @@ class ExpertMainloop : public Array {
     const GroupShape* loaded_shapes;
     const cutlass_rs::Arguments* problems;
     // Null if the problems are listed.
-    const int* first_rows;
+    const int* first_rows = nullptr;
+    Lookahead lookahead = {};
     WholeShape whole_shape;
     typename Whole::Arguments whole;
   };
@@ -32,6 +54,7 @@ class ExpertMainloop : public Array {
     const GroupShape* loaded_shapes;
     const cutlass_rs::Arguments* problems;
     const int* first_rows;
+    Lookahead lookahead;
     typename Whole::Params whole;
   };
 
@@ -42,11 +65,28 @@ class ExpertMainloop : public Array {
                      from.loaded_shapes,
                      from.problems,
                      from.first_rows,
+                     from.lookahead,
                      {}};
     if (from.first_rows) {
       params.whole = Whole::to_underlying_arguments(from.whole_shape, from.whole, nullptr);
     }
     return params;
+  }
+
+  // Memory would idle while the setup kernel runs. So one warp of each block pulls into L2 the
+  // start of the tile that it gets if each expert has one tile of tokens.
+  static __device__ void prefetch_weights(const Params& params) {
+    using namespace cute;
+    const Lookahead& lookahead = params.lookahead;
+    if (lookahead.steps == 0) return;
+    const int block = blockIdx.x + blockIdx.y * gridDim.x;
+    const int expert = lookahead.active_expert(block / lookahead.tiles_per_expert);
+    if (expert < 0 || threadIdx.x % 32 != 0) return;
+    const auto& load = params.whole.tma_load_a;
+    Tensor tiles = get<0>(Whole{}.load_init(WholeShape{}, params.whole));
+    Tensor steps = load.get_slice(block_id_in_cluster().y)
+                       .partition_S(tiles(_, _, block % lookahead.tiles_per_expert, _, expert));
+    for (int step = 0; step < lookahead.steps; ++step) cute::prefetch(load, steps(_, _, _, step));
   }
 
   // The producer calls this before any of what follows.

@@ -108,9 +108,10 @@ impl KernelSpec {
     /// Whether the kernel can pull its first weights into L2 before the previous kernel ends.
     pub(crate) const fn prefetches(&self) -> bool {
         let config = self.config;
-        let knows_first_tile = !config.stream_k && !self.signature.grouped;
+        // A dense kernel prefetches only B, and a grouped one only A.
+        let has_weights_there = config.swapped == self.signature.grouped;
         matches!(config.schedule, Schedule::Decode)
-            || (config.schedule.is_persistent() && !config.swapped && knows_first_tile)
+            || (config.schedule.is_persistent() && has_weights_there && !config.stream_k)
     }
 
     /// Whether the mainloop adds each 128 elements of K to its totals by ordinary instructions.

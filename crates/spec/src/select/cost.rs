@@ -30,11 +30,15 @@ const STORED_ELEMENT: f32 = 0.043;
 /// Both cooperative warpgroups stop multiplying to store.
 const COOPERATIVE_ELEMENT: f32 = 0.32;
 const DIRECT_ELEMENT: f32 = 0.33;
+/// A grouped kernel stores whole sectors, and memory stays busy with its next weights meanwhile.
+const GROUPED_ELEMENT: f32 = 0.03;
 
 /// A decode block waits for its first stage, and stores, with nothing to overlap either.
 const DECODE_LAUNCH: f32 = 3580.0;
 const DECODE_ELEMENT: f32 = 0.018;
 const REDUCED_ELEMENT: f32 = 0.32;
+/// The blocks for a further tile of tokens lie far from the first's, and find only part of the weights in L2.
+const REREAD_WEIGHTS: f32 = 0.5;
 const FURTHER_SPLIT: f32 = 390.0;
 /// Hidden if two blocks fit in an SM, since the next then starts while this one finishes.
 const FURTHER_DECODE_WAVE: f32 = 2500.0;
@@ -66,7 +70,7 @@ impl Estimate {
         let compute = compute_cycles(kernel, tiling) / hardware.megahertz;
         let l2 =
             l2_bytes(kernel, tiling) * BYTE_FROM_L2 / hardware.sm_count as f32 / hardware.megahertz;
-        let memory = memory_bytes(kernel, shape) / hardware.bytes_per_microsecond;
+        let memory = memory_bytes(kernel, tiling, shape) / hardware.bytes_per_microsecond;
         let total =
             overlapped([compute, l2, memory]) + exposed_cycles(kernel, tiling) / hardware.megahertz;
         Self { waves: tiling.blocks as f32 / tiling.slots as f32, compute, l2, memory, total }
@@ -113,11 +117,14 @@ fn l2_bytes(kernel: &KernelSpec, tiling: &Tiling) -> f32 {
     tiling.blocks as f32 * tiling.steps as f32 * lines * line_bytes(kernel)
 }
 
-fn memory_bytes(kernel: &KernelSpec, shape: Shape) -> f32 {
+fn memory_bytes(kernel: &KernelSpec, tiling: &Tiling, shape: Shape) -> f32 {
     let [m, n, k, batch] = [shape.m, shape.n, shape.k, shape.batch].map(|extent| extent as f32);
     let signature = kernel.signature();
     let outputs = m * n / signature.columns_per_output() as f32;
-    batch * ((m + n) * k * signature.a.bits() as f32 + outputs * signature.d.bits() as f32) / 8.0
+    let further_passes =
+        if kernel.config().schedule == Schedule::Decode { tiling.clusters_n - 1 } else { 0 };
+    let lines = m + n * (1.0 + REREAD_WEIGHTS * further_passes as f32);
+    batch * (lines * k * signature.a.bits() as f32 + outputs * signature.d.bits() as f32) / 8.0
 }
 
 /// The launch, and the part of each tile's ending that no mainloop hides.
@@ -131,6 +138,10 @@ fn exposed_cycles(kernel: &KernelSpec, tiling: &Tiling) -> f32 {
         DECODE_LAUNCH
             + waves * (elements * per_element + (splits - 1.0) * FURTHER_SPLIT)
             + when(fills_sm, (waves - 1.0) * FURTHER_DECODE_WAVE)
+    } else if kernel.signature().grouped {
+        let unhidden =
+            when(config.schedule == Schedule::Cooperative, (waves - 1.0) * GROUPED_ELEMENT);
+        LAUNCH + elements * (STORED_ELEMENT + unhidden)
     } else {
         let per_element = STORED_ELEMENT
             + when(config.schedule == Schedule::Cooperative, (waves - 1.0) * COOPERATIVE_ELEMENT)

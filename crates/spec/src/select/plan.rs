@@ -60,6 +60,8 @@ pub struct Plan {
 
 /// About how long memory would otherwise idle between two kernels.
 const HANDOVER_MICROSECONDS: f32 = 2.6;
+/// The same, with a grouped product's setup kernel between them.
+const SETUP_MICROSECONDS: f32 = 10.0;
 
 impl Plan {
     /// Runs `candidate` with this many splits, and chooses the rest.
@@ -115,9 +117,14 @@ fn traversal(
         |swizzle: &Swizzle| (tiling.clusters_m | tiling.clusters_n).is_multiple_of(*swizzle as u64);
     let widest = Swizzle::ALL.iter().copied().rfind(divides).unwrap_or(Swizzle::Off);
     let stays_in_l2 = smaller_bytes <= hardware.l2_bytes / 4.0;
+    // Neighbouring clusters do best to share the operand that is not multicast, and a swizzle puts
+    // them across the raster.
+    let config = kernel.config();
+    let runs_along_cluster = kernel.arch() == Arch::Sm90
+        && if along_m != config.swapped { config.cluster.m > 1 } else { config.cluster.n > 1 };
     (
         if along_m { Raster::AlongM } else { Raster::AlongN },
-        if stays_in_l2 { Swizzle::Off } else { widest },
+        if stays_in_l2 && !runs_along_cluster { Swizzle::Off } else { widest },
     )
 }
 
@@ -130,7 +137,8 @@ fn prefetch_steps(kernel: &KernelSpec, tiling: &Tiling, hardware: &Hardware) -> 
     let bytes_per_step = (weight_rows * config.tile.k * kernel.signature().b.bytes()) as f32;
     // Blocks of later waves prefetch too, to no purpose, so the budget is shared by more of them.
     let blocks = tiling.blocks.min(2 * u64::from(hardware.sm_count)) as f32;
-    let steps = HANDOVER_MICROSECONDS * hardware.bytes_per_microsecond / (blocks * bytes_per_step);
+    let idle = if kernel.signature().grouped { SETUP_MICROSECONDS } else { HANDOVER_MICROSECONDS };
+    let steps = idle * hardware.bytes_per_microsecond / (blocks * bytes_per_step);
     ((steps + 0.5) as u64).min(tiling.steps) as u32
 }
 
