@@ -1,0 +1,119 @@
+//! An FP8 weight on the device, and its product with a tensor.
+
+use candle_core::{Device, Layout, Result, Tensor};
+use cutlass_rs::config::Order;
+use cutlass_rs::float8::F8E4M3;
+use cutlass_rs::half::{bf16, f16};
+use cutlass_rs::quant::{Blockwise, Checkpoint, Format, Quantized, Quantizer, Scaled};
+use cutlass_rs::{ColMajor, Inputs, MatRef, RowMajor};
+
+use super::checkpoint::Stored;
+use super::scratch;
+use crate::cuda::{self, InCandle, Scalar, with_scalar};
+use crate::kernels::{self, Ending};
+use crate::product::{Fused, Product, check_device};
+use crate::walk::A;
+
+#[derive(Debug)]
+pub struct Weight {
+    device: Device,
+    matrix: Matrix,
+}
+
+#[derive(Debug)]
+enum Matrix {
+    PerChannel(Quantized<Scaled<F8E4M3>>),
+    Blockwise(Quantized<Blockwise>),
+}
+
+impl Weight {
+    pub fn upload(stored: Stored) -> Result<Self> {
+        let device = stored.device.clone();
+        let matrix = match stored.is_blockwise {
+            true => Matrix::Blockwise(upload(&device, &stored.into_checkpoint()?)?),
+            false => Matrix::PerChannel(upload(&device, &stored.into_checkpoint()?)?),
+        };
+        Ok(Self { device, matrix })
+    }
+
+    pub fn upload_interleaved(gate: Stored, up: Stored) -> Result<Self> {
+        fn woven<F: Format<Scale = f32>>(gate: Stored, up: Stored) -> Result<Checkpoint<F>> {
+            Checkpoint::interleave(&gate.into_checkpoint()?, &up.into_checkpoint()?).in_candle()
+        }
+        gate.check_same_kind(&up)?;
+        let device = gate.device.clone();
+        let matrix = match gate.is_blockwise {
+            true => Matrix::Blockwise(upload(&device, &woven(gate, up)?)?),
+            false => Matrix::PerChannel(upload(&device, &woven(gate, up)?)?),
+        };
+        Ok(Self { device, matrix })
+    }
+
+    pub fn quantize(weight: &Tensor) -> Result<Self> {
+        let (weight, (rows, cols)) = (weight.contiguous()?, weight.dims2()?);
+        let mut matrix =
+            Quantized::zeros(&cuda::stream(weight.device())?, rows, cols).in_candle()?;
+        let start = weight.layout().start_offset();
+        with_scalar!(weight, "quantize", T in [BF16 bf16, F16 f16] => {
+            quantize::<T, _>(&weight, start, [rows, cols], cols, &mut matrix)
+        })?;
+        Ok(Self { device: weight.device().clone(), matrix: Matrix::PerChannel(matrix) })
+    }
+
+    pub fn multiply<E: Ending>(
+        &self,
+        x: &Tensor,
+        fused: &Fused,
+        residual: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        check_device(x.device(), &self.device, "matmul")?;
+        with_scalar!(x, "FP8 matmul", T in [BF16 bf16, F16 f16] => match &self.matrix {
+            Matrix::PerChannel(weight) => multiply::<Scaled<F8E4M3>, T, E>(x, weight, fused, residual),
+            Matrix::Blockwise(weight) => multiply::<Blockwise, T, E>(x, weight, fused, residual),
+        })
+    }
+}
+
+fn upload<F: Format>(device: &Device, checkpoint: &Checkpoint<F>) -> Result<Quantized<F>> {
+    Quantized::upload(&cuda::stream(device)?, checkpoint).in_candle()
+}
+
+fn multiply<I: Inputs<A: Format, B: Format>, T: Scalar, E: Ending>(
+    x: &Tensor,
+    weight: &Quantized<I::B>,
+    fused: &Fused,
+    residual: Option<&Tensor>,
+) -> Result<Tensor> {
+    let transposed = Layout::contiguous((weight.rows(), weight.cols())).transpose(0, 1)?;
+    let product = Product::new::<E>(x, &transposed, fused, residual)?;
+    let (order, ld) = product.walk.storage[A];
+    // A quantizer reads one row-major matrix.
+    let is_one_matrix = order == Order::RowMajor && product.walk.batch.size <= 1;
+    if !is_one_matrix && product.walk.shape.elem_count() > 0 && x.elem_count() > 0 {
+        let residual = residual.map(Tensor::force_contiguous).transpose()?;
+        return multiply::<I, T, E>(&x.force_contiguous()?, weight, fused, residual.as_ref());
+    }
+    let (stream, extents) = (cuda::stream(x.device())?, [product.walk.rows.size, weight.cols()]);
+    product.run::<I, T, RowMajor, ColMajor, E>(|starts, launch| {
+        scratch::with(&stream, extents, |tokens| {
+            quantize::<T, _>(x, starts[A], extents, ld, tokens)?;
+            launch(tokens.view(), weight.view().t())
+        })
+    })
+}
+
+fn quantize<T: Scalar, F: Format>(
+    tensor: &Tensor,
+    start: usize,
+    [rows, cols]: [usize; 2],
+    ld: usize,
+    into: &mut Quantized<F>,
+) -> Result<()> {
+    let stream = cuda::stream(tensor.device())?;
+    let quantizer =
+        kernels::shared(stream.context(), |context| Quantizer::builder::<T, F>().build(context))?;
+    let storage = tensor.storage_and_layout().0;
+    let view = cuda::view::<T>(&storage, start)?;
+    let matrix = MatRef::row_major_strided(&view, rows, cols, ld).in_candle()?;
+    quantizer.quantize(matrix, into).launch(&stream).in_candle()
+}

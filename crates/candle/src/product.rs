@@ -1,0 +1,183 @@
+//! A product of tensors, with all that is fused into it.
+
+use candle_core::{Device, Error, Result, Tensor, bail};
+use cutlass_rs::config::Order;
+use cutlass_rs::cudarc::driver::CudaView;
+use cutlass_rs::{Activation, ColMajor, Inputs, Layout, MatMut, MatRef, Plain, RowMajor};
+
+use crate::cuda::{self, InCandle, Scalar, with_scalar};
+use crate::kernels::{self, Ending};
+use crate::walk::{A, B, RESIDUAL, Walk};
+
+/// The product of `[.., M, K]` and `[.., K, N]`, as `Tensor::broadcast_matmul` gives it.
+///
+/// The tensors are read where they are, however they were narrowed, transposed or broadcast.
+///
+/// # Errors
+/// If the tensors differ in device or type, are not floats on a CUDA device, or do not make a product.
+/// Also if neither of a matrix's dimensions is contiguous, or if a kernel cannot be had.
+pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    multiply::<Plain>(a, b, &Fused::new(None, Activation::Identity), None)
+}
+
+/// What a layer applies to its sums.
+#[derive(Clone, Debug)]
+pub(crate) struct Fused {
+    pub bias: Option<Tensor>,
+    pub activation: Activation,
+}
+
+impl Fused {
+    pub fn new(bias: Option<Tensor>, activation: Activation) -> Self {
+        Self { bias, activation }
+    }
+}
+
+pub(crate) fn multiply<E: Ending>(
+    a: &Tensor,
+    b: &Tensor,
+    fused: &Fused,
+    residual: Option<&Tensor>,
+) -> Result<Tensor> {
+    check_alike(a, b, "matmul")?;
+    let product = Product::new::<E>(a, b.layout(), fused, residual)?;
+    let tensors = [a, b];
+    with_scalar!(a, "matmul", T => match product.walk.storage.map(|(order, _)| order) {
+        [Order::RowMajor, Order::ColMajor] => product.of_tensors::<T, RowMajor, ColMajor, E>(tensors),
+        [Order::RowMajor, Order::RowMajor] => product.of_tensors::<T, RowMajor, RowMajor, E>(tensors),
+        [Order::ColMajor, Order::ColMajor] => product.of_tensors::<T, ColMajor, ColMajor, E>(tensors),
+        [Order::ColMajor, Order::RowMajor] => product.of_tensors::<T, ColMajor, RowMajor, E>(tensors),
+    })
+}
+
+pub(crate) fn check_alike(a: &Tensor, b: &Tensor, op: &'static str) -> Result<()> {
+    check_device(a.device(), b.device(), op)?;
+    if a.dtype() != b.dtype() {
+        return Err(Error::DTypeMismatchBinaryOp { lhs: a.dtype(), rhs: b.dtype(), op }.bt());
+    }
+    Ok(())
+}
+
+pub(crate) fn check_device(a: &Device, b: &Device, op: &'static str) -> Result<()> {
+    if !a.same_device(b) {
+        return Err(Error::DeviceMismatchBinaryOp { lhs: a.location(), rhs: b.location(), op }.bt());
+    }
+    Ok(())
+}
+
+/// A checked call, apart from the elements of its two factors.
+pub(crate) struct Product {
+    pub walk: Walk,
+    device: Device,
+    fused: Fused,
+    residual: Option<Tensor>,
+}
+
+impl Product {
+    pub fn new<E: Ending>(
+        a: &Tensor,
+        b: &candle_core::Layout,
+        fused: &Fused,
+        residual: Option<&Tensor>,
+    ) -> Result<Self> {
+        fused.bias.iter().chain(residual).try_for_each(|addend| check_alike(a, addend, "add"))?;
+        // The epilogue reads these along their rows.
+        let by_rows = |tensor: &Tensor| match tensor.stride().last() {
+            Some(1) => Ok(tensor.clone()),
+            _ => tensor.contiguous(),
+        };
+        let (bias, residual) =
+            (fused.bias.as_ref().map(by_rows).transpose()?, residual.map(by_rows).transpose()?);
+        let walk = Walk::new(
+            a.layout(),
+            b,
+            residual.as_ref().map(Tensor::layout),
+            1 + usize::from(E::GATED),
+        )?;
+        if let Some(bias) = bias
+            .as_ref()
+            .filter(|bias| bias.elem_count() != walk.n || bias.dims().last() != Some(&walk.n))
+        {
+            bail!("the bias has shape {:?}, and the weight has {} rows", bias.shape(), walk.n);
+        }
+        Ok(Self { walk, device: a.device().clone(), fused: Fused { bias, ..*fused }, residual })
+    }
+
+    fn of_tensors<T: Scalar, LA: Layout, LB: Layout, E: Ending>(
+        &self,
+        tensors: [&Tensor; 2],
+    ) -> Result<Tensor> {
+        let Walk { rows, n, k, storage: [(_, a_ld), (_, b_ld)], .. } = self.walk;
+        let [a, b] = tensors.map(|tensor| tensor.storage_and_layout().0);
+        self.run::<T, T, LA, LB, E>(|starts, launch| {
+            let (a, b) = (cuda::view(&a, starts[A])?, cuda::view(&b, starts[B])?);
+            launch(self.matrix(&a, A, [rows.size, k], a_ld)?, self.matrix(&b, B, [k, n], b_ld)?)
+        })
+    }
+
+    /// For each launch, `with_factors` is told where the operands start, and hands the factors on.
+    pub fn run<I: Inputs, T: Scalar, LA: Layout, LB: Layout, E: Ending>(
+        &self,
+        mut with_factors: impl FnMut([usize; 3], &mut Launch<'_, I, LA, LB>) -> Result<()>,
+    ) -> Result<Tensor> {
+        let (Self { walk, fused, .. }, stream) = (self, cuda::stream(&self.device)?);
+        let len = walk.shape.elem_count();
+        // SAFETY: the launches below write every element before the tensor exists.
+        let mut result = unsafe { stream.alloc::<T>(len.max(1)) }.in_candle()?;
+        if len == 0 {
+            return cuda::tensor(result, walk.shape.clone(), &self.device);
+        }
+        let gemm = kernels::gemm::<I, T, LA, LB, E>(stream.context())?;
+        let [bias, residual] = [&fused.bias, &self.residual]
+            .map(|tensor| tensor.as_ref().map(Tensor::storage_and_layout));
+        let bias = bias
+            .as_ref()
+            .map(|(storage, layout)| cuda::view::<T>(storage, layout.start_offset()))
+            .transpose()?;
+        let bias = bias.as_ref().map(|bias| bias.slice(..walk.n));
+
+        let each = len / walk.launches().len();
+        let (rows, matrices) = (walk.rows.size, walk.batch.size);
+        let columns = each / (rows * matrices);
+        for (index, starts) in walk.launches().enumerate() {
+            let residual = residual
+                .as_ref()
+                .map(|(storage, _)| cuda::view(storage, starts[RESIDUAL]))
+                .transpose()?;
+            let mut part = result.slice_mut(index * each..);
+            with_factors(starts, &mut |a, b| {
+                let d = MatMut::row_major(&mut part, rows, columns)
+                    .and_then(|d| d.batched(matrices, rows * columns));
+                let mut call = gemm.matmul(a, b, d.in_candle()?).activation(fused.activation);
+                if let Some(bias) = &bias {
+                    call = call.bias(bias);
+                }
+                if let Some(residual) = &residual {
+                    let ld = if rows > 1 { walk.rows.strides[RESIDUAL] } else { columns };
+                    call = E::add(call, self.matrix(residual, RESIDUAL, [rows, columns], ld)?);
+                }
+                call.launch(&stream).in_candle()
+            })?;
+        }
+        cuda::tensor(result, walk.shape.clone(), &self.device)
+    }
+
+    fn matrix<'a, T: Scalar, L: Layout>(
+        &self,
+        view: &'a CudaView<'_, T>,
+        operand: usize,
+        [rows, cols]: [usize; 2],
+        ld: usize,
+    ) -> Result<MatRef<'a, T, L>> {
+        let matrix = MatRef::strided(view, rows, cols, ld);
+        match self.walk.batch.strides[operand] {
+            // One matrix serves the whole batch.
+            0 => matrix,
+            stride => matrix.and_then(|matrix| matrix.batched(self.walk.batch.size, stride)),
+        }
+        .in_candle()
+    }
+}
+
+type Launch<'a, I, LA, LB> = dyn FnMut(MatRef<'_, <I as Inputs>::A, LA>, MatRef<'_, <I as Inputs>::B, LB>) -> Result<()>
+    + 'a;

@@ -1,0 +1,193 @@
+//! The layers against candle's CPU operations in `f64`. With no CUDA device, they show as ignored.
+
+use std::collections::HashMap;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use candle_core::{DType, Device, Module, Shape, Tensor};
+use candle_nn::VarBuilder;
+use cutlass_rs_candle::{Activation, Fp8GatedLinear, Fp8Linear, GatedLinear, Linear, matmul};
+use libtest_mimic::{Arguments, Trial};
+
+fn main() -> ExitCode {
+    let has_gpu = cfg!(feature = "cuda") && cutlass_rs_candle::cutlass_rs::gpu_count() > 0;
+    macro_rules! on_gpu {
+        ($($test:ident),+) => {vec![$(
+            Trial::test(stringify!($test), || Ok($test(&Device::new_cuda(0)?).map_err(|error| format!("{error:#}"))?))
+                .with_ignored_flag(!has_gpu)
+        ),+]};
+    }
+    let mut trials = on_gpu![
+        matmul_reads_strided_tensors_in_place,
+        linear_fuses_a_bias_an_activation_and_a_residual,
+        gated_linear_is_swiglu,
+        fp8_checkpoints_load_with_channel_and_block_scales,
+        a_quantized_layer_stays_close,
+        mismatched_tensors_are_refused
+    ];
+    trials.push(Trial::test("cpu_tensors_are_refused", || Ok(cpu_tensors_are_refused()?)));
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+/// Integers from -3 to 3, which every type here holds.
+fn integers(shape: impl Into<Shape>, seed: usize, device: &Device) -> Result<Tensor> {
+    let shape = shape.into();
+    let value = |index: usize| {
+        (((index + seed).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) % 7) as f32 - 3.0
+    };
+    let values = Tensor::from_iter((0..shape.elem_count()).map(value), &Device::Cpu)?;
+    Ok(values.reshape(shape)?.to_dtype(DType::BF16)?.to_device(device)?)
+}
+
+fn exact(tensor: &Tensor) -> Result<Tensor> {
+    Ok(tensor.to_device(&Device::Cpu)?.to_dtype(DType::F64)?.contiguous()?)
+}
+
+fn affine(x: &Tensor, weight: &Tensor, bias: &Tensor) -> Result<Tensor> {
+    Ok(exact(x)?.broadcast_matmul(&exact(weight)?.t()?)?.broadcast_add(&exact(bias)?)?)
+}
+
+/// Each element must be within bf16's rounding, and `slack` of the result's typical size.
+fn expect(got: &Tensor, expected: &Tensor, slack: f64) -> Result<()> {
+    ensure!(got.dims() == expected.dims(), "{:?} should be {:?}", got.dims(), expected.dims());
+    let [got, expected] =
+        [&exact(got)?, expected].map(|tensor| tensor.flatten_all()?.to_vec1::<f64>());
+    let (got, expected) = (got?, expected?);
+    let typical =
+        (expected.iter().map(|value| value * value).sum::<f64>() / expected.len() as f64).sqrt();
+    for (index, (got, expected)) in got.into_iter().zip(expected).enumerate() {
+        let bound = expected.abs() / 256.0 + slack * typical;
+        ensure!(
+            (got - expected).abs() <= bound,
+            "element {index} is {got}, and should be {expected}"
+        );
+    }
+    Ok(())
+}
+
+fn matmul_reads_strided_tensors_in_place(gpu: &Device) -> Result<()> {
+    let (x, w) = (integers((3, 40, 4, 72), 1, gpu)?, integers((3, 56, 4, 72), 2, gpu)?);
+    let (heads, keys) = (x.transpose(1, 2)?, w.transpose(1, 2)?);
+    let flat = w.reshape(((), 72))?;
+    for (index, (a, b)) in [
+        (heads.clone(), keys.t()?),
+        (heads.narrow(2, 5, 1)?, keys.narrow(0, 1, 1)?.t()?),
+        (x.narrow(3, 3, 41)?, flat.narrow(0, 7, 33)?.narrow(1, 1, 41)?.t()?),
+        (heads.clone(), flat.narrow(0, 0, 72)?),
+        (heads.t()?, keys.narrow(2, 8, 40)?),
+        (heads.t()?, keys.narrow(3, 8, 40)?.t()?),
+        (flat.narrow(0, 3, 1)?.broadcast_as((5, 72))?, flat.t()?),
+        (flat.narrow(1, 0, 1)?, flat.narrow(0, 9, 1)?),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let expected = exact(&a)?.broadcast_matmul(&exact(&b)?)?;
+        expect(&matmul(&a, &b)?, &expected, 0.0)
+            .map_err(|error| error.context(format!("case {index}")))?;
+    }
+    ensure!(matmul(&flat.narrow(0, 0, 0)?, &flat.t()?)?.dims() == [0, 672]);
+    let half = flat.to_dtype(DType::F16)?;
+    expect(&matmul(&half, &half.t()?)?, &exact(&flat)?.matmul(&exact(&flat)?.t()?)?, 0.0)
+}
+
+fn linear_fuses_a_bias_an_activation_and_a_residual(gpu: &Device) -> Result<()> {
+    let (weight, bias) = (integers((88, 64), 1, gpu)?, integers(100, 2, gpu)?.narrow(0, 3, 88)?);
+    let layer = Linear::from(candle_nn::Linear::new(weight.clone(), Some(bias.clone())));
+    let (whole, wide) = (integers((3, 50, 64), 3, gpu)?, integers((3, 50, 96), 4, gpu)?);
+    for tokens in [50, 7, 1] {
+        let (x, residual) =
+            (whole.narrow(1, 0, tokens)?, wide.narrow(1, 50 - tokens, tokens)?.narrow(2, 8, 88)?);
+        let sums = affine(&x, &weight, &bias)?;
+        expect(&layer.forward(&x)?, &sums, 0.0)?;
+        let fused = layer.clone().with_activation(Activation::Relu).forward_add(&x, &residual)?;
+        expect(&fused, &(sums.relu()? + exact(&residual)?)?, 0.0)?;
+    }
+    Ok(())
+}
+
+fn gated_linear_is_swiglu(gpu: &Device) -> Result<()> {
+    let (gate, up, bias) =
+        (integers((40, 64), 1, gpu)?, integers((40, 64), 9000, gpu)?, integers(40, 3, gpu)?);
+    let layer = GatedLinear::new(
+        &Linear::new(gate.clone(), None),
+        &Linear::new(up.clone(), Some(bias.clone())),
+    )?;
+    let x = (integers((2, 9, 64), 4, gpu)? / 16.0)?;
+    let expected = (affine(&x, &gate, &bias.zeros_like()?)?.silu()? * affine(&x, &up, &bias)?)?;
+    expect(&layer.forward(&x)?, &expected, 1e-4)
+}
+
+fn fp8_checkpoints_load_with_channel_and_block_scales(gpu: &Device) -> Result<()> {
+    let (rows, cols, cpu) = (256, 320, &Device::Cpu);
+    // Each token and each group then has a largest number of 3.5, so its scale is 2⁻⁷ and nothing rounds.
+    let x = (integers((2, 5, cols), 1, gpu)? + 0.5)?;
+    for (scale_name, scale_shape, spread) in
+        [("weight_scale", (rows, 1), (1, cols)), ("weight_scale_inv", (2, 3), (128, 128))]
+    {
+        let (mut tensors, mut sums) = (HashMap::new(), Vec::new());
+        for (seed, name) in [(7000, "gate"), (500_000, "up")] {
+            let (values, bias) = (integers((rows, cols), seed, cpu)?, integers(rows, seed, cpu)?);
+            let scales = ((integers(scale_shape, seed, cpu)? + 4.0)? / 256.0)?;
+            let spread_out = scales
+                .reshape((scale_shape.0, 1, scale_shape.1, 1))?
+                .broadcast_as((scale_shape.0, spread.0, scale_shape.1, spread.1))?;
+            let weight =
+                (exact(&values)? * exact(&spread_out.reshape((rows, ()))?.narrow(1, 0, cols)?)?)?;
+            sums.push(affine(&x, &weight, &bias)?);
+            tensors.insert(format!("{name}.weight"), values.to_dtype(DType::F8E4M3)?);
+            tensors.insert(format!("{name}.{scale_name}"), scales);
+            tensors.insert(format!("{name}.bias"), bias);
+        }
+        let file = tempfile::NamedTempFile::new()?;
+        candle_core::safetensors::save(&tensors, &file)?;
+        let vb = VarBuilder::from_buffered_safetensors(std::fs::read(&file)?, DType::BF16, gpu)?;
+
+        let both =
+            Fp8Linear::load_concatenated(cols, &[(rows, vb.pp("gate")), (rows, vb.pp("up"))])?;
+        expect(&both.forward(&x)?, &Tensor::cat(&sums, 2)?, 1e-3)?;
+        let residual = integers((2, 5, rows), 5, gpu)?;
+        let by_columns = x.t()?.contiguous()?.t()?;
+        let added =
+            Fp8Linear::load(cols, rows, vb.pp("up"))?.forward_add(&by_columns, &residual)?;
+        expect(&added, &(&sums[1] + exact(&residual)?)?, 1e-3)?;
+        let gated = Fp8GatedLinear::load(cols, rows, vb.pp("gate"), vb.pp("up"))?;
+        expect(&gated.forward(&x)?, &(sums[0].silu()? * &sums[1])?, 1e-3)?;
+    }
+    Ok(())
+}
+
+fn a_quantized_layer_stays_close(gpu: &Device) -> Result<()> {
+    let (weight, bias) = (integers((64, 200), 1, gpu)?, integers(64, 2, gpu)?);
+    let layer = Fp8Linear::quantize(&Linear::new(weight.clone(), Some(bias.clone())))?;
+    // The scratch buffer grows, and is then used again.
+    for tokens in [3, 100, 4] {
+        let x = integers((tokens, 200), 70_000, gpu)?;
+        // Each factor is within 2⁻⁴, and the errors of 200 terms mostly cancel.
+        expect(&layer.forward(&x)?, &affine(&x, &weight, &bias)?, 0.15)?;
+    }
+    Ok(())
+}
+
+fn refusal(outcome: candle_core::Result<Tensor>, cause: &str) -> Result<()> {
+    let message = outcome.err().map(|error| error.to_string()).unwrap_or_default();
+    ensure!(message.contains(cause), "{message:?} does not say {cause:?}");
+    Ok(())
+}
+
+fn mismatched_tensors_are_refused(gpu: &Device) -> Result<()> {
+    let x = integers((8, 8), 1, gpu)?;
+    refusal(matmul(&x, &x.to_dtype(DType::F16)?), "dtype mismatch")?;
+    refusal(matmul(&x, &integers((8, 8), 1, &Device::new_cuda(0)?)?), "device mismatch")?;
+    refusal(
+        Linear::new(x.clone(), Some(integers(7, 1, gpu)?)).forward(&x),
+        "the bias has shape [7]",
+    )?;
+    let bytes = x.to_dtype(DType::U8)?;
+    refusal(matmul(&bytes, &bytes), "unsupported dtype U8")
+}
+
+fn cpu_tensors_are_refused() -> Result<()> {
+    let x = integers((8, 8), 1, &Device::Cpu)?;
+    refusal(Linear::new(x.clone(), None).forward(&x), "needs a CUDA device")
+}
