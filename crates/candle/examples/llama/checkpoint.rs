@@ -1,34 +1,38 @@
 //! A model's files, from a folder or from the Hugging Face hub.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{env, fs, io};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use candle_core::{DType, Device};
 use candle_nn::VarBuilder;
 use candle_transformers::models::llama::{Config, LlamaConfig};
-use hf_hub::api::sync::{ApiBuilder, ApiRepo};
 use serde_json::Value;
+use tempfile::NamedTempFile;
 use tokenizers::Tokenizer;
 
-pub enum Checkpoint {
-    Folder(PathBuf),
-    Hub(Box<ApiRepo>),
+pub struct Checkpoint {
+    folder: PathBuf,
+    /// The repository from which missing files are downloaded into the folder.
+    repository: Option<String>,
 }
 
 impl Checkpoint {
     /// `name` is a folder, or else a repository such as `HuggingFaceTB/SmolLM2-135M-Instruct`.
     pub fn open(name: &str) -> Result<Self> {
         if Path::new(name).is_dir() {
-            return Ok(Self::Folder(name.into()));
+            return Ok(Self { folder: name.into(), repository: None });
         }
-        let is_repository = name.split('/').count() == 2 && !name.starts_with(['.', '/']);
         ensure!(
-            is_repository,
+            name.split_once('/').is_some_and(|(owner, model)| is_plain(owner) && is_plain(model)),
             "{name} is neither a folder nor a repository's name, such as owner/model"
         );
-        Ok(Self::Hub(Box::new(ApiBuilder::from_env().build()?.model(name.to_owned()))))
+        let cache = dirs::cache_dir().context("this user has no folder for a cache")?;
+        Ok(Self {
+            folder: cache.join("cutlass-rs/models").join(name),
+            repository: Some(name.to_owned()),
+        })
     }
 
     pub fn config(&self) -> Result<Config> {
@@ -87,14 +91,38 @@ impl Checkpoint {
     }
 
     fn file(&self, name: &str) -> Result<PathBuf> {
-        ensure!(!name.contains(['/', '\\']), "{name:?} is not a file of the checkpoint's own");
-        match self {
-            Self::Folder(folder) => Some(folder.join(name))
-                .filter(|path| path.is_file())
-                .with_context(|| format!("{} has no {name}", folder.display())),
-            Self::Hub(repository) => {
-                repository.get(name).with_context(|| format!("downloading {name}"))
-            }
+        ensure!(is_plain(name), "{name:?} is not a file of the checkpoint's own");
+        let path = self.folder.join(name);
+        if !path.is_file() {
+            let repository = self
+                .repository
+                .as_ref()
+                .with_context(|| format!("{} has no {name}", self.folder.display()))?;
+            self.download(repository, name)
+                .with_context(|| format!("downloading {name} of {repository}"))?;
         }
+        Ok(path)
     }
+
+    /// `HF_ENDPOINT` names a mirror, and `HF_TOKEN` opens a gated model.
+    fn download(&self, repository: &str, name: &str) -> Result<()> {
+        let hub = env::var("HF_ENDPOINT").unwrap_or("https://huggingface.co".to_owned());
+        let mut request = ureq::get(&format!("{hub}/{repository}/resolve/main/{name}"));
+        if let Ok(token) = env::var("HF_TOKEN") {
+            request = request.set("Authorization", &format!("Bearer {}", token.trim()));
+        }
+        let mut body = request.call()?.into_reader();
+        eprintln!("downloading {name} into {}", self.folder.display());
+        fs::create_dir_all(&self.folder)?;
+        let mut partial = NamedTempFile::new_in(&self.folder)?;
+        io::copy(&mut body, &mut partial)?;
+        partial.persist(self.folder.join(name))?;
+        Ok(())
+    }
+}
+
+/// Whether `name` is safe as one part of a path and of a URL.
+fn is_plain(name: &str) -> bool {
+    name.starts_with(|first: char| first != '.')
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
 }
