@@ -10,7 +10,7 @@ use cutlass_rs::half::f16;
 use cutlass_rs::{Gemm, MatMut, MatRef, Shape};
 
 // Try `Stages<9>` or `Cluster<1, 1>` in the last one: it no longer compiles, and the error says why.
-type Hopper = Sm90<Pingpong, Tile<128, 128, 64>, Cluster<1, 2>>;
+type Hopper = Sm90<Pingpong, Tile<128, 128, 64>, Cluster<2, 1>>;
 type BlackwellOneSm = Sm100<OneSm, Tile<128, 128, 64>, Cluster<1, 1>, Stages<4>>;
 type BlackwellTwoSm = Sm100<TwoSm, Tile<256, 128, 64>, Cluster<2, 1>, Stages<4>>;
 

@@ -89,6 +89,7 @@ class Sm90GroupedCollectives {
     to.lookahead = {reinterpret_cast<const int*>(from.groups.offsets), from.batch,
                     cute::ceil_div(from.m, cute::size<0>(typename Spec::Tile{})),
                     from.prefetch_steps};
+    to.weights_are_read_once = from.n / from.batch <= cute::size<1>(typename Spec::Tile{});
     to.whole_shape = {from.m, from.n, from.k, from.batch};
     translate_matrix(from.a, to.whole.ptr_A, to.whole.dA);
     translate_matrix(from.b, to.whole.ptr_B, to.whole.dB);

@@ -46,6 +46,7 @@ class ExpertMainloop : public Array {
     // Null if the problems are listed.
     const int* first_rows = nullptr;
     Lookahead lookahead = {};
+    bool weights_are_read_once = false;
     WholeShape whole_shape;
     typename Whole::Arguments whole;
   };
@@ -55,6 +56,7 @@ class ExpertMainloop : public Array {
     const cutlass_rs::Arguments* problems;
     const int* first_rows;
     Lookahead lookahead;
+    bool weights_are_read_once;
     typename Whole::Params whole;
   };
 
@@ -66,6 +68,7 @@ class ExpertMainloop : public Array {
                      from.problems,
                      from.first_rows,
                      from.lookahead,
+                     from.weights_are_read_once,
                      {}};
     if (from.first_rows) {
       params.whole = Whole::to_underlying_arguments(from.whole_shape, from.whole, nullptr);
@@ -137,17 +140,49 @@ class ExpertMainloop : public Array {
       return domain_offset(make_coord(row, 0, 0, 0, 0), tiles);
     };
     const int first = params.first_rows[group_];
-    Whole{}.load(params.whole, pipeline, slot,
-                 make_tuple(from_row(Spec::kSwapped ? 0 : first, a),
-                            from_row(Spec::kSwapped ? first : 0, b)),
-                 replace<3>(tile, group_), step, steps, lane, rank,
-                 reinterpret_cast<typename Whole::TensorStorage&>(shared));
+    const auto shifted = make_tuple(from_row(Spec::kSwapped ? 0 : first, a),
+                                    from_row(Spec::kSwapped ? first : 0, b));
+    auto& stages = reinterpret_cast<typename Whole::TensorStorage&>(shared);
+    if constexpr (Spec::kSwapped && size(typename Spec::Cluster{}) == 1) {
+      stream(params, pipeline, slot, get<0>(shifted)(_, _, get<0>(tile), _, group_),
+             get<1>(shifted)(_, _, get<1>(tile), _, group_), steps, stages);
+    } else {
+      Whole{}.load(params.whole, pipeline, slot, shifted, replace<3>(tile, group_), step, steps,
+                   lane, rank, stages);
+    }
   }
 
  protected:
   int group_ = 0;
 
  private:
+  // `Whole`'s loads, with a hint. Weights that are read once should leave L2 before anything else,
+  // such as the tokens, the tables and the results.
+  template <class Weights, class Tokens>
+  static __device__ __forceinline__ void stream(const Params& params, MainloopPipeline pipeline,
+                                                PipelineState slot, Weights weights, Tokens tokens,
+                                                int steps, typename Whole::TensorStorage& stages) {
+    using namespace cute;
+    if (!elect_one_sync()) return;
+    const auto& load_a = params.whole.tma_load_a;
+    const auto& load_b = params.whole.tma_load_b;
+    Tensor a = make_tensor(make_smem_ptr(stages.smem_A.data()), typename Whole::SmemLayoutA{});
+    Tensor b = make_tensor(make_smem_ptr(stages.smem_B.data()), typename Whole::SmemLayoutB{});
+    const auto hint = params.weights_are_read_once ? TMA::CacheHintSm90::EVICT_FIRST
+                                                   : TMA::CacheHintSm90::EVICT_NORMAL;
+    const auto load = [&](const auto& tma, auto from, auto to, int step, auto hint) {
+      copy(tma.with(*pipeline.producer_get_barrier(slot), 0, hint),
+           tma.get_slice(0).partition_S(from)(_, _, _, step),
+           tma.get_slice(0).partition_D(to)(_, _, _, slot.index()));
+    };
+    CUTLASS_PRAGMA_NO_UNROLL
+    for (int step = 0; step < steps; ++step, ++slot) {
+      pipeline.producer_acquire(slot);
+      load(load_a, weights, a, step, hint);
+      load(load_b, tokens, b, step, TMA::CacheHintSm90::EVICT_NORMAL);
+    }
+  }
+
   bool is_listed_ = false;
 };
 

@@ -66,14 +66,12 @@ fn tiles(signature: Signature) -> impl Fn(Schedule, u32, u32, u32) -> Config {
     move |schedule, m, n, lines| Config::new(schedule, m, n, lines * signature.a.per_line())
 }
 
-/// Blocks usually raster along M, and the general tiles' clusters lie across that. Neighbouring
-/// clusters then share B, which they cannot multicast, and that is about 5% faster.
 fn sm90(signature: Signature) -> Vec<Config> {
     let tile = tiles(signature);
     let mut configs = vec![
-        tile(Pingpong, 128, 128, 1).with_cluster(1, 2),
+        tile(Pingpong, 128, 128, 1).with_cluster(2, 1),
         tile(Cooperative, 128, 64, 1),
-        tile(Pingpong, 128, 128, 1).with_cluster(1, 2).with_direct_store(),
+        tile(Pingpong, 128, 128, 1).with_cluster(2, 1).with_direct_store(),
     ];
     if signature.is_linear() {
         configs.extend([
@@ -87,7 +85,7 @@ fn sm90(signature: Signature) -> Vec<Config> {
             // The next size up whose tokens fill whole periods of the swizzle.
             tile(Decode, 128, 128 + 8 * signature.a.bytes().max(2), 1),
             tile(Pingpong, 64, 64, 2).with_cluster(2, 1),
-            tile(Pingpong, 64, 128, 1).with_cluster(2, 1),
+            tile(Pingpong, 128, 128, 1).with_cluster(1, 2),
             tile(Pingpong, 64, 224, 1).with_cluster(2, 1),
             tile(Cooperative, 128, 224, 1).with_cluster(2, 1),
             tile(Pingpong, 128, 192, 1).with_cluster(1, 2),
@@ -108,8 +106,8 @@ fn sm90_promoting(signature: Signature) -> Vec<Config> {
     let tile = tiles(signature);
     let mut configs = vec![
         tile(Cooperative, 256, 128, 1).with_cluster(1, 2),
-        tile(Cooperative, 128, 128, 1).with_cluster(1, 2),
-        tile(Cooperative, 128, 128, 1).with_cluster(1, 2).with_direct_store(),
+        tile(Cooperative, 128, 128, 1).with_cluster(2, 1),
+        tile(Cooperative, 128, 128, 1).with_cluster(2, 1).with_direct_store(),
     ];
     if signature.is_linear() {
         configs.extend([
@@ -192,7 +190,7 @@ fn grouped(arch: Arch, signature: Signature) -> Vec<Config> {
             swapped(Pingpong, 128, 64, 1),
             // Experts that expect 128 or 256 tokens get a few more as often as not.
             swapped(Pingpong, 128, 144, 1).with_cluster(2, 1),
-            tile(Cooperative, 128, 256, 1),
+            tile(Pingpong, 128, 128, 1).with_cluster(1, 2),
         ],
         (Arch::Sm100, Scaling::Blockwise) => {
             vec![swapped(OneSm, 128, 32, 1), tile(OneSm, 128, 128, 1), tile(TwoSm, 256, 128, 1)]

@@ -1,24 +1,27 @@
 //! The cost model: how long the SMs, L2 and memory would each take if nothing else held them up.
 //!
-//! The costs are in SM cycles. They were fitted to the tuner's timings of some 120 shapes on an H200.
+//! The costs are in SM cycles. They were fitted to timings of some 70 shapes on an H100, starting
+//! from a fit of some 120 on an H200.
 
 use std::fmt;
 
 use super::tiling::Tiling;
-use super::{Hardware, Shape};
+use super::{Hardware, Raster, Shape};
 use crate::resources::{promoted_pieces, promotion_buffers};
 use crate::{Arch, DataType, KernelSpec, Schedule};
 
-const LAUNCH: f32 = 3230.0;
+const LAUNCH: f32 = 2700.0;
 /// What a step along K costs whatever its size.
-const STEP: f32 = 30.0;
+const STEP: f32 = 31.0;
 /// Busy tensor cores draw enough power to hold the clock this far below its highest.
-const THROTTLING: f32 = 1.33;
-const BYTE_INTO_AN_SM: f32 = 0.0125;
+const THROTTLING: f32 = 1.35;
+const BYTE_INTO_AN_SM: f32 = 0.0155;
 /// For each SM's share of L2's bandwidth.
-const BYTE_FROM_L2: f32 = 0.0231;
+const BYTE_FROM_L2: f32 = 0.0215;
+/// Clusters that follow one another along their own direction share nothing that they do not multicast.
+const WITH_NO_SHARING: f32 = 1.1;
 /// TMA is slower to fill a row with zeros than to load it.
-const OVERHANG_PENALTY: f32 = 2.0;
+const OVERHANG_PENALTY: f32 = 1.9;
 
 /// One consumer's time to multiply and promote 64 rows over 128 elements of K, with no overlap.
 const PROMOTED_PIECE: f32 = 70.0;
@@ -28,20 +31,20 @@ const WITH_BLOCK_SCALES: f32 = 1.16;
 
 const STORED_ELEMENT: f32 = 0.043;
 /// Both cooperative warpgroups stop multiplying to store.
-const COOPERATIVE_ELEMENT: f32 = 0.32;
+const COOPERATIVE_ELEMENT: f32 = 0.26;
 const DIRECT_ELEMENT: f32 = 0.33;
 /// A grouped kernel stores whole sectors, and memory stays busy with its next weights meanwhile.
-const GROUPED_ELEMENT: f32 = 0.03;
+const GROUPED_ELEMENT: f32 = 0.1;
 
 /// A decode block waits for its first stage, and stores, with nothing to overlap either.
-const DECODE_LAUNCH: f32 = 3580.0;
+const DECODE_LAUNCH: f32 = 4000.0;
 const DECODE_ELEMENT: f32 = 0.018;
 const REDUCED_ELEMENT: f32 = 0.32;
 /// The blocks for a further tile of tokens lie far from the first's, and find only part of the weights in L2.
 const REREAD_WEIGHTS: f32 = 0.5;
-const FURTHER_SPLIT: f32 = 390.0;
+const FURTHER_SPLIT: f32 = 420.0;
 /// Hidden if two blocks fit in an SM, since the next then starts while this one finishes.
-const FURTHER_DECODE_WAVE: f32 = 2500.0;
+const FURTHER_DECODE_WAVE: f32 = 2900.0;
 const HALF_OF_AN_SM_BYTES: u32 = 113 * 1024;
 
 /// What the cost model expects of a plan. Times are microseconds.
@@ -64,12 +67,15 @@ impl Estimate {
     pub(super) fn new(
         kernel: &KernelSpec,
         tiling: &Tiling,
+        raster: Raster,
         shape: Shape,
         hardware: &Hardware,
     ) -> Self {
         let compute = compute_cycles(kernel, tiling) / hardware.megahertz;
-        let l2 =
-            l2_bytes(kernel, tiling) * BYTE_FROM_L2 / hardware.sm_count as f32 / hardware.megahertz;
+        let sharing = if tiling.runs_along_cluster(kernel, raster) { WITH_NO_SHARING } else { 1.0 };
+        let l2 = sharing * l2_bytes(kernel, tiling) * BYTE_FROM_L2
+            / hardware.sm_count as f32
+            / hardware.megahertz;
         let memory = memory_bytes(kernel, tiling, shape) / hardware.bytes_per_microsecond;
         let total =
             overlapped([compute, l2, memory]) + exposed_cycles(kernel, tiling) / hardware.megahertz;

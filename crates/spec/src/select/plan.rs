@@ -61,7 +61,10 @@ pub struct Plan {
 /// About how long memory would otherwise idle between two kernels.
 const HANDOVER_MICROSECONDS: f32 = 2.6;
 /// The same, with a grouped product's setup kernel between them.
-const SETUP_MICROSECONDS: f32 = 10.0;
+const SETUP_MICROSECONDS: f32 = 8.0;
+
+/// A wave that is this many tiles wide is still deep enough to share both operands through L2.
+const WIDEST_WAVE: u64 = 40;
 
 impl Plan {
     /// Runs `candidate` with this many splits, and chooses the rest.
@@ -83,7 +86,7 @@ impl Plan {
             raster,
             swizzle,
             prefetch_steps: prefetch_steps(&kernel, tiling, hardware),
-            estimate: Estimate::new(&kernel, tiling, shape, hardware),
+            estimate: Estimate::new(&kernel, tiling, raster, shape, hardware),
             tuned: false,
             block_rows: tiling.rows as u32,
         }
@@ -105,27 +108,28 @@ fn traversal(
     hardware: &Hardware,
 ) -> (Raster, Swizzle) {
     // Across the shorter side, so that the larger operand is read once and the smaller stays in L2.
-    let mut along_m = shape.m <= shape.n;
-    if kernel.arch() == Arch::Sm100 && tiling.blocks_m.max(tiling.blocks_n) > MAX_GRID_YZ.into() {
-        // The side that is rastered along becomes the grid's first dimension, which has no such limit.
-        along_m = !along_m;
+    let [mut raster, mut other] = [Raster::AlongM, Raster::AlongN];
+    // On sm100 the side that is rastered along becomes the grid's first dimension, which has no limit.
+    let is_too_long =
+        kernel.arch() == Arch::Sm100 && tiling.blocks_m.max(tiling.blocks_n) > MAX_GRID_YZ.into();
+    if (shape.m > shape.n) != is_too_long {
+        (raster, other) = (other, raster);
+    }
+    let wave_spans = |raster| tiling.along(kernel, raster).1 <= WIDEST_WAVE;
+    if tiling.runs_along_cluster(kernel, raster) && wave_spans(other) {
+        raster = other;
     }
     let smaller_bytes =
         shape.m.min(shape.n) as f32 * shape.k as f32 * kernel.signature().a.bits() as f32 / 8.0;
+    let stays_in_l2 = smaller_bytes <= hardware.l2_bytes / 4.0;
+    // A swizzle would part the neighbours that share an operand.
+    if stays_in_l2 || (kernel.arch() == Arch::Sm90 && wave_spans(raster)) {
+        return (raster, Swizzle::Off);
+    }
     // CUTLASS pads both sides to a multiple of the swizzle, and computes the padding.
     let divides =
         |swizzle: &Swizzle| (tiling.clusters_m | tiling.clusters_n).is_multiple_of(*swizzle as u64);
-    let widest = Swizzle::ALL.iter().copied().rfind(divides).unwrap_or(Swizzle::Off);
-    let stays_in_l2 = smaller_bytes <= hardware.l2_bytes / 4.0;
-    // Neighbouring clusters do best to share the operand that is not multicast, and a swizzle puts
-    // them across the raster.
-    let config = kernel.config();
-    let runs_along_cluster = kernel.arch() == Arch::Sm90
-        && if along_m != config.swapped { config.cluster.m > 1 } else { config.cluster.n > 1 };
-    (
-        if along_m { Raster::AlongM } else { Raster::AlongN },
-        if stays_in_l2 && !runs_along_cluster { Swizzle::Off } else { widest },
-    )
+    (raster, Swizzle::ALL.iter().copied().rfind(divides).unwrap_or(Swizzle::Off))
 }
 
 fn prefetch_steps(kernel: &KernelSpec, tiling: &Tiling, hardware: &Hardware) -> u32 {
@@ -157,7 +161,7 @@ impl fmt::Display for Plan {
                 kernel.arch()
             )?;
         } else if kernel.signature().grouped {
-            write!(f, "\n  The model was fitted to dense kernels.")?;
+            write!(f, "\n  It assumes that tokens choose their experts at random.")?;
         }
         Ok(())
     }

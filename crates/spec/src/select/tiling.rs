@@ -1,6 +1,6 @@
 //! How a kernel covers a problem.
 
-use super::{Candidate, MAX_GRID_YZ, Shape};
+use super::{Candidate, MAX_GRID_YZ, Raster, Shape};
 use crate::{Arch, KernelSpec, Schedule};
 
 /// In the template's own M and N, which swapping exchanges.
@@ -76,6 +76,21 @@ impl Tiling {
             _ => self.blocks_n * u64::from(self.splits),
         };
         second_dimension <= MAX_GRID_YZ.into()
+    }
+
+    /// The clusters and the blocks that `raster` passes before it turns.
+    pub fn along(&self, kernel: &KernelSpec, raster: Raster) -> (u64, u64) {
+        match (raster == Raster::AlongM) != kernel.config().swapped {
+            true => (self.clusters_m, self.blocks_m),
+            false => (self.clusters_n, self.blocks_n),
+        }
+    }
+
+    /// On Hopper, a product is some 10% faster if neighbouring clusters read the same tiles of the
+    /// operand that is not multicast. They do not if many follow one another in their own direction.
+    pub fn runs_along_cluster(&self, kernel: &KernelSpec, raster: Raster) -> bool {
+        let (clusters, blocks) = self.along(kernel, raster);
+        kernel.arch() == Arch::Sm90 && blocks > clusters && clusters > 2
     }
 
     /// How many tiles the busiest SM takes.
