@@ -12,6 +12,8 @@ use cutlass_rs_spec::{ComputeCapability, DataType, KernelSpec, Target, catalogue
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const COMPUTE_CAP: &str = "CUDA_COMPUTE_CAP";
+/// It comes first. candle reads the other too, and allows only one number there.
+const OWN_COMPUTE_CAP: &str = "CUTLASS_RS_COMPUTE_CAP";
 const BRIDGES: [&str; 2] = ["src/kernel/abi.rs", "src/kernel/bridge.rs"];
 const ABI_HEADER: &str = "cutlass-rs/src/kernel/abi.rs.h";
 
@@ -26,7 +28,7 @@ fn main() -> ExitCode {
 }
 
 fn build() -> Result<()> {
-    for variable in settings::all().chain([COMPUTE_CAP]) {
+    for variable in settings::all().chain([OWN_COMPUTE_CAP, COMPUTE_CAP]) {
         println!("cargo::rerun-if-env-changed={variable}");
     }
     for path in BRIDGES.into_iter().chain(["cpp"]) {
@@ -79,7 +81,10 @@ fn wanted_kernels() -> Result<Vec<(Target, Vec<KernelSpec>)>> {
             .into_iter()
             .filter_map(|(enabled, element)| enabled.then_some(element))
             .collect();
-    let listed = env::var(COMPUTE_CAP).ok().filter(|list| !list.trim().is_empty());
+    let listed = [OWN_COMPUTE_CAP, COMPUTE_CAP]
+        .into_iter()
+        .flat_map(env::var)
+        .find(|list| !list.trim().is_empty());
     let Some(targets) = listed.map(|list| parse_targets(&list)).transpose()?.or_else(local_targets)
     else {
         println!(
@@ -110,7 +115,7 @@ fn parse_targets(list: &str) -> Result<Vec<Target>> {
         let digits =
             word.trim_start_matches("sm").trim_start_matches('_').trim_end_matches(['a', 'f']);
         let number: u32 = (digits.replace('.', "").parse()).map_err(|_| {
-            format!("{COMPUTE_CAP} has {word:?}, which is no compute capability like 90 or 10.0")
+            format!("{word:?}, in {OWN_COMPUTE_CAP} or {COMPUTE_CAP}, is no compute capability like 90 or 10.0")
         })?;
         let capability = ComputeCapability { major: number / 10, minor: number % 10 };
         match Target::for_device(capability) {

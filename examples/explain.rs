@@ -98,7 +98,7 @@ fn print_resources(Plan { kernel, estimate, .. }: &Plan) {
     }
     match resources.tensor_memory_columns {
         0 => println!("Tensor memory  none"),
-        columns => println!("Tensor memory  {columns} of 512 columns"),
+        columns => println!("Tensor memory  512 columns, of which {columns} hold sums"),
     }
     // An SM has 65,536 registers, which it hands out 8 to a thread at a time.
     let at_launch = (65536 / resources.threads / 8 * 8).min(255);
@@ -108,6 +108,9 @@ fn print_resources(Plan { kernel, estimate, .. }: &Plan) {
         }
         None => format!("up to {at_launch} for a thread"),
     };
-    println!("Registers      {limit}, of which {} hold sums", resources.accumulator_registers);
-    println!("Waves          {:.2}", estimate.waves);
+    match resources.accumulator_registers {
+        0 => println!("Registers      {limit}"),
+        sums => println!("Registers      {limit}, of which {sums} hold sums"),
+    }
+    println!("Waves          {:.2}, at one block an SM", estimate.waves);
 }

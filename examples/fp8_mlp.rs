@@ -8,7 +8,7 @@ use cutlass_rs::cudarc::driver::{CudaContext, CudaSlice, CudaStream};
 use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::bf16;
 use cutlass_rs::quant::{Quantized, Quantizer, Scaled};
-use cutlass_rs::{Gated, Gemm, Linear, MatMut, MatRef, WithSource, interleave};
+use cutlass_rs::{Gated, Gemm, LinearLayouts, MatMut, MatRef, WithSource, interleave};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
@@ -22,8 +22,8 @@ const MAX_TOKENS: usize = 256;
 
 struct Mlp {
     quantizer: Quantizer<bf16, Fp8>,
-    gated_gemm: Gemm<Fp8, bf16, Linear, Gated>,
-    residual_gemm: Gemm<Fp8, bf16, Linear, WithSource>,
+    gated_gemm: Gemm<Fp8, bf16, LinearLayouts, Gated>,
+    residual_gemm: Gemm<Fp8, bf16, LinearLayouts, WithSource>,
     gate_up: Quantized<Fp8>,
     down: Quantized<Fp8>,
     // These have room for `MAX_TOKENS`, so that a step allocates nothing.

@@ -1,4 +1,4 @@
-//! A template: a Blackwell kernel in which each SM multiplies its own tile, with a bias and GELU.
+//! A template: a Blackwell kernel in which each SM multiplies its own tile, with a bias and ReLU.
 
 use anyhow::{Result, ensure};
 use cutlass_rs::config::{Cluster, KernelSpec, OneSm, Sm100, Stages, Tile};
@@ -22,19 +22,22 @@ fn main() -> Result<()> {
     let stream = context.default_stream();
     let gemm = Gemm::builder::<bf16>().config::<Config>().build(&context)?;
 
-    let (m, n, k) = (100, 4096, 128);
-    let x = stream.clone_htod(&vec![bf16::ONE; m * k])?;
-    let w = stream.clone_htod(&vec![bf16::ONE; n * k])?;
-    let bias = stream.clone_htod(&vec![2.0f32; n])?;
+    // Each sum is the token's number minus the channel's.
+    let (m, n, k) = (100, 256, 128);
+    let x =
+        stream.clone_htod(&Vec::from_iter((0..m * k).map(|at| bf16::from_f32((at / k) as f32))))?;
+    let w = stream.clone_htod(&vec![bf16::from_f32(1.0 / k as f32); n * k])?;
+    let bias = stream.clone_htod(&Vec::from_iter((0..n).map(|channel| -(channel as f32))))?;
     let mut y = stream.alloc_zeros::<bf16>(m * n)?;
 
     let (x, w) = (MatRef::row_major(&x, m, k)?, MatRef::row_major(&w, n, k)?);
     gemm.matmul(x, w.t(), MatMut::row_major(&mut y, m, n)?)
         .bias(&bias)
-        .activation(Activation::Gelu)
+        .activation(Activation::Relu)
         .launch(&stream)?;
 
-    ensure!(stream.clone_dtoh(&y)?.iter().all(|y| y.to_f32() == 130.0), "the result is wrong");
+    let expected = (0..m * n).map(|at| bf16::from_f32((at / n).saturating_sub(at % n) as f32));
+    ensure!(stream.clone_dtoh(&y)?.into_iter().eq(expected), "the result is wrong");
     println!("{m}x{n}x{k}: correct");
     Ok(())
 }

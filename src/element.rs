@@ -30,10 +30,10 @@ pub trait FloatOutput: Output {}
 pub trait Float: FloatOutput + num_traits::Float {}
 
 /// `F8E4M3`, `F8E5M2` or `i8`: a byte that needs a scale.
-pub trait Narrow: Number {}
+pub trait EightBit: Number {}
 
 /// `F8E4M3` or `F8E5M2`.
-pub trait Fp8: Narrow + FloatOutput {}
+pub trait Fp8: EightBit + FloatOutput {}
 
 macro_rules! implement {
     ($name:ident for $($element:ty),+) => { $(impl $name for $element {})+ };
@@ -59,5 +59,5 @@ implement!(Number for F8E4M3 => E4m3, F8E5M2 => E5m2, i8 => I8, i32 => I32);
 implement!(Output for f16, bf16, f32, f64, F8E4M3, F8E5M2, i32);
 implement!(FloatOutput for f16, bf16, f32, f64, F8E4M3, F8E5M2);
 implement!(Float for f16, bf16, f32, f64);
-implement!(Narrow for F8E4M3, F8E5M2, i8);
+implement!(EightBit for F8E4M3, F8E5M2, i8);
 implement!(Fp8 for F8E4M3, F8E5M2);

@@ -130,6 +130,15 @@ pub enum Error {
     #[non_exhaustive]
     SharedMemoryTooLarge { device: String, shared_bytes: u32, limit: u32 },
 
+    /// The kernel would need a grid that no GPU launches.
+    #[error(
+        "a grid of {grid:?} blocks cannot be launched: it must be whole {}x{} clusters, with at most \
+         {limit} blocks along y and z",
+        cluster.m, cluster.n
+    )]
+    #[non_exhaustive]
+    BadGrid { grid: [u32; 3], cluster: ClusterShape, limit: u32 },
+
     /// No GPU has a cluster of this shape.
     #[error("a cluster has 1 to {limit} blocks, and {}x{} does not", cluster.m, cluster.n)]
     #[non_exhaustive]

@@ -13,7 +13,7 @@ pub mod quant;
 mod tune;
 
 pub use device::gpu_count;
-pub use element::{Element, Float, FloatOutput, Fp8, Narrow, Number, Output};
+pub use element::{EightBit, Element, Float, FloatOutput, Fp8, Number, Output};
 pub use error::{Error, Operand, Result, ToolchainError};
 pub use gemm::{
     Activation, Alone, Automatic, Builder, ByExpert, Configuration, Epilogue, Estimate,
@@ -22,7 +22,8 @@ pub use gemm::{
 };
 pub use kernel::{built_in_kernels, precompile};
 pub use matrix::{
-    Buffer, BufferMut, ColMajor, Layout, Layouts, Linear, MatMut, MatRef, RawBuffer, RowMajor,
+    Buffer, BufferMut, ColMajor, Layout, Layouts, LinearLayouts, MatMut, MatRef, RawBuffer,
+    RowMajor,
 };
 pub use tune::{Progress, Tuning, TuningError};
 pub use {cudarc, float8, half};
@@ -58,23 +59,19 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// Compiles the manual's snippets.
-#[cfg(doctest)]
-#[doc = include_str!("../docs/deploying.md")]
-mod deploying {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/epilogues.md")]
-mod epilogues {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/grouped.md")]
-mod grouped {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/precisions.md")]
-mod precisions {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/selection.md")]
-mod selection {}
+/// The pages of the manual. Their snippets are compiled as tests.
+#[cfg(any(doc, doctest))]
+pub mod manual {
+    #[doc = include_str!("../docs/configurations.md")]
+    pub mod configurations {}
+    #[doc = include_str!("../docs/deploying.md")]
+    pub mod deploying {}
+    #[doc = include_str!("../docs/epilogues.md")]
+    pub mod epilogues {}
+    #[doc = include_str!("../docs/grouped.md")]
+    pub mod grouped {}
+    #[doc = include_str!("../docs/precisions.md")]
+    pub mod precisions {}
+    #[doc = include_str!("../docs/selection.md")]
+    pub mod selection {}
+}

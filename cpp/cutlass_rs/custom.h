@@ -12,6 +12,12 @@
 #include "cutlass_rs/dependent_launch.h"
 #include "cutlass_rs/kernel.h"
 
+// `hooks.h` has redirected these for CUTLASS. A user's call should fail to link instead.
+#undef cudaMemsetAsync
+#undef cudaGetDevice
+#undef cudaDeviceGetAttribute
+#undef cudaGetLastError
+
 namespace cutlass_rs {
 
 // Rust passes each argument in the low bytes of a word.
@@ -22,11 +28,25 @@ __host__ __device__ T from_word(uint64_t word) {
   return value;
 }
 
+struct Anything {
+  template <class T>
+  operator T() const;
+};
+
+// Whether braces with these types would leave a member of an aggregate to be zeroed.
+template <class Void, class Kernel, class... Types>
+constexpr bool kTakesMore = false;
+template <class Kernel, class... Types>
+constexpr bool kTakesMore<std::void_t<decltype(Kernel{std::declval<Types>()..., Anything{}})>,
+                          Kernel, Types...> = std::is_aggregate_v<Kernel>;
+
 // The family of a user's kernel, which is its own parameter.
 template <class Kernel, auto Construct, class... Types>
 class Custom {
   static_assert(std::is_trivially_destructible_v<Kernel>,
                 "Kernel is copied to the device, so it cannot own anything");
+  static_assert(sizeof...(Types) == 0 || !kTakesMore<void, Kernel, Types...>,
+                "Kernel has more members than Rust has parameters");
   static_assert(sizeof(Kernel) <= sizeof(Launch::params), "Kernel can have at most 4096 bytes");
   static_assert(1 <= Kernel::kThreads && Kernel::kThreads <= 1024,
                 "Kernel::kThreads must be from 1 to 1024");

@@ -1,5 +1,5 @@
 // The kernel that runs before a grouped product, and fills its tables: from problems that its
-// parameters list, or from the experts' offsets. It alone reads those, and it trusts none.
+// parameters list, or from the experts' offsets. It alone relies on those, and it trusts none.
 #pragma once
 
 #include <algorithm>

@@ -1,21 +1,25 @@
 //! One bf16 product, from a naive kernel up to the library's. Each step is checked, and timed beside
 //! cuBLASLt. docs/ladder.md says what each one buys.
 
-// The benchmark's baseline and method, of which the ladder needs only a part.
-#![allow(dead_code)]
+// The benchmark's baseline and method.
 #[path = "../../benches/gemm/algorithms.rs"]
+#[allow(dead_code, reason = "the ladder needs only a part")]
 mod algorithms;
 #[path = "../../benches/gemm/ceilings.rs"]
 mod ceilings;
 #[path = "../../benches/gemm/cublaslt/mod.rs"]
+#[allow(dead_code, reason = "the ladder needs only a part")]
 mod cublaslt;
 #[path = "../../benches/gemm/harness.rs"]
+#[allow(dead_code, reason = "the ladder needs only a part")]
 mod harness;
 #[path = "../../benches/gemm/noise.rs"]
 mod noise;
 #[path = "../../benches/gemm/summary.rs"]
+#[allow(dead_code, reason = "the ladder needs only a part")]
 mod summary;
 #[path = "../../benches/gemm/verify.rs"]
+#[allow(dead_code, reason = "the ladder needs only a part")]
 mod verify;
 
 mod contest;

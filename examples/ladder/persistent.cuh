@@ -16,13 +16,14 @@ struct Persistent : TmaOperands {
     }
   }
 
-  // Tiles are numbered down the columns of a band of up to 16 rows. Those that run at the same time
-  // then form a near square, and share their operands in L2.
+  // Clusters are numbered along the rows of a strip of up to 16 columns. Those that run at the same
+  // time then form a near square, and neighbours read the same slabs of X.
   template <class Visit>
   __device__ void for_each_tile(Visit visit) const {
-    const int rows = m / kTileM, columns = n / kTileN, band = gcd(rows, 16);
-    for (int tile = blockIdx.x; tile < rows * columns; tile += gridDim.x) {
-      visit(tile / (band * columns) * band + tile % band, tile / band % columns);
+    constexpr int kBlocks = size(Cluster{});
+    const int rows = m / (kBlocks * kTileM), columns = n / kTileN, strip = gcd(columns, 16);
+    for (int at = blockIdx.x / kBlocks; at < rows * columns; at += gridDim.x / kBlocks) {
+      visit(at / strip % rows * kBlocks + blockIdx.x % kBlocks, at / (strip * rows) * strip + at % strip);
     }
   }
 };

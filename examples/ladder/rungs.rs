@@ -32,10 +32,14 @@ pub struct Skipped(pub String);
 
 impl Rung {
     pub fn build(name: &str, context: &Arc<CudaContext>) -> Result<Result<Self, Skipped>> {
-        let library = Gemm::builder::<bf16>();
+        let (library, (major, minor)) = (Gemm::builder::<bf16>(), context.compute_capability()?);
         let built = match STEPS.iter().find(|step| step.name == name) {
-            Some(step) if context.compute_capability()?.0 < step.since => {
-                return Ok(Err(Skipped(format!("it needs compute capability {}.0", step.since))));
+            Some(step) if !step.runs_on.contains(&major) => {
+                let (first, last) = step.runs_on.clone().into_inner();
+                let reason = format!(
+                    "it needs compute capability {first}.0 to {last}.x, not {major}.{minor}"
+                );
+                return Ok(Err(Skipped(reason)));
             }
             Some(step) => {
                 let source =

@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use cutlass_rs::cudarc::driver::{CudaContext, CudaSlice, CudaStream};
 use cutlass_rs::half::bf16;
 use cutlass_rs::{
-    Gated, Gemm, GroupedGemm, Linear, MatMut, MatRef, OffsetReport, Shape, interleave,
+    Gated, Gemm, GroupedGemm, LinearLayouts, MatMut, MatRef, OffsetReport, Shape, interleave,
 };
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -28,7 +28,7 @@ const MAX_TOKENS: usize = 256;
 
 struct Layer {
     dense: Gemm<bf16>,
-    gated: GroupedGemm<bf16, bf16, Linear, Gated>,
+    gated: GroupedGemm<bf16, bf16, LinearLayouts, Gated>,
     plain: GroupedGemm<bf16>,
     router: Router,
     router_weight: CudaSlice<bf16>,

@@ -30,10 +30,14 @@ mod sealed {
     use super::{MOST, Readable, Writable};
 
     pub trait Parameter {
+        const IS_WRITTEN: bool = false;
+
         fn cpp() -> String;
     }
 
     pub trait Parameters {
+        const ANY_IS_WRITTEN: bool;
+
         fn cpp() -> Vec<String>;
     }
 
@@ -127,6 +131,8 @@ impl<T: Element> sealed::Parameter for *const T {
 impl<T: Element> Parameter for *mut T {}
 
 impl<T: Element> sealed::Parameter for *mut T {
+    const IS_WRITTEN: bool = true;
+
     fn cpp() -> String {
         format!("{}*", T::CPP)
     }
@@ -154,6 +160,8 @@ macro_rules! tuples {
         impl<$($parameter: Parameter),*> Parameters for ($($parameter,)*) {}
 
         impl<$($parameter: Parameter),*> sealed::Parameters for ($($parameter,)*) {
+            const ANY_IS_WRITTEN: bool = false $(|| $parameter::IS_WRITTEN)*;
+
             fn cpp() -> Vec<String> {
                 vec![$($parameter::cpp()),*]
             }

@@ -43,9 +43,11 @@ impl Source {
 }
 
 fn message_in(line: &str) -> Option<&str> {
-    // Indented lines quote the code.
-    let line = Some(line).filter(|line| !line.starts_with(' '))?;
-    INTRODUCTIONS.iter().find_map(|introduction| Some(line.split_once(introduction)?.1.trim()))
+    // Indented lines quote the code, and nvcc's own failures are not the source's fault.
+    let line = Some(line).filter(|line| !line.starts_with(' ') && !line.starts_with("nvcc "))?;
+    let unlinked = line.find("undefined reference to").map(|start| &line[start..]);
+    unlinked
+        .or_else(|| INTRODUCTIONS.iter().find_map(|start| Some(line.split_once(start)?.1.trim())))
 }
 
 /// The index of a user's file and a line of it, from `FILE(3):`, `FILE:3:` or `at line 3 of FILE`.

@@ -11,13 +11,13 @@ use cutlass_rs_spec::{KernelSpec, Target};
 use super::{Arguments, Generated, Parameters, Source};
 use crate::gemm::KernelSet;
 use crate::{
-    Builder, Configuration, Epilogue, FloatOutput, Gemm, Inputs, Layouts, Linear, MatMut, MatRef,
-    Matmul, Plain, Plan, Result, Shape, Traversal,
+    Builder, Configuration, Epilogue, FloatOutput, Gemm, Inputs, Layouts, LinearLayouts, MatMut,
+    MatRef, Matmul, Plain, Plan, Result, Shape, Traversal,
 };
 
 /// A [`Gemm`] that passes each element through a C++ function, which also takes the [`Parameters`]
 /// `P`. [`Builder::custom_epilogue`] makes it, and the [module's page](super) has an example.
-pub struct CustomGemm<P, I: Inputs, D = <I as Inputs>::Output, L = Linear, E = Plain> {
+pub struct CustomGemm<P, I: Inputs, D = <I as Inputs>::Output, L = LinearLayouts, E = Plain> {
     gemm: Gemm<I, D, L, E>,
     parameters: PhantomData<fn(P)>,
 }
@@ -26,9 +26,8 @@ impl<P: Parameters, I: Inputs, D: FloatOutput, L: Layouts, E: Epilogue> CustomGe
     /// Describes a call, as [`Gemm::matmul`] does, whose function gets `arguments`.
     ///
     /// # Safety
-    /// With these arguments, at every row and column of `d`, the function must return, and must stay
-    /// within its buffers. Many threads call it at once, and some call it again for the last row
-    /// or column, with a value that is not stored.
+    /// With these arguments, for any `x` at any row and column of `d`, the function must return, must
+    /// read only within its buffers, and must write to no memory but its own locals.
     pub unsafe fn matmul<'a, 'd: 'a>(
         &'a self,
         a: MatRef<'a, I::A, L::A>,
@@ -60,6 +59,7 @@ impl<I: Inputs, D: FloatOutput, L: Layouts, E: Epilogue, C> Builder<Gemm<I, D, L
     /// Makes a [`CustomGemm`]. It comes after the types and the configuration.
     pub fn custom_epilogue<P: Parameters>(self) -> Builder<CustomGemm<P, I, D, L, E>, C> {
         const { assert!(size_of::<D>() <= 4, "a custom epilogue works in f32, so D cannot be f64") };
+        const { assert!(!P::ANY_IS_WRITTEN, "a custom epilogue can only read its buffers") };
         self.retype()
     }
 }

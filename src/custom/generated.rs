@@ -12,6 +12,9 @@ use crate::kernel::{Code, Sources, ship};
 
 const HEADER: &str = "#include \"cutlass_rs/custom.h\"\n";
 
+/// nvcc's number for the warning about a conversion that loses bits.
+const NARROWING: u32 = 2361;
+
 /// One kernel. Its name covers the user's code, so neither the cache nor a precompiled folder can
 /// answer with another version of it.
 #[derive(Debug, PartialEq)]
@@ -28,7 +31,8 @@ impl Generated {
         let Call { types, declarations, names } = Call::new::<P>();
         let prelude = format!(
             "{HEADER}using Cluster = cute::Shape<cute::Int<{m}>, cute::Int<{n}>, cute::_1>;\n{}\
-             inline Kernel cutlass_rs_construct({}) {{ return Kernel{{{}}}; }}\n",
+             #pragma nv_diag_error {NARROWING}\n\
+             inline ::Kernel cutlass_rs_construct({}) {{ return ::Kernel{{{}}}; }}\n",
             source.cpp()?,
             declarations.join(", "),
             names.join(", "),
@@ -49,11 +53,17 @@ impl Generated {
         let Call { types, declarations, names } = Call::new::<P>();
         let after =
             |first: &str, rest: Vec<String>| [vec![first.to_owned()], rest].concat().join(", ");
+        let declarations = after("float x, int row, int column", declarations);
         let user = format!(
-            "{HEADER}{}struct cutlass_rs_function {{\n  \
-             __device__ float operator()({}) const {{ return epilogue({}); }}\n}};\n",
+            "{HEADER}{}static_assert(std::is_same_v<decltype(::epilogue), float({declarations})>, \
+             \"the function must be float epilogue({declarations})\");
+\
+             struct cutlass_rs_function {{
+  \
+             __device__ float operator()({declarations}) const {{ return ::epilogue({}); }}
+}};
+",
             source.cpp()?,
-            after("float x, int row, int column", declarations),
             after("x, row, column", names),
         );
         let name = format!("{spec}_custom_{}", digest([&user]));

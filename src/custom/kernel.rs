@@ -43,10 +43,12 @@ impl<P: Parameters> CustomKernel<P> {
     ///
     /// # Safety
     /// With these arguments the kernel must end, have no data race, stay within its buffers and its
-    /// shared memory, and write only through its `*mut` parameters.
+    /// shared memory, and write only through its `*mut` parameters. If dependent launch is on, it must
+    /// wait for the previous kernel before it touches them.
     ///
     /// # Errors
-    /// If a buffer or the stream is of another context, or the driver refuses a TMA descriptor or the grid.
+    /// If a buffer or the stream is of another context, or the grid is not one that can be
+    /// launched, or the driver refuses a TMA descriptor. An empty grid launches nothing.
     pub unsafe fn launch<'a>(
         &self,
         arguments: impl Arguments<'a, P>,

@@ -9,9 +9,13 @@ use crate::{Error, Number, Result};
 /// Compilers know each file by this and its index, so a user's name for it never enters the C++.
 pub(super) const FILE_MARK: &str = "cutlass_rs_source_";
 
+/// nvcc only warns of this, and the code would be undefined.
+const MISSING_RETURN: u32 = 940;
+
 /// C++ to compile: files, after the constants and types that they use.
 ///
 /// CuTe and CUTLASS's numeric types are already included, and any other header of theirs can be.
+/// Add your own headers as files, since the cache cannot see a change to one that is `#include`d.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Source {
@@ -64,7 +68,7 @@ impl Source {
         if bytes > Self::MAX_BYTES {
             return Err(Error::SourceTooLong { bytes, limit: Self::MAX_BYTES });
         }
-        let mut cpp = String::new();
+        let mut cpp = format!("#pragma nv_diag_error {MISSING_RETURN}\n");
         for (name, definition) in &self.definitions {
             if !is_identifier(name) {
                 return Err(Error::NotAnIdentifier { name: name.clone() });
@@ -81,7 +85,7 @@ impl Source {
             // The empty line ends a last line that has a backslash.
             let _ = write!(cpp, "#line 1 \"{FILE_MARK}{index}\"\n{text}\n\n");
         }
-        Ok(cpp + "#line 1 \"generated\"\n")
+        Ok(format!("{cpp}#line 1 \"generated\"\n#pragma nv_diag_default {MISSING_RETURN}\n"))
     }
 }
 

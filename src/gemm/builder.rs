@@ -183,7 +183,9 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
         if self.options.batch_invariant {
             problem = problem.batch_invariant(signature);
         }
-        Ok(choose_any(&candidates, &problem, &Hardware::typical(target)).1)
+        let (_, plan) = choose_any(&candidates, &problem, &Hardware::typical(target));
+        checks::tiles(shape, &plan)?;
+        Ok(plan)
     }
 
     /// Compiles the [`kernels`](Self::kernels) into `folder`, for [`precompiled`](Self::precompiled). It needs no GPU.

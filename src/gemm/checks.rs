@@ -6,7 +6,7 @@ use cudarc::driver::CudaContext;
 use cutlass_rs_spec::{DataType, Signature};
 
 use super::call::Call;
-use super::{GATE_RUN, Shape};
+use super::{GATE_RUN, Plan, Shape};
 use crate::matrix::Geometry;
 use crate::{Error, Operand, Result};
 
@@ -54,6 +54,25 @@ pub(crate) fn extents(shape: Shape, signature: Signature) -> Result<()> {
     at_most(Operand::A, "columns", shape.k as u128, depth)?;
     at_most(Operand::D, "matrices", shape.batch as u128, batch)?;
     gated_columns(shape.n, signature)
+}
+
+/// The shape has passed [`extents`].
+pub(super) fn tiles(shape: Shape, plan: &Plan) -> Result<()> {
+    let config = plan.kernel.config();
+    let (m, n) = if config.swapped { (shape.n, shape.m) } else { (shape.m, shape.n) };
+    let padded = |extent: usize, per_cluster: u32| {
+        extent.div_ceil(per_cluster as usize).next_multiple_of(plan.swizzle as usize) as u128
+    };
+    let clusters = padded(m, config.block_rows() * config.cluster.m)
+        * padded(n, config.tile.n * config.cluster.n);
+    let tiles = clusters * u128::from(config.cluster.blocks()) * shape.batch as u128;
+    at_most(Operand::D, "tiles", tiles, MAX_TILES)?;
+    if config.stream_k {
+        let steps = tiles * shape.k.div_ceil(config.tile.k as usize) as u128;
+        at_most(Operand::D, "tiles times steps along K", steps, MAX_TILES)?;
+    }
+
+    Ok(())
 }
 
 pub(crate) fn at_most(operand: Operand, what: &'static str, has: u128, limit: u64) -> Result<()> {

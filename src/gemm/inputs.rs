@@ -7,7 +7,7 @@ use half::{bf16, f16};
 
 use crate::quant::{Blockwise, Groupwise, Mxfp4, Mxfp8, Nvfp4, Scaled};
 use crate::sealed::Sealed;
-use crate::{Fp8, Narrow, Number, Output};
+use crate::{EightBit, Fp8, Number, Output};
 
 /// What A and B hold, and how they are multiplied.
 ///
@@ -65,7 +65,7 @@ inputs! {
     [] f32: f32, f32 => f32, DataType::F32, Unscaled;
     [] f64: f64, f64 => f64, DataType::F64, Unscaled;
     [] i8: i8, i8 => i32, DataType::I8, Unscaled;
-    [T: Narrow] Scaled<T>: Self, Self => bf16, T::DATA_TYPE, Rows;
+    [T: EightBit] Scaled<T>: Self, Self => bf16, T::DATA_TYPE, Rows;
     [T: Fp8] Blockwise<T>: Groupwise<T>, Self => bf16, T::DATA_TYPE, Blockwise;
     [T: Fp8] Mxfp8<T>: Self, Self => bf16, T::DATA_TYPE, Mx;
     [] Mxfp4: Self, Self => bf16, DataType::E2m1, Mx;

@@ -5,7 +5,7 @@ use cutlass_rs_spec::DataType;
 use cutlass_rs_spec::select::MAX_GRID_YZ;
 
 use super::call::{Alone, Call};
-use super::checks::{self, MAX_TILES};
+use super::checks;
 use super::kernel_set::cluster;
 use super::operands::{Operands, Workspace};
 use super::planner::Choice;
@@ -113,17 +113,7 @@ impl KernelSet {
             None => (Decomposition::Heuristic, 1),
         };
 
-        let padded = |extent: usize, per_cluster: u32| {
-            extent.div_ceil(per_cluster as usize).next_multiple_of(plan.swizzle as usize) as u128
-        };
-        let clusters = padded(m, config.block_rows() * config.cluster.m)
-            * padded(n, config.tile.n * config.cluster.n);
-        let tiles = clusters * u128::from(config.cluster.blocks()) * shape.batch as u128;
-        checks::at_most(Operand::D, "tiles", tiles, MAX_TILES)?;
-        if config.stream_k {
-            let steps = tiles * shape.k.div_ceil(config.tile.k as usize) as u128;
-            checks::at_most(Operand::D, "tiles times steps along K", steps, MAX_TILES)?;
-        }
+        checks::tiles(shape, plan)?;
 
         Ok(Arguments {
             m: m as i32,

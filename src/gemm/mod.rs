@@ -35,14 +35,14 @@ pub(crate) use planner::{Choice, Planner};
 pub use traversal::{Split, Traversal};
 pub(crate) use vectors::{PlacedVectors, Role};
 
-use crate::{Layout, Layouts, Linear, MatMut, MatRef, Output, Progress, Result, Tuning};
+use crate::{Layout, Layouts, LinearLayouts, MatMut, MatRef, Output, Progress, Result, Tuning};
 
 /// A matrix product that is compiled, loaded and ready to launch in one context.
 ///
 /// The type fixes what the kernel was compiled for: the [`Inputs`], the [`Output`], the [`Layouts`]
 /// and the [`Epilogue`]. Sizes, buffers and scalars vary by call. A `Gemm` is cheap to clone, can be
 /// shared between threads, and can be dropped with work in flight.
-pub struct Gemm<I: Inputs, D = <I as Inputs>::Output, L = Linear, E = Plain> {
+pub struct Gemm<I: Inputs, D = <I as Inputs>::Output, L = LinearLayouts, E = Plain> {
     planner: Arc<Planner>,
     types: Types<I, D, L, E>,
 }
@@ -51,7 +51,8 @@ type Types<I, D, L, E> = PhantomData<fn() -> (I, D, L, E)>;
 
 // Any one instantiation would do: it is what lets `Gemm::builder` be named without parameters.
 impl Gemm<half::f16> {
-    /// Starts a `Gemm` that multiplies `I`s, laid out as in a linear layer.
+    /// Starts a `Gemm` that multiplies `I`s, laid out as in a linear layer. It serves every type, and
+    /// is written `Gemm::builder::<bf16>()`.
     pub fn builder<I: Inputs>() -> Builder<Gemm<I>> {
         Builder::new()
     }

@@ -11,7 +11,7 @@ use cutlass_rs_spec::select::MAX_GRID_YZ;
 use super::abi::{Arguments, Launch};
 use super::module::Code;
 
-use crate::{Error, Operand, Result};
+use crate::{Error, Result};
 
 /// The most blocks in a cluster, unless a kernel asks for more.
 const PORTABLE_CLUSTER: u32 = 8;
@@ -123,16 +123,13 @@ impl LoadedKernel {
             log::error!("cuTensorMapEncodeTiled returned {}", launch.driver_error);
             return Err(DriverError(sys::CUresult::CUDA_ERROR_INVALID_VALUE).into());
         }
-        let [_, y, z] = launch.grid;
-        for (what, has) in [("tiles along one side", y), ("matrices or splits", z)] {
-            if has > MAX_GRID_YZ {
-                return Err(Error::TooLarge {
-                    operand: Operand::D,
-                    what,
-                    has: has.into(),
-                    limit: MAX_GRID_YZ.into(),
-                });
-            }
+        let grid @ [x, y, z] = launch.grid;
+        if grid.contains(&0) && arguments.custom != 0 {
+            return Ok(());
+        }
+        let is_whole_clusters = x.is_multiple_of(cluster.m) && y.is_multiple_of(cluster.n);
+        if y.max(z) > MAX_GRID_YZ || !is_whole_clusters {
+            return Err(Error::BadGrid { grid, cluster, limit: MAX_GRID_YZ });
         }
 
         let blocks_wait_for_each_other = launch.clear_bytes > 0;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
 use std::{env, fs};
 
-use cutlass_rs_build::{Compiler, Header, Unit, digest, settings};
+use cutlass_rs_build::{At, Compiler, Header, Unit, digest, settings};
 use cutlass_rs_spec::{Arch, Instantiation, KernelSpec, SetupSpec, Target};
 
 use super::built_in;
@@ -129,8 +129,7 @@ pub(crate) fn require(target: Target, arch: Arch) -> Result<()> {
 /// # Errors
 /// If the toolchain cannot be had, or the folder cannot be written.
 pub fn ship(kernels: &[impl Instantiation], target: Target, folder: &Path) -> Result<()> {
-    fs::create_dir_all(folder)
-        .map_err(|cause| ToolchainError::Io { path: folder.to_owned(), cause })?;
+    fs::create_dir_all(folder).at(folder)?;
     for unit in compiler()?.gather(kernels, target)? {
         unit.ship(folder, &REVISION)?;
     }

@@ -53,4 +53,4 @@ impl<A: Layout, B: Layout, D: Layout> Layouts for (A, B, D) {
 }
 
 /// The layouts of a linear layer's `Y = X·Wᵀ`, where X, W and Y are all stored row-major.
-pub type Linear = (RowMajor, ColMajor, RowMajor);
+pub type LinearLayouts = (RowMajor, ColMajor, RowMajor);

@@ -12,7 +12,7 @@ use std::ops::Range;
 pub(crate) use buffer::{Access, Readable, Writable};
 pub use buffer::{Buffer, BufferMut, RawBuffer};
 pub(crate) use geometry::Geometry;
-pub use layout::{ColMajor, Layout, Layouts, Linear, RowMajor};
+pub use layout::{ColMajor, Layout, Layouts, LinearLayouts, RowMajor};
 pub(crate) use scales::{BlockStrides, Scales, VectorRef};
 
 use crate::{Element, Result};

@@ -4,9 +4,9 @@ use super::layout::BLOCK;
 use super::{Blockwise, Scaled};
 use crate::gemm::checks;
 use crate::matrix::{BlockStrides, Scales, VectorRef};
-use crate::{Buffer, Error, Fp8, MatRef, Narrow, Operand, Result};
+use crate::{Buffer, EightBit, Error, Fp8, MatRef, Operand, Result};
 
-impl<'a, T: Narrow> MatRef<'a, T> {
+impl<'a, T: EightBit> MatRef<'a, T> {
     /// The matrix times `scales`: one for each row, or one for all. A batch shares them.
     ///
     /// # Errors

@@ -8,7 +8,7 @@ use float8::F8E4M3;
 
 use super::Scheme;
 use crate::sealed::Sealed;
-use crate::{Element, Fp8, Narrow};
+use crate::{EightBit, Element, Fp8};
 
 /// A type of number, and which numbers share a scale. An element is its number times its scale.
 pub trait Format: Sealed + 'static {
@@ -61,7 +61,7 @@ macro_rules! formats {
 }
 
 formats! {
-    [T: Narrow] Scaled<T>: T::DATA_TYPE, f32, Rows;
+    [T: EightBit] Scaled<T>: T::DATA_TYPE, f32, Rows;
     [T: Fp8] Groupwise<T>: T::DATA_TYPE, f32, Groups;
     [T: Fp8] Blockwise<T>: T::DATA_TYPE, f32, Blocks;
     [T: Fp8] Mxfp8<T>: T::DATA_TYPE, u8, Mx;
@@ -69,5 +69,5 @@ formats! {
     [] Nvfp4: DataType::E2m1, u8, Nvfp4;
 }
 
-impl<T: Narrow> TensorScaled for Scaled<T> {}
+impl<T: EightBit> TensorScaled for Scaled<T> {}
 impl TensorScaled for Nvfp4 {}

@@ -15,7 +15,7 @@ use crate::gemm::{Placed, checks};
 use crate::kernel::abi::{Arguments, Blocks, Matrix};
 use crate::kernel::{LaunchStyle, LoadedKernel, ship};
 use crate::matrix::Readable;
-use crate::{Builder, Error, Float, MatRef, Narrow, Operand, Result};
+use crate::{Builder, EightBit, Error, Float, MatRef, Operand, Result};
 
 /// The kernels count chunks of 16 elements in 32 bits, with rows padded to 128.
 const MAX_ELEMENTS: u64 = 1 << 34;
@@ -109,7 +109,7 @@ pub struct Quantize<'a, X, F: Format> {
     scale: Option<f32>,
 }
 
-impl<X, T: Narrow> Quantize<'_, X, Scaled<T>> {
+impl<X, T: EightBit> Quantize<'_, X, Scaled<T>> {
     /// Finds one scale for the whole tensor, instead of one for each row. That reads the input twice.
     pub fn per_tensor(self) -> Self {
         Self { is_per_tensor: true, ..self }

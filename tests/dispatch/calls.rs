@@ -6,7 +6,7 @@ use cudarc::driver::CudaContext;
 use cutlass_rs::config::{Cluster, OneSm, ReferenceTwoSm, Sm100, StreamK, Tile};
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::{
-    Gemm, Linear, MatMut, MatRef, RawBuffer, Result, Shape, Split, Traversal, WithSource,
+    Gemm, LinearLayouts, MatMut, MatRef, RawBuffer, Result, Shape, Split, Traversal, WithSource,
 };
 
 use crate::recorder::{assert_refused, buffer, context, journal};
@@ -40,7 +40,7 @@ fn plain() -> Bench<Gemm<f16>, f16> {
 }
 
 /// Not built in, so it is compiled on first use.
-fn stream_k() -> Bench<Gemm<bf16, bf16, Linear, WithSource>, bf16> {
+fn stream_k() -> Bench<Gemm<bf16, bf16, LinearLayouts, WithSource>, bf16> {
     type Config = StreamK<Sm100<OneSm, Tile<128, 64, 64>, Cluster<1, 1>>>;
     Bench::new(|context| Gemm::builder::<bf16>().with_source().config::<Config>().build(context))
 }

@@ -55,6 +55,11 @@ fn a_precompiled_kernel_gets_its_constants_arguments_and_cluster() -> Result<()>
             kernel.launch((&buffer(&other, 512), -6, 1.5, true), &gpu.default_stream()),
             "argument 0 belongs to one CudaContext, on device 90, and the stream to another, on device 90",
         );
+        assert_refused(
+            kernel.launch((&buffer(&gpu, 512), -2, 1.0, true), &gpu.default_stream()),
+            "a grid of [512, 2, 7] blocks cannot be launched: it must be whole 2x3 clusters, with at \
+             most 65535 blocks along y and z",
+        );
         let edited = builder.build(&echo(2048), &gpu);
         assert!(matches!(edited, Err(Error::KernelUnavailable { .. })), "{edited:?}");
     }
@@ -126,36 +131,43 @@ fn an_error_inside_cute_points_at_the_line_that_led_to_it() {
 
 #[test]
 fn a_source_must_match_its_parameters() {
-    let message = refusal::<(*const f32,)>(
-        "struct Kernel : Start {\n  Kernel(float*) {}\n  __device__ void run(char*) const {}\n};",
-    );
-    assert!(
-        message.starts_with("mine.cu") && message.contains("no instance of constructor"),
-        "{message}"
-    );
+    let kernel = "struct Kernel {
+      static constexpr int kThreads = 32, kSharedBytes = 0;
+      float* data;
+      int size;
+      dim3 grid() const { return size; }
+      __device__ void run(char*) const {}
+    };";
+    for (message, cause) in [
+        (refusal::<(*mut f32, i64)>(kernel), "narrowing"),
+        (refusal::<(*mut f32,)>(kernel), "more members than Rust has parameters"),
+    ] {
+        assert!(message.starts_with("mine.cu: ") && message.contains(cause), "{message}");
+    }
 }
 
 #[test]
 fn an_epilogue_is_launched_with_its_product() -> Result<()> {
     let source = Source::new(
         "e.cu",
-        "__device__ float epilogue(float x, int, int, float* y) { return *y; }",
+        "__device__ float epilogue(float x, int, int, const float* y) { return *y; }",
     );
-    let builder =
-        Gemm::builder::<bf16>().config::<Sm80<Tile<64, 64, 32>>>().custom_epilogue::<(*mut f32,)>();
+    let builder = Gemm::builder::<bf16>()
+        .config::<Sm80<Tile<64, 64, 32>>>()
+        .custom_epilogue::<(*const f32,)>();
     let (gpu, other) = (context(80), context(80));
     let (x, mut y) = (buffer(&gpu, 1 << 30), buffer(&gpu, 1 << 50));
     // SAFETY: the source has no host code.
     let gemm = unsafe { builder.build(&source, &gpu) }?;
     let x = MatRef::row_major(&x, 128, 64)?;
     let mut launch = |owner| {
-        let mut scalar = buffer(owner, 64);
+        let scalar = buffer(owner, 64);
         // SAFETY: this driver runs no kernel.
-        unsafe { gemm.matmul(x, x.t(), MatMut::row_major(&mut y, 128, 128)?, (&mut scalar,)) }
+        unsafe { gemm.matmul(x, x.t(), MatMut::row_major(&mut y, 128, 128)?, (&scalar,)) }
             .launch(&gpu.default_stream())
     };
     launch(&gpu)?;
-    assert_eq!(journal().last().unwrap(), "launch 2,2,1 on 0");
+    assert_eq!(journal().last().unwrap(), "launch 4,1,1 on 0");
     assert!(launch(&other).unwrap_err().to_string().starts_with("argument 0 belongs to one"));
     Ok(())
 }

@@ -6,14 +6,14 @@ use std::{env, fs};
 
 use cutlass_rs::config::{Cluster, OneSm, Sm100, StreamK, Target, Tile};
 use cutlass_rs::half::bf16;
-use cutlass_rs::{Builder, Error, Gemm, Linear, MatMut, MatRef, ToolchainError, WithSource};
+use cutlass_rs::{Builder, Error, Gemm, LinearLayouts, MatMut, MatRef, ToolchainError, WithSource};
 use tempfile::TempDir;
 
 use crate::recorder::{self, buffer, context, journal};
 
 type NotBuiltIn = StreamK<Sm100<OneSm, Tile<128, 64, 64>, Cluster<1, 1>>>;
 
-fn builder() -> Builder<Gemm<bf16, bf16, Linear, WithSource>, NotBuiltIn> {
+fn builder() -> Builder<Gemm<bf16, bf16, LinearLayouts, WithSource>, NotBuiltIn> {
     Gemm::builder::<bf16>().with_source().config()
 }
 

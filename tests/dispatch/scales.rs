@@ -7,7 +7,7 @@ use cutlass_rs::config::{Cluster, OneSm, Sm100, Swapped, Tile};
 use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::bf16;
 use cutlass_rs::quant::{Blockwise, Groupwise, Nvfp4, Quantized};
-use cutlass_rs::{Gated, Gemm, Linear, MatMut, MatRef, Result, Shape};
+use cutlass_rs::{Gated, Gemm, LinearLayouts, MatMut, MatRef, Result, Shape};
 
 use crate::recorder::{assert_refused, buffer, context, journal, vector};
 
@@ -18,7 +18,7 @@ const D: u64 = 3 << 50;
 /// Eight tokens of 256 elements.
 struct Bench {
     context: Arc<CudaContext>,
-    gemm: Gemm<Blockwise, bf16, Linear, Gated>,
+    gemm: Gemm<Blockwise, bf16, LinearLayouts, Gated>,
     tokens: Quantized<Groupwise>,
 }
 

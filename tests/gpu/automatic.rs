@@ -8,8 +8,8 @@ use cutlass_rs::config::{Arch, Schedule, Signature};
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
 use cutlass_rs::{
-    Activation, Builder, Epilogue, Gemm, Linear, MatMut, MatRef, Matmul, Operand, RowMajor, Shape,
-    Tuning,
+    Activation, Builder, Epilogue, Gemm, LinearLayouts, MatMut, MatRef, Matmul, Operand, RowMajor,
+    Shape, Tuning,
 };
 use libtest_mimic::Trial;
 use rand::rngs::SmallRng;
@@ -142,7 +142,7 @@ fn linear(
 }
 
 fn describe<'a, E: Epilogue>(
-    gemm: &'a Gemm<bf16, bf16, Linear, E>,
+    gemm: &'a Gemm<bf16, bf16, LinearLayouts, E>,
     x: &'a CudaSlice<bf16>,
     w: &'a CudaSlice<bf16>,
     y: &'a mut CudaSlice<bf16>,
@@ -196,7 +196,7 @@ fn a_fused_rows_bits_can_be_independent_of_m(rig: &Rig) -> Result<()> {
 /// `launch` is offered a C and a bias.
 fn rows_are_independent_of_m<E: Epilogue>(
     rig: &Rig,
-    gemm: &Gemm<bf16, bf16, Linear, E>,
+    gemm: &Gemm<bf16, bf16, LinearLayouts, E>,
     launch: impl for<'a> Fn(
         Matmul<'a, bf16, RowMajor, E>,
         MatRef<'a, bf16>,

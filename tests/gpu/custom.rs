@@ -8,7 +8,9 @@ use cutlass_rs::config::{Arch, KernelSpec, Target};
 use cutlass_rs::custom::Source;
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::compile_epilogue;
-use cutlass_rs::{Activation, Builder, Epilogue, Gemm, Linear, MatMut, MatRef, Matmul, RowMajor};
+use cutlass_rs::{
+    Activation, Builder, Epilogue, Gemm, LinearLayouts, MatMut, MatRef, Matmul, RowMajor,
+};
 use cutlass_rs_build::{Artifact, map_in_parallel};
 use cutlass_rs_emulator::isolate;
 use libtest_mimic::Trial;
@@ -35,6 +37,7 @@ __device__ float epilogue(float x, int row, int column, const float* table, int 
 const FACTOR: f32 = -3.0;
 
 type Parameters = (*const f32, i32, i32);
+type Call<'a, E> = Matmul<'a, f32, RowMajor, E>;
 
 fn source() -> Source {
     Source::new("table.cu", FUNCTION).constant("kFactor", FACTOR)
@@ -81,8 +84,8 @@ pub fn trials(backend: Backend) -> impl Iterator<Item = Trial> {
 /// The function comes after the activation and the gating, and before C is added.
 fn check<E: Epilogue>(
     rig: &Rig,
-    mut builder: Builder<Gemm<bf16, f32, Linear, E>>,
-    add_source: fn(Matmul<'_, f32, RowMajor, E>) -> Matmul<'_, f32, RowMajor, E>,
+    mut builder: Builder<Gemm<bf16, f32, LinearLayouts, E>>,
+    add_source: fn(Call<'_, E>) -> Call<'_, E>,
 ) -> Result<()> {
     builder = builder.precompiled(kernels::folder().join("precompiled"));
     if rig.backend.is_emulated() {

@@ -6,8 +6,8 @@ use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::bf16;
 use cutlass_rs::quant::{Blockwise, Checkpoint, Mxfp4, Mxfp8, Nvfp4, Quantized, Quantizer, Scaled};
 use cutlass_rs::{
-    Activation, Builder, ColMajor, Epilogue, Error, Gated, Gemm, Inputs, Layout, Linear, MatMut,
-    MatRef, RowMajor, Shape, interleave,
+    Activation, Builder, ColMajor, Epilogue, Error, Gated, Gemm, Inputs, Layout, LinearLayouts,
+    MatMut, MatRef, RowMajor, Shape, interleave,
 };
 use libtest_mimic::Trial;
 
@@ -35,7 +35,7 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         quantizing(backend, "nvfp4", Gemm::builder::<Nvfp4>()),
         backend.automatic_trial(
             "interleaved_weights_and_biases_gate",
-            Gemm::<bf16, bf16, Linear, Gated>::SIGNATURE,
+            Gemm::<bf16, bf16, LinearLayouts, Gated>::SIGNATURE,
             interleaved_weights_and_biases_gate,
         ),
         backend.automatic_trial(

@@ -6,7 +6,7 @@ use anyhow::Result;
 use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut};
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::{Blockwise, Groupwise, Mxfp4, Mxfp8, Nvfp4, Quantized, Scaled};
-use cutlass_rs::{Element, Fp8, Layout, MatMut, MatRef, Narrow, RowMajor};
+use cutlass_rs::{EightBit, Element, Fp8, Layout, MatMut, MatRef, RowMajor};
 
 use crate::format::{KnownFormat, Scales};
 use crate::host_input::{HostInput, InputScales};
@@ -100,7 +100,7 @@ macro_rules! borrowable {
     )+};
 }
 
-borrowable!(Scaled<Narrow> through with_scales, Blockwise<Fp8> through with_block_scales);
+borrowable!(Scaled<EightBit> through with_scales, Blockwise<Fp8> through with_block_scales);
 
 macro_rules! only_uploaded {
     ($([$($generics:tt)*] $format:ty),+) => {$(

@@ -9,7 +9,7 @@ use cudarc::driver::{CudaSlice, sys};
 use cutlass_rs::config::{Arch, KernelSpec};
 use cutlass_rs::half::bf16;
 use cutlass_rs::{
-    Error, Gemm, Linear, MatMut, MatRef, Operand, Shape, Split, Traversal, WithSource,
+    Error, Gemm, LinearLayouts, MatMut, MatRef, Operand, Shape, Split, Traversal, WithSource,
 };
 use libtest_mimic::Trial;
 
@@ -47,7 +47,7 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
     trials
 }
 
-type SourceGemm = Gemm<bf16, bf16, Linear, WithSource>;
+type SourceGemm = Gemm<bf16, bf16, LinearLayouts, WithSource>;
 
 impl Rig {
     fn spec(&self, stream_k: bool) -> KernelSpec {

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use cutlass_rs::config::{DataType, Scaling};
 use cutlass_rs::quant::{Blockwise, Checkpoint, Format, Groupwise, Mxfp4, Mxfp8, Nvfp4, Scaled};
-use cutlass_rs::{Fp8, Narrow};
+use cutlass_rs::{EightBit, Fp8};
 
 use crate::number::{decode, encode, exponent_of, power_of_two};
 
@@ -152,7 +152,7 @@ macro_rules! with_f32_scales {
     )+};
 }
 
-with_f32_scales!(Scaled<Narrow>: Rows, Groupwise<Fp8>: Groups, Blockwise<Fp8>: Blocks);
+with_f32_scales!(Scaled<EightBit>: Rows, Groupwise<Fp8>: Groups, Blockwise<Fp8>: Blocks);
 
 impl KnownFormat for Mxfp4 {
     const SHARING: Sharing = Sharing::Mx;

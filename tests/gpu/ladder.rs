@@ -10,7 +10,7 @@ use crate::rig::Rig;
 use crate::steps::{GRANULE, STEPS, Step};
 
 pub fn trials(backend: Backend) -> impl Iterator<Item = Trial> {
-    let home = |step: &Step| if step.since < 9 { Backend::Sm80 } else { Backend::Sm90 };
+    let home = |step: &Step| if step.runs_on.contains(&8) { Backend::Sm80 } else { Backend::Sm90 };
     STEPS.iter().filter(move |step| home(step) == backend).map(move |step| {
         backend.trial(&format!("ladder::{}", step.name), None, move || {
             check(&Rig::new(backend)?, step)
@@ -22,7 +22,7 @@ fn check(rig: &Rig, step: &Step) -> Result<()> {
     let source = step.source(rig.context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?);
     // SAFETY: the host code only makes descriptors.
     let kernel = unsafe { step.builder().build(&source, &rig.context) }?;
-    // One cluster; a pipeline that wraps; and more tiles than blocks, in several bands.
+    // One cluster; a pipeline that wraps; and more tiles than blocks, in several strips.
     for [m, n, k] in
         [[1, 1, 1], [3, 2, 3], [10, 9, 1]].map(|sides| sides.map(|side| side * GRANULE))
     {

@@ -28,6 +28,7 @@ mod reference;
 mod rig;
 #[path = "../common/samples.rs"]
 mod samples;
+mod sharding;
 #[path = "../../examples/ladder/steps.rs"]
 mod steps;
 mod sweep;
@@ -84,6 +85,8 @@ fn trials(backend: Backend) -> Vec<Trial> {
     }
     if backend == Backend::Sm100Emulated {
         trials.extend(planted::trials());
+    } else {
+        trials.push(sharding::trial(backend));
     }
     trials
 }

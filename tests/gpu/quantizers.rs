@@ -9,7 +9,7 @@ use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::{
     Blockwise, Groupwise, Mxfp4, Mxfp8, Nvfp4, Quantize, Quantized, Quantizer, Scaled, TensorScaled,
 };
-use cutlass_rs::{Float, MatRef, Narrow};
+use cutlass_rs::{EightBit, Float, MatRef};
 use libtest_mimic::Trial;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -67,7 +67,7 @@ fn usual<X: Float, F: KnownFormat>(rig: &Rig, quantizer: &Quantizer<X, F>) -> Re
     on_every_input(rig, quantizer, F::SHARING, None, |call| call)
 }
 
-fn per_tensor<T: Narrow>(rig: &Rig, quantizer: &Quantizer<bf16, Scaled<T>>) -> Result<()> {
+fn per_tensor<T: EightBit>(rig: &Rig, quantizer: &Quantizer<bf16, Scaled<T>>) -> Result<()> {
     on_every_input(rig, quantizer, Sharing::Tensor, None, |call| call.per_tensor())
 }
 

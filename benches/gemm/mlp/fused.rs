@@ -4,15 +4,15 @@ use anyhow::Result;
 use cudarc::driver::CudaSlice;
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
-use cutlass_rs::{Gated, Gemm, Linear, MatMut, MatRef, Shape, WithSource, interleave};
+use cutlass_rs::{Gated, Gemm, LinearLayouts, MatMut, MatRef, Shape, WithSource, interleave};
 
 use super::layer::Layer;
 use crate::harness::Harness;
 use crate::summary::describe;
 
 pub struct Fused {
-    gate_up: Gemm<bf16, bf16, Linear, Gated>,
-    down: Gemm<bf16, bf16, Linear, WithSource>,
+    gate_up: Gemm<bf16, bf16, LinearLayouts, Gated>,
+    down: Gemm<bf16, bf16, LinearLayouts, WithSource>,
 }
 
 impl Fused {

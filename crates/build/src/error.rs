@@ -24,6 +24,7 @@ pub enum Error {
          newer toolkit",
         path.display(), found.0, found.1, needed.0, needed.1
     )]
+    #[non_exhaustive]
     NvccTooOld { path: PathBuf, found: (u32, u32), needed: (u32, u32) },
 
     /// A folder does not hold the right CUTLASS.
@@ -32,10 +33,12 @@ pub enum Error {
          include/, or unset it to have the headers fetched",
         path.display(), crate::cutlass::VERSION
     )]
+    #[non_exhaustive]
     WrongCutlass { path: PathBuf, found: String },
 
     /// Something would have to be downloaded, and the network is off limits.
     #[error("{what} is not on this machine, and offline mode forbids fetching it. Set {variable}")]
+    #[non_exhaustive]
     Offline { what: &'static str, variable: &'static str },
 
     /// There is nowhere to keep the cache.
@@ -44,18 +47,22 @@ pub enum Error {
 
     /// A tool could not start, or failed.
     #[error("{tool} failed:\n{output}")]
+    #[non_exhaustive]
     Tool { tool: String, output: String },
 
     /// A kernel compiled, but without an optimization that it depends on.
     #[error("the kernel would run far slower than it should:\n{warning}")]
+    #[non_exhaustive]
     Degraded { warning: String },
 
     /// A stored kernel is incomplete or has been altered.
     #[error("{} is damaged: {cause}. Delete its folder and precompile again", path.display())]
+    #[non_exhaustive]
     Damaged { path: PathBuf, cause: String },
 
     /// A stored kernel's host code is for another kind of processor.
     #[error("{} was compiled on {found}, and this machine is {}. Precompile on the same kind", path.display(), std::env::consts::ARCH)]
+    #[non_exhaustive]
     WrongProcessor { path: PathBuf, found: String },
 
     /// A stored kernel is in a format that this version does not know.
@@ -64,15 +71,21 @@ pub enum Error {
          Upgrade cutlass-rs, or precompile again",
         path.display()
     )]
+    #[non_exhaustive]
     UnknownFormat { path: PathBuf, found: u32, supported: u32 },
 
     /// A file could not be read or written.
     #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
     Io { path: PathBuf, cause: io::Error },
 }
 
 /// Adds the path that an I/O error lacks.
-pub(crate) trait At<T> {
+pub trait At<T> {
+    /// The outcome of using `path`.
+    ///
+    /// # Errors
+    /// If `self` is one.
     fn at(self, path: &Path) -> Result<T, Error>;
 }
 

@@ -18,7 +18,7 @@ mod unit;
 
 pub use compiler::{Compiler, Header};
 pub use digest::digest;
-pub use error::Error;
+pub use error::{At, Error};
 pub use nvcc::Nvcc;
 pub use parallel::map_in_parallel;
 pub use process::run;

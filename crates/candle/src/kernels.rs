@@ -45,7 +45,7 @@ pub fn gemm<I: Inputs, D: Output, A: Layout, B: Layout, E: Ending>(
 pub trait Ending: Epilogue + Sized {
     fn choose<I: Inputs, D: Output>(
         builder: Builder<Gemm<I, D>>,
-    ) -> Builder<Gemm<I, D, cutlass_rs::Linear, Self>>;
+    ) -> Builder<Gemm<I, D, cutlass_rs::LinearLayouts, Self>>;
 
     fn add<'a, D>(
         call: Matmul<'a, D, RowMajor, Self>,
@@ -64,7 +64,7 @@ impl Ending for Plain {
 impl Ending for Gated {
     fn choose<I: Inputs, D: Output>(
         builder: Builder<Gemm<I, D>>,
-    ) -> Builder<Gemm<I, D, cutlass_rs::Linear, Self>> {
+    ) -> Builder<Gemm<I, D, cutlass_rs::LinearLayouts, Self>> {
         builder.gated()
     }
 }
@@ -72,7 +72,7 @@ impl Ending for Gated {
 impl Ending for WithSource {
     fn choose<I: Inputs, D: Output>(
         builder: Builder<Gemm<I, D>>,
-    ) -> Builder<Gemm<I, D, cutlass_rs::Linear, Self>> {
+    ) -> Builder<Gemm<I, D, cutlass_rs::LinearLayouts, Self>> {
         builder.with_source()
     }
 

@@ -1,9 +1,10 @@
 //! The stand-in for `candle_nn::Linear`.
 
-use candle_core::{Module, Result, Tensor};
+use candle_core::{Module, Result, Tensor, bail};
 use candle_nn::VarBuilder;
 use cutlass_rs::{Activation, Plain, WithSource};
 
+use crate::Fp8Linear;
 use crate::product::{Fused, multiply};
 
 /// `activation(x·weightᵀ + bias)` in one launch. It stands in for [`candle_nn::Linear`] in inference.
@@ -60,7 +61,7 @@ impl From<candle_nn::Linear> for Linear {
 /// Loads `weight` and `bias`, as [`candle_nn::linear()`] does.
 ///
 /// # Errors
-/// If a tensor is missing or has another shape.
+/// If a tensor is missing or has another shape, or the layer is quantized.
 pub fn linear(in_dim: usize, out_dim: usize, vb: VarBuilder) -> Result<Linear> {
     linear_b(in_dim, out_dim, true, vb)
 }
@@ -68,7 +69,7 @@ pub fn linear(in_dim: usize, out_dim: usize, vb: VarBuilder) -> Result<Linear> {
 /// Loads `weight`, as [`candle_nn::linear_no_bias`] does.
 ///
 /// # Errors
-/// If it is missing or has another shape.
+/// If it is missing or has another shape, or the layer is quantized.
 pub fn linear_no_bias(in_dim: usize, out_dim: usize, vb: VarBuilder) -> Result<Linear> {
     linear_b(in_dim, out_dim, false, vb)
 }
@@ -76,7 +77,10 @@ pub fn linear_no_bias(in_dim: usize, out_dim: usize, vb: VarBuilder) -> Result<L
 /// Loads `weight`, and `bias` if asked, as [`candle_nn::linear_b`] does.
 ///
 /// # Errors
-/// If a tensor is missing or has another shape.
+/// If a tensor is missing or has another shape, or the layer is quantized.
 pub fn linear_b(in_dim: usize, out_dim: usize, bias: bool, vb: VarBuilder) -> Result<Linear> {
+    if Fp8Linear::is_quantized(&vb) {
+        bail!("{} is quantized, and its scales would be ignored; use Fp8Linear::load", vb.prefix());
+    }
     candle_nn::linear_b(in_dim, out_dim, bias, vb).map(Linear::from)
 }

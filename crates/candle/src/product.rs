@@ -65,6 +65,11 @@ pub(crate) fn check_device(a: &Device, b: &Device, op: &'static str) -> Result<(
     Ok(())
 }
 
+/// The tensor, copied only if its rows are not contiguous. Epilogues and quantizers read along rows.
+pub(crate) fn by_rows(tensor: &Tensor) -> Result<Tensor> {
+    if tensor.stride().last() == Some(&1) { Ok(tensor.clone()) } else { tensor.contiguous() }
+}
+
 /// A checked call, apart from the elements of its two factors.
 pub(crate) struct Product {
     pub walk: Walk,
@@ -81,11 +86,6 @@ impl Product {
         residual: Option<&Tensor>,
     ) -> Result<Self> {
         fused.bias.iter().chain(residual).try_for_each(|addend| check_alike(a, addend, "add"))?;
-        // The epilogue reads these along their rows.
-        let by_rows = |tensor: &Tensor| match tensor.stride().last() {
-            Some(1) => Ok(tensor.clone()),
-            _ => tensor.contiguous(),
-        };
         let (bias, residual) =
             (fused.bias.as_ref().map(by_rows).transpose()?, residual.map(by_rows).transpose()?);
         let walk = Walk::new(

@@ -10,7 +10,8 @@ use crate::tiler::Tile;
 use crate::tree::Tree;
 use crate::{Coord, IntTuple, Layout, Result, Tiler};
 
-/// What can stand for an [`IntTuple`]: integers, in tuples, arrays, slices and vectors.
+/// What can stand for an [`IntTuple`]: integers, in tuples, arrays, slices and vectors. Your own
+/// types can implement it, and the two traits like it.
 pub trait ToIntTuple {
     /// Converts it.
     ///

@@ -44,6 +44,7 @@ impl Schedule {
     }
 
     /// How many blocks share a tile.
+    #[doc(hidden)]
     pub const fn blocks_per_tile(self) -> u32 {
         if matches!(self, Self::TwoSm) { 2 } else { 1 }
     }
@@ -170,6 +171,7 @@ impl Config {
     }
 
     /// The rows of D that one block computes.
+    #[doc(hidden)]
     pub const fn block_rows(self) -> u32 {
         self.tile.m / self.schedule.blocks_per_tile()
     }

@@ -160,6 +160,7 @@ impl Signature {
     }
 
     /// How many of B's columns make one of D's.
+    #[doc(hidden)]
     pub const fn columns_per_output(self) -> u32 {
         1 + self.gated as u32
     }

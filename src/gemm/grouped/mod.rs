@@ -19,14 +19,14 @@ pub use list::Listed;
 pub use report::OffsetReport;
 
 use super::{Builder, Configuration, Epilogue, Gemm, Inputs, Plain, Plan, Shape, Types};
-use crate::{Layouts, Linear, Output, Result, precompile};
+use crate::{Layouts, LinearLayouts, Output, Result, precompile};
 
 /// A [`Gemm`] that runs many problems in one launch: the [`experts`](Self::experts) of a layer, or
 /// [any list](Self::launch_all). [`Builder::grouped`] makes it.
 ///
 /// A call's shape is that of all its problems: M counts their rows together, N and K are each one's,
 /// and the batch is how many there are.
-pub struct GroupedGemm<I: Inputs, D = <I as Inputs>::Output, L = Linear, E = Plain> {
+pub struct GroupedGemm<I: Inputs, D = <I as Inputs>::Output, L = LinearLayouts, E = Plain> {
     kernels: Arc<Kernels>,
     types: Types<I, D, L, E>,
 }

@@ -27,16 +27,17 @@ const CONTENDERS: [(&str, Option<Layers>); 4] = [
 pub fn run(vb: &VarBuilder, config: &Config) -> Result<()> {
     let load = |(_, layers): &(_, _)| Model::load(vb.clone(), config, *layers);
     let models: Vec<_> = CONTENDERS.iter().map(load).collect::<candle_core::Result<_>>()?;
-    println!("Tokens a second, as the median of {ROUNDS} rounds, and the ratio to stock candle.");
-    println!("{:18}{}", "", String::from_iter(CONTENDERS.map(|(name, _)| format!("{name:>18}"))));
+    println!("Tokens a second, as the median of {ROUNDS} rounds, and the ratios to the first two.");
+    println!("{:18}{}", "", String::from_iter(CONTENDERS.map(|(name, _)| format!("{name:>22}"))));
     for (name, batch, is_prefill) in
         [("prefill, 2048", 1, true), ("decode, batch 1", 1, false), ("decode, batch 16", 16, false)]
     {
         // The models take turns, so that all meet the same clocks. The first round only warms up.
         let mut rates = vec![Vec::new(); models.len()];
-        for _ in 0..=ROUNDS {
-            for (model, rates) in models.iter().zip(&mut rates) {
-                rates.push(rate(model, config, vb.device(), batch, is_prefill)?);
+        for round in 0..=ROUNDS {
+            for turn in 0..models.len() {
+                let index = if round % 2 == 0 { turn } else { models.len() - 1 - turn };
+                rates[index].push(rate(&models[index], config, vb.device(), batch, is_prefill)?);
             }
         }
         let medians = Vec::from_iter(
@@ -44,7 +45,9 @@ pub fn run(vb: &VarBuilder, config: &Config) -> Result<()> {
                 .iter_mut()
                 .map(|rates| *rates[1..].select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1),
         );
-        let cells = medians.iter().map(|rate| format!("{rate:11.1} {:6.2}", rate / medians[0]));
+        let cells = medians
+            .iter()
+            .map(|rate| format!("{rate:10.1} {:5.2} {:5.2}", rate / medians[0], rate / medians[1]));
         println!("{name:18}{}", String::from_iter(cells));
     }
     Ok(())

@@ -36,7 +36,12 @@ impl Checkpoint {
     }
 
     pub fn config(&self) -> Result<Config> {
-        let json = self.json("config.json")?;
+        let mut json = self.json("config.json")?;
+        // Newer files keep both of these in one place.
+        if let Some(rope) = json.get("rope_parameters").filter(|rope| rope.is_object()).cloned() {
+            json["rope_theta"] = rope["rope_theta"].clone();
+            json["rope_scaling"] = if rope["rope_type"] == "default" { Value::Null } else { rope };
+        }
         // These would load, and then give wrong logits.
         for (key, usual) in [
             ("model_type", Value::from("llama")),

@@ -33,10 +33,10 @@ impl Layers {
 
     /// One layer from several that share an input. Each part is its width and its tensors.
     pub fn projection(self, inputs: usize, parts: &[(usize, VarBuilder)]) -> Result<Projection> {
-        if self != Self::Candle && Fp8Linear::is_in(&parts[0].1) {
+        if self != Self::Candle && Fp8Linear::is_quantized(&parts[0].1) {
             return Fp8Linear::load_concatenated(inputs, parts).map(Projection::Fp8);
         }
-        let weights = parts.iter().map(|(width, vb)| vb.get((*width, inputs), "weight"));
+        let weights = parts.iter().map(|(width, vb)| weight(inputs, *width, vb.clone()));
         self.dense(Tensor::cat(&weights.collect::<Result<Vec<_>>>()?, 0)?)
     }
 
@@ -56,10 +56,11 @@ impl Layers {
         up: VarBuilder,
     ) -> Result<SwiGlu> {
         if self == Self::Candle {
-            let load = |vb| candle_nn::linear_no_bias(inputs, width, vb);
+            let load =
+                |vb| weight(inputs, width, vb).map(|weight| candle_nn::Linear::new(weight, None));
             return Ok(SwiGlu::Candle { gate: load(gate)?, up: load(up)? });
         }
-        if Fp8Linear::is_in(&gate) {
+        if Fp8Linear::is_quantized(&gate) {
             return Fp8GatedLinear::load(inputs, width, gate, up).map(SwiGlu::Fp8);
         }
         let load = |vb| linear_no_bias(inputs, width, vb);
@@ -70,6 +71,11 @@ impl Layers {
             SwiGlu::Dense(dense)
         })
     }
+}
+
+/// Unlike candle's loader, this refuses a quantized weight.
+fn weight(inputs: usize, width: usize, vb: VarBuilder) -> Result<Tensor> {
+    Ok(linear_no_bias(inputs, width, vb)?.weight().clone())
 }
 
 impl Projection {

@@ -69,12 +69,12 @@ fn main() -> Result<()> {
             (Some(checkpoint), config, vb)
         }
     };
-    // candle's layers would read the values and ignore their scales.
-    let uses_candle = layers == Layers::Candle || !matches!(task, Task::Generate(_));
-    let is_quantized = Fp8Linear::is_in(&vb.pp("model.layers.0.mlp.down_proj"));
+    // candle-transformers would read the values and ignore their scales.
+    let is_quantized =
+        |layer| Fp8Linear::is_quantized(&vb.pp(format!("model.layers.{layer}.mlp.down_proj")));
     ensure!(
-        !(is_quantized && uses_candle),
-        "the checkpoint is FP8, which candle's layers cannot load"
+        matches!(task, Task::Generate(_)) || !(0..config.num_hidden_layers).any(is_quantized),
+        "the checkpoint is FP8, which candle-transformers cannot load"
     );
 
     match task {

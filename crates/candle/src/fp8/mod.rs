@@ -25,7 +25,7 @@ pub struct Fp8Linear {
 
 impl Fp8Linear {
     /// Whether `vb` has the scales of a quantized layer. Checkpoints leave some layers unquantized.
-    pub fn is_in(vb: &VarBuilder) -> bool {
+    pub fn is_quantized(vb: &VarBuilder) -> bool {
         checkpoint::scale_name(vb).is_some()
     }
 

@@ -5,8 +5,9 @@ use std::cell::RefCell;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
-use candle_core::Result;
+use candle_core::{Result, bail};
 use cutlass_rs::cudarc::driver::CudaStream;
+use cutlass_rs::cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
 use cutlass_rs::quant::{Format, Quantized};
 
 use crate::cuda::InCandle;
@@ -30,6 +31,10 @@ pub fn with<F: Format, R>(
     BUFFERS.with_borrow_mut(|buffers| {
         let buffer = match buffers.entry(key) {
             Entry::Occupied(entry) => entry.into_mut(),
+            // The memory would belong to the graph, and not exist until that is launched.
+            Entry::Vacant(_) if stream.capture_status().in_candle()? != CU_STREAM_CAPTURE_STATUS_NONE => {
+                bail!("run an FP8 layer on {rows} rows, on this thread, before capturing it in a graph")
+            }
             Entry::Vacant(entry) => {
                 entry.insert(Box::new(Quantized::<F>::zeros(stream, capacity, cols).in_candle()?))
             }

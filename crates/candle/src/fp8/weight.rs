@@ -11,7 +11,7 @@ use super::checkpoint::Stored;
 use super::scratch;
 use crate::cuda::{self, InCandle, Scalar, with_scalar};
 use crate::kernels::{self, Ending};
-use crate::product::{Fused, Product, check_device};
+use crate::product::{Fused, Product, by_rows, check_device};
 use crate::walk::A;
 
 #[derive(Debug)]
@@ -67,6 +67,7 @@ impl Weight {
         residual: Option<&Tensor>,
     ) -> Result<Tensor> {
         check_device(x.device(), &self.device, "matmul")?;
+        let x = &by_rows(x)?;
         with_scalar!(x, "FP8 matmul", T in [BF16 bf16, F16 f16] => match &self.matrix {
             Matrix::PerChannel(weight) => multiply::<Scaled<F8E4M3>, T, E>(x, weight, fused, residual),
             Matrix::Blockwise(weight) => multiply::<Blockwise, T, E>(x, weight, fused, residual),
