@@ -63,7 +63,10 @@ fn draw(points: &[Point], ceilings: &Ceilings, gpu: &str, path: &Path) -> Result
         .margin(12)
         .x_label_area_size(44)
         .y_label_area_size(60)
-        .build_cartesian_2d((left..right).log_scale(), (low..1.5 * teraflops).log_scale())?;
+        .build_cartesian_2d(
+            (left..right).log_scale().base(2.0),
+            (low..1.5 * teraflops).log_scale(),
+        )?;
     chart
         .configure_mesh()
         .max_light_lines(0)
