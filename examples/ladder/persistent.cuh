@@ -12,7 +12,8 @@ struct Persistent : TmaOperands {
       for_each_tile([&](int row, int column) { producer.load_tile(*this, shared, row, column); });
     } else {
       Consumer consumer;
-      for_each_tile([&](int row, int column) { consumer.compute_tile(*this, shared, row, column); });
+      for_each_tile(
+          [&](int row, int column) { consumer.compute_tile(*this, shared, row, column); });
     }
   }
 
@@ -23,7 +24,8 @@ struct Persistent : TmaOperands {
     constexpr int kBlocks = size(Cluster{});
     const int rows = m / (kBlocks * kTileM), columns = n / kTileN, strip = gcd(columns, 16);
     for (int at = blockIdx.x / kBlocks; at < rows * columns; at += gridDim.x / kBlocks) {
-      visit(at / strip % rows * kBlocks + blockIdx.x % kBlocks, at / (strip * rows) * strip + at % strip);
+      visit(at / strip % rows * kBlocks + blockIdx.x % kBlocks,
+            at / (strip * rows) * strip + at % strip);
     }
   }
 };

@@ -33,9 +33,11 @@ pub fn shared<K: Any + Clone + Send + Sync>(
     Ok(kernels)
 }
 
+type RowMajorGemm<I, D, A, B, E> = Gemm<I, D, (A, B, RowMajor), E>;
+
 pub fn gemm<I: Inputs, D: Output, A: Layout, B: Layout, E: Ending>(
     context: &Arc<CudaContext>,
-) -> Result<Gemm<I, D, (A, B, RowMajor), E>> {
+) -> Result<RowMajorGemm<I, D, A, B, E>> {
     shared(context, |context| {
         E::choose(Gemm::builder::<I>().output::<D>()).layouts::<A, B, RowMajor>().build(context)
     })
