@@ -102,7 +102,7 @@ impl<P: Parameters, I: Inputs, D: FloatOutput, L: Layouts, E: Epilogue, C: Confi
         folder: impl AsRef<Path>,
     ) -> Result<()> {
         let specs = self.clone().retype::<Gemm<I, D, L, E>, C>().kernels(target)?;
-        specs.iter().try_for_each(|spec| crate::kernel::require(target, spec.arch()))?;
+        crate::kernel::require(target, specs.iter().map(KernelSpec::arch))?;
         source.ship(&Self::generate(source, &specs)?, target, folder.as_ref())
     }
 

@@ -56,13 +56,9 @@ impl Generated {
         let declarations = after("float x, int row, int column", declarations);
         let user = format!(
             "{HEADER}{}static_assert(std::is_same_v<decltype(::epilogue), float({declarations})>, \
-             \"the function must be float epilogue({declarations})\");
-\
-             struct cutlass_rs_function {{
-  \
-             __device__ float operator()({declarations}) const {{ return ::epilogue({}); }}
-}};
-",
+             \"the function must be float epilogue({declarations})\");\n\
+             struct cutlass_rs_function {{\n  \
+             __device__ float operator()({declarations}) const {{ return ::epilogue({}); }}\n}};\n",
             source.cpp()?,
             after("x, row, column", names),
         );

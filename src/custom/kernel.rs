@@ -132,7 +132,7 @@ impl<P: Parameters> Builder<CustomKernel<P>> {
         target: Target,
         folder: impl AsRef<Path>,
     ) -> Result<()> {
-        self.options.arch.into_iter().try_for_each(|arch| crate::kernel::require(target, arch))?;
+        crate::kernel::require(target, self.options.arch)?;
         source.ship(&[self.generate(source)?.1], target, folder.as_ref())
     }
 

@@ -175,7 +175,7 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
     /// As for [`kernels`](Self::kernels), or if the shape is too large or the kernels are for another target.
     pub fn plan(&self, target: Target, shape: Shape) -> Result<Plan> {
         let (signature, specs) = (Gemm::<I, D, L, E>::SIGNATURE, self.kernels(target)?);
-        specs.iter().try_for_each(|spec| require(target, spec.arch()))?;
+        require(target, specs.iter().map(KernelSpec::arch))?;
         checks::extents(shape, signature)?;
         let candidates =
             Vec::from_iter(specs.into_iter().map(|spec| Candidate::typical(spec, target)));

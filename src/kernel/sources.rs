@@ -110,16 +110,15 @@ pub(crate) fn compiler() -> Result<&'static Compiler, ToolchainError> {
 /// If a kernel is for another architecture, the toolchain cannot be had, or the folder cannot be
 /// written.
 pub fn precompile(kernels: &[KernelSpec], target: Target, folder: impl AsRef<Path>) -> Result<()> {
-    kernels.iter().try_for_each(|spec| require(target, spec.arch()))?;
+    require(target, kernels.iter().map(KernelSpec::arch))?;
     ship(kernels, target, folder.as_ref())?;
     let grouped = kernels.iter().filter(|spec| spec.signature().grouped);
     ship(&Vec::from_iter(grouped.map(SetupSpec::of)), target, folder.as_ref())
 }
 
-pub(crate) fn require(target: Target, arch: Arch) -> Result<()> {
-    if target.runs(arch) {
-        return Ok(());
-    }
+/// Refuses the first of `arches` that `target` does not run.
+pub(crate) fn require(target: Target, arches: impl IntoIterator<Item = Arch>) -> Result<()> {
+    let Some(arch) = arches.into_iter().find(|&arch| !target.runs(arch)) else { return Ok(()) };
     let (device, capability) = (target.to_string(), target.compute_capability());
     Err(Error::WrongArchitecture { arch, device, capability })
 }

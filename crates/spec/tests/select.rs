@@ -2,25 +2,18 @@
 
 mod common;
 
-use std::convert::Infallible;
-
 use cutlass_rs_spec::select::{self, Alignment, Candidate, Hardware, Plan, Problem, Shape};
-use cutlass_rs_spec::{Arch, DataType, Schedule, Signature, catalogue};
+use cutlass_rs_spec::{Arch, DataType, Schedule, Signature, Target, catalogue};
 use proptest::prelude::*;
 
 use common::{ARCHES, every_signature, is_offered};
 
 const H200: Hardware =
     Hardware { sm_count: 132, megahertz: 1980.0, bytes_per_microsecond: 4.8e6, l2_bytes: 5.2e7 };
-/// How many clusters of each size an H200 runs at once.
-const CLUSTERS: [u32; 8] = [132, 66, 39, 30, 22, 17, 15, 15];
 const BF16: Signature = Signature::new(DataType::Bf16, DataType::Bf16);
 
 fn candidates(arch: Arch, signature: Signature) -> Vec<Candidate> {
-    let candidate = |spec: cutlass_rs_spec::KernelSpec| {
-        let size = |splits| (spec.config().cluster.blocks() * splits) as usize;
-        Candidate::new(spec, |splits| Ok::<_, Infallible>(CLUSTERS[size(splits) - 1])).unwrap()
-    };
+    let candidate = |spec| Candidate::typical(spec, Target::Sm90a);
     catalogue::automatic(arch, signature).unwrap().into_iter().map(candidate).collect()
 }
 
