@@ -9,14 +9,17 @@ use crate::error::{At, Error};
 use crate::publish::open_or_fill;
 use crate::{Artifact, run, settings};
 
+/// The release that is installed if there is no other. Earlier ones do not compile against glibc 2.42.
+const PINNED: &str = "13.2.86";
+
 const WHEELS: [&str; 7] = [
-    "nvidia-cuda-nvcc==13.0.88",
-    "nvidia-cuda-crt==13.0.88",
-    "nvidia-nvvm==13.0.88",
-    "nvidia-cuda-runtime==13.0.96",
-    "nvidia-cuda-cccl==13.0.85",
-    "nvidia-cuda-cuobjdump==13.2.51",
-    "nvidia-cuda-nvdisasm==13.2.51",
+    "nvidia-cuda-nvcc",
+    "nvidia-cuda-crt",
+    "nvidia-nvvm",
+    "nvidia-cuda-runtime",
+    "nvidia-cuda-cccl",
+    "nvidia-cuda-cuobjdump",
+    "nvidia-cuda-nvdisasm",
 ];
 
 const WHEEL_NVCC: &str = "nvidia/cu13/bin/nvcc";
@@ -44,7 +47,7 @@ impl Nvcc {
             return Self::open(&which::which(&path).unwrap_or(path));
         }
         let toolkits = settings::TOOLKIT.into_iter().filter_map(settings::path);
-        let installed = settings::cache_folder()?.join("nvcc-13.0.88");
+        let installed = settings::cache_folder()?.join(format!("nvcc-{PINNED}"));
         let candidates = (toolkits.map(|toolkit| toolkit.join("bin/nvcc")))
             .chain(which::which("nvcc"))
             .chain([PathBuf::from("/usr/local/cuda/bin/nvcc"), installed.join(WHEEL_NVCC)]);
@@ -133,7 +136,7 @@ fn install(folder: &Path) -> Result<(), Error> {
     log::info!("installing nvcc with pip");
     let mut pip = Command::new("python3");
     pip.args(["-m", "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:", "--target"]);
-    run(pip.arg(folder).args(WHEELS)).map(drop)
+    run(pip.arg(folder).args(WHEELS.map(|wheel| format!("{wheel}=={PINNED}")))).map(drop)
 }
 
 #[cfg(test)]
