@@ -8,6 +8,7 @@ use std::{env, fs};
 
 use cutlass_rs_build::{Artifact, Compiler, Header, Unit, run, settings};
 use cutlass_rs_spec::{ComputeCapability, DataType, KernelSpec, Target, catalogue};
+use walkdir::WalkDir;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -63,10 +64,12 @@ fn build() -> Result<()> {
 fn headers(out: &Path) -> Result<Vec<Header>> {
     let abi = fs::read_to_string(out.join("cxxbridge/include").join(ABI_HEADER))?;
     let mut headers = vec![Header { path: ABI_HEADER.to_owned(), text: abi }];
-    for entry in fs::read_dir("cpp/cutlass_rs")? {
-        let file = entry?.path();
-        let path = file.strip_prefix("cpp")?.display().to_string();
-        headers.push(Header { path, text: fs::read_to_string(&file)? });
+    for entry in WalkDir::new("cpp") {
+        let file = entry?.into_path();
+        if file.extension().is_some_and(|extension| extension == "h") {
+            let path = file.strip_prefix("cpp")?.display().to_string();
+            headers.push(Header { path, text: fs::read_to_string(&file)? });
+        }
     }
     headers.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(headers)

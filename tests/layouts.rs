@@ -18,8 +18,8 @@ use cutlass_rs_spec::Instantiation;
 fn printed_by_cutlass(specs: &[KernelSpec]) -> Result<String> {
     let mut program = String::from(
         "#ifndef __CUDA_ARCH__\n#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED\n\
-         #include \"cutlass_rs/host_unit.h\"\n\
-         #include \"cutlass_rs/dense_sm90.h\"\n#include \"cutlass_rs/dense_sm100.h\"\n\
+         #include \"cutlass_rs/common/host_unit.h\"\n\
+         #include \"cutlass_rs/gemm/sm90/dense.h\"\n#include \"cutlass_rs/gemm/sm100/dense.h\"\n\
          template <class Mainloop> void show() {\n\
            cute::print(typename Mainloop::SmemLayoutA{}), puts(\"\");\n\
            cute::print(typename Mainloop::SmemLayoutB{}), puts(\"\");\n\

@@ -9,8 +9,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "cutlass_rs/dependent_launch.h"
-#include "cutlass_rs/kernel.h"
+#include "cutlass_rs/common/dependent_launch.h"
+#include "cutlass_rs/common/kernel.h"
 
 // `hooks.h` has redirected these for CUTLASS. A user's call should fail to link instead.
 #undef cudaMemsetAsync

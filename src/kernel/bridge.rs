@@ -7,7 +7,7 @@ pub(crate) use ffi::Kernel;
 mod ffi {
     // SAFETY: `traits` and `workspace_bytes` only do arithmetic, and throw nothing.
     unsafe extern "C++" {
-        include!("cutlass_rs/kernel.h");
+        include!("cutlass_rs/common/kernel.h");
 
         type Arguments = crate::kernel::abi::Arguments;
         type Launch = crate::kernel::abi::Launch;

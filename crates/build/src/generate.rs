@@ -6,7 +6,7 @@ use cutlass_rs_spec::Instantiation;
 pub(crate) fn device_source<K: Instantiation>(specs: &[K]) -> String {
     let entries: String =
         specs.iter().map(|spec| format!("CUTLASS_RS_ENTRY({spec}, families::{spec})\n")).collect();
-    format!("#include \"cutlass_rs/device_unit.h\"\n{}\n{entries}", definitions(specs))
+    format!("#include \"cutlass_rs/common/device_unit.h\"\n{}\n{entries}", definitions(specs))
 }
 
 /// The file that exports the kernels' host halves through a function named by `CUTLASS_RS_UNIT`.
@@ -14,7 +14,7 @@ pub(crate) fn host_source<K: Instantiation>(specs: &[K]) -> String {
     let families: Vec<_> = specs.iter().map(|spec| format!("families::{spec}")).collect();
     format!(
         r#"#ifndef __CUDA_ARCH__
-#include "cutlass_rs/host_unit.h"
+#include "cutlass_rs/common/host_unit.h"
 {definitions}
 extern "C" __attribute__((visibility("default")))
 const cutlass_rs::Kernel* CUTLASS_RS_UNIT(std::size_t index) {{

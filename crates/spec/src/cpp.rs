@@ -5,16 +5,9 @@ use std::fmt::Display;
 use crate::resources::{
     consumers_per_tile, epilogue_tile, epilogue_warps_along_n, promotion_buffers, warp_tile,
 };
-use crate::{Arch, DataType, KernelSpec, Order, Scaling, Schedule, SetupSpec, Signature};
-
-/// One instantiation of a C++ kernel family. It prints as the kernel's name.
-pub trait Instantiation: Display + Copy + PartialEq + Sync {
-    /// The start of the kernel's file. Kernels with the same prelude can share a file.
-    fn cpp_prelude(&self) -> String;
-
-    /// Defines a C++ type that has the kernel's name.
-    fn cpp_definition(&self) -> String;
-}
+use crate::{
+    Arch, DataType, Instantiation, KernelSpec, Order, Scaling, Schedule, SetupSpec, Signature,
+};
 
 impl Instantiation for KernelSpec {
     fn cpp_prelude(&self) -> String {
@@ -63,18 +56,22 @@ fn family(spec: &KernelSpec) -> Family {
     let is_grouped = spec.signature().grouped;
     match (spec.arch(), spec.config().schedule) {
         (Arch::Sm90, _) if is_grouped => {
-            Family { header: "grouped_sm90", class: "GroupedSm90", members: grouped_sm90 }
+            Family { header: "gemm/sm90/grouped", class: "GroupedSm90", members: grouped_sm90 }
         }
         (Arch::Sm100, _) if is_grouped => {
-            Family { header: "grouped_sm100", class: "GroupedSm100", members: grouped_sm100 }
+            Family { header: "gemm/sm100/grouped", class: "GroupedSm100", members: grouped_sm100 }
         }
         (Arch::Sm80, _) => {
-            Family { header: "multistage", class: "Multistage", members: multistage }
+            Family { header: "gemm/portable/multistage", class: "Multistage", members: multistage }
         }
-        (_, Schedule::Decode) => Family { header: "decode", class: "Decode", members: decode },
-        (Arch::Sm90, _) => Family { header: "dense_sm90", class: "DenseSm90", members: dense_sm90 },
+        (_, Schedule::Decode) => {
+            Family { header: "gemm/sm90/decode", class: "Decode", members: decode }
+        }
+        (Arch::Sm90, _) => {
+            Family { header: "gemm/sm90/dense", class: "DenseSm90", members: dense_sm90 }
+        }
         (Arch::Sm100, _) => {
-            Family { header: "dense_sm100", class: "DenseSm100", members: dense_sm100 }
+            Family { header: "gemm/sm100/dense", class: "DenseSm100", members: dense_sm100 }
         }
     }
 }

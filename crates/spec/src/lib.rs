@@ -9,6 +9,7 @@ pub mod catalogue;
 mod config;
 mod cpp;
 mod data_type;
+mod instantiation;
 mod kernel;
 mod layouts;
 mod name;
@@ -25,9 +26,9 @@ pub mod typed;
 mod violation;
 
 pub use config::{ClusterShape, Config, Schedule, TileShape};
-#[doc(hidden)]
-pub use cpp::Instantiation;
 pub use data_type::DataType;
+#[doc(hidden)]
+pub use instantiation::Instantiation;
 pub use kernel::KernelSpec;
 pub use layouts::SharedLayouts;
 pub use name::ParseConfigError;

@@ -43,7 +43,7 @@ impl fmt::Display for QuantizerSpec {
 
 impl Instantiation for QuantizerSpec {
     fn cpp_prelude(&self) -> String {
-        "#include \"cutlass_rs/quantize.h\"\n".to_owned()
+        "#include \"cutlass_rs/quantize/quantize.h\"\n".to_owned()
     }
 
     fn cpp_definition(&self) -> String {

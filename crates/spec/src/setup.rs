@@ -50,7 +50,7 @@ impl fmt::Display for SetupSpec {
 
 impl Instantiation for SetupSpec {
     fn cpp_prelude(&self) -> String {
-        "#include \"cutlass_rs/group_setup.h\"\n".to_owned()
+        "#include \"cutlass_rs/gemm/group_setup.h\"\n".to_owned()
     }
 
     fn cpp_definition(&self) -> String {

@@ -5,8 +5,8 @@
 #include <cute/layout.hpp>
 #include <cutlass/detail/sm100_blockscaled_layout.hpp>
 
-#include "cutlass_rs/direct_store.h"
-#include "cutlass_rs/kernel.h"
+#include "cutlass_rs/common/kernel.h"
+#include "cutlass_rs/epilogue/direct_store.h"
 
 namespace cutlass_rs {
 

@@ -1,7 +1,7 @@
 // What the device half of a generated file starts with.
 #pragma once
 
-#include "cutlass_rs/kernel.h"
+#include "cutlass_rs/common/kernel.h"
 
 // Defines a kernel's entry point under its own name, which is how Rust and profilers find it.
 // setmaxnreg takes effect only under launch bounds.

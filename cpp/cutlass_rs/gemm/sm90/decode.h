@@ -19,10 +19,10 @@
 #include <cutlass/arch/barrier.h>
 #include <cutlass/pipeline/sm90_pipeline.hpp>
 
-#include "cutlass_rs/block_scales.h"
-#include "cutlass_rs/box_load.h"
-#include "cutlass_rs/promotion.h"
-#include "cutlass_rs/run_epilogue.h"
+#include "cutlass_rs/epilogue/run_epilogue.h"
+#include "cutlass_rs/gemm/sm90/block_scales.h"
+#include "cutlass_rs/gemm/sm90/box_load.h"
+#include "cutlass_rs/gemm/sm90/promotion.h"
 
 namespace cutlass_rs {
 

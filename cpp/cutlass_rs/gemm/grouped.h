@@ -4,8 +4,8 @@
 
 #include <cutlass/gemm/group_array_problem_shape.hpp>
 
-#include "cutlass_rs/dense.h"
-#include "cutlass_rs/group_tables.h"
+#include "cutlass_rs/gemm/dense.h"
+#include "cutlass_rs/gemm/group_tables.h"
 
 namespace cutlass_rs {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "cutlass_rs/group_tables.h"
+#include "cutlass_rs/gemm/group_tables.h"
 
 namespace cutlass_rs {
 

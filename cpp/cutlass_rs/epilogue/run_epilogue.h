@@ -2,7 +2,7 @@
 // finishes runs of four consecutive elements, so a warp's stores are coalesced.
 #pragma once
 
-#include "cutlass_rs/direct_store.h"
+#include "cutlass_rs/epilogue/direct_store.h"
 
 namespace cutlass_rs {
 

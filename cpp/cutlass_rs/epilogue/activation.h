@@ -1,7 +1,7 @@
 // The activations. Which one applies is a run-time choice.
 #pragma once
 
-#include "cutlass_rs/kernel.h"
+#include "cutlass_rs/common/kernel.h"
 
 namespace cutlass_rs {
 

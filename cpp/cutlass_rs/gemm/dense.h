@@ -6,7 +6,7 @@
 #include <cutlass/epilogue/collective/collective_builder.hpp>
 #include <cutlass/gemm/kernel/gemm_universal.hpp>
 
-#include "cutlass_rs/kernel.h"
+#include "cutlass_rs/common/kernel.h"
 
 namespace cutlass_rs {
 

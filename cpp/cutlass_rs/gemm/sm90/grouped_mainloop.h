@@ -1,9 +1,9 @@
 // What a grouped sm90 kernel adds to CUTLASS's array mainloop.
 #pragma once
 
-#include "cutlass_rs/dense.h"
-#include "cutlass_rs/group_tables.h"
-#include "cutlass_rs/sm90_mainloop.h"
+#include "cutlass_rs/gemm/dense.h"
+#include "cutlass_rs/gemm/group_tables.h"
+#include "cutlass_rs/gemm/sm90/mainloop.h"
 
 namespace cutlass_rs {
 

@@ -12,7 +12,7 @@ static char __cudaInitModule(void**) { return 0; }
 #include <cstring>
 #include <tuple>
 
-#include "cutlass_rs/hooks.h"
+#include "cutlass_rs/common/hooks.h"
 
 namespace cutlass_rs {
 

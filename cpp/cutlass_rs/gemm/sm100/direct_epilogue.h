@@ -5,7 +5,7 @@
 #include <cutlass/arch/barrier.h>
 #include <cutlass/detail/layout.hpp>
 
-#include "cutlass_rs/direct_store.h"
+#include "cutlass_rs/epilogue/direct_store.h"
 
 namespace cutlass_rs {
 

@@ -1,8 +1,8 @@
 // The collectives of a grouped sm100 kernel.
 #pragma once
 
-#include "cutlass_rs/dense_sm100.h"
-#include "cutlass_rs/grouped.h"
+#include "cutlass_rs/gemm/grouped.h"
+#include "cutlass_rs/gemm/sm100/dense.h"
 
 namespace cutlass_rs {
 

@@ -10,9 +10,9 @@
 
 #include <type_traits>
 
-#include "cutlass_rs/activation.h"
-#include "cutlass_rs/dependent_launch.h"
-#include "cutlass_rs/global_memory.h"
+#include "cutlass_rs/common/dependent_launch.h"
+#include "cutlass_rs/common/global_memory.h"
+#include "cutlass_rs/epilogue/activation.h"
 
 namespace cutlass_rs {
 

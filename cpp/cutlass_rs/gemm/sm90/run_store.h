@@ -2,7 +2,7 @@
 // them through shared memory for runs of 8 along D's lines.
 #pragma once
 
-#include "cutlass_rs/direct_store.h"
+#include "cutlass_rs/epilogue/direct_store.h"
 
 namespace cutlass_rs {
 

@@ -8,7 +8,7 @@
 #include <cute/tensor.hpp>
 #include <cutlass/arch/barrier.h>
 
-#include "cutlass_rs/fusion.h"
+#include "cutlass_rs/epilogue/fusion.h"
 
 namespace cutlass_rs {
 

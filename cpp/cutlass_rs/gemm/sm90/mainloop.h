@@ -6,8 +6,8 @@
 
 #include <cutlass/gemm/dispatch_policy.hpp>
 
-#include "cutlass_rs/block_scales.h"
-#include "cutlass_rs/promotion.h"
+#include "cutlass_rs/gemm/sm90/block_scales.h"
+#include "cutlass_rs/gemm/sm90/promotion.h"
 
 namespace cutlass_rs {
 

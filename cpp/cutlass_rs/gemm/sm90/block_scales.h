@@ -4,7 +4,7 @@
 #include <cutlass/arch/barrier.h>
 #include <cutlass/arch/memory_sm80.h>
 
-#include "cutlass_rs/fusion.h"
+#include "cutlass_rs/epilogue/fusion.h"
 
 namespace cutlass_rs {
 

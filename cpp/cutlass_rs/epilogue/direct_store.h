@@ -3,7 +3,7 @@
 
 #include <cutlass/layout/matrix.h>
 
-#include "cutlass_rs/fusion.h"
+#include "cutlass_rs/epilogue/fusion.h"
 
 namespace cutlass_rs {
 

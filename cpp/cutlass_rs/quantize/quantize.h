@@ -8,10 +8,10 @@
 
 #include <algorithm>
 
-#include "cutlass_rs/dependent_launch.h"
-#include "cutlass_rs/global_memory.h"
-#include "cutlass_rs/kernel.h"
-#include "cutlass_rs/quantize_chunk.h"
+#include "cutlass_rs/common/dependent_launch.h"
+#include "cutlass_rs/common/global_memory.h"
+#include "cutlass_rs/common/kernel.h"
+#include "cutlass_rs/quantize/chunk.h"
 
 namespace cutlass_rs {
 

@@ -5,7 +5,7 @@
 #include <cuda.h>
 #include <cuda_runtime.h>
 
-#include "cutlass_rs/kernel.h"
+#include "cutlass_rs/common/kernel.h"
 
 namespace cutlass_rs::hooks {
 

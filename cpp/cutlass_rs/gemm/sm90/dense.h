@@ -10,9 +10,9 @@ struct cutlass::multiply_add<float, float, float> {
   CUTLASS_HOST_DEVICE float operator()(float a, float b, float c) const { return fmaf(a, b, c); }
 };
 
-#include "cutlass_rs/dense.h"
-#include "cutlass_rs/sm90_epilogue.h"
-#include "cutlass_rs/sm90_mainloop.h"
+#include "cutlass_rs/gemm/dense.h"
+#include "cutlass_rs/gemm/sm90/epilogue.h"
+#include "cutlass_rs/gemm/sm90/mainloop.h"
 
 namespace cutlass_rs {
 

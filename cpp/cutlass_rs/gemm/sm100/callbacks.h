@@ -4,7 +4,7 @@
 #include <cutlass/epilogue/fusion/sm90_visitor_tma_warpspecialized.hpp>
 #include <cutlass/numeric_conversion.h>
 
-#include "cutlass_rs/fusion.h"
+#include "cutlass_rs/epilogue/fusion.h"
 
 namespace cutlass_rs {
 

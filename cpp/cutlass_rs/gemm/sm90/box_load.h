@@ -7,7 +7,7 @@
 #include <cute/tensor.hpp>
 #include <cute/arch/copy_sm90_tma.hpp>
 
-#include "cutlass_rs/kernel.h"
+#include "cutlass_rs/common/kernel.h"
 
 namespace cutlass_rs {
 

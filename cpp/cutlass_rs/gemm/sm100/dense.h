@@ -1,9 +1,9 @@
 // The collectives of a dense sm100 kernel.
 #pragma once
 
-#include "cutlass_rs/dense.h"
-#include "cutlass_rs/sm100_callbacks.h"
-#include "cutlass_rs/sm100_direct_epilogue.h"
+#include "cutlass_rs/gemm/dense.h"
+#include "cutlass_rs/gemm/sm100/callbacks.h"
+#include "cutlass_rs/gemm/sm100/direct_epilogue.h"
 
 namespace cutlass_rs {
 

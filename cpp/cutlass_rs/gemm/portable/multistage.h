@@ -5,7 +5,7 @@
 #include <cutlass/gemm/threadblock/default_mma.h>
 #include <cutlass/gemm/threadblock/threadblock_swizzle.h>
 
-#include "cutlass_rs/run_epilogue.h"
+#include "cutlass_rs/epilogue/run_epilogue.h"
 
 namespace cutlass_rs {
 

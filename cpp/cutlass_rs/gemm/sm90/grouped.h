@@ -1,9 +1,9 @@
 // The collectives of a grouped sm90 kernel.
 #pragma once
 
-#include "cutlass_rs/grouped.h"
-#include "cutlass_rs/grouped_sm90_mainloop.h"
-#include "cutlass_rs/sm90_run_store.h"
+#include "cutlass_rs/gemm/grouped.h"
+#include "cutlass_rs/gemm/sm90/grouped_mainloop.h"
+#include "cutlass_rs/gemm/sm90/run_store.h"
 
 namespace cutlass_rs {
 
