@@ -1,8 +1,5 @@
 //! The layouts that a kernel reports, against those that CUTLASS gives its mainloop.
 
-#[path = "common/samples.rs"]
-mod samples;
-
 use std::fmt::Write;
 use std::fs;
 use std::process::Command;
@@ -13,6 +10,7 @@ use cutlass_rs::cute::SwizzledLayout;
 use cutlass_rs::internal::compiler;
 use cutlass_rs_build::run;
 use cutlass_rs_spec::Instantiation;
+use cutlass_rs_support::samples;
 
 /// A line for each operand of each kernel, in CuTe's notation.
 fn printed_by_cutlass(specs: &[KernelSpec]) -> Result<String> {

@@ -1,18 +1,13 @@
 //! What the machine code shows of the built-in kernels, and of some narrow and grouped ones, with no GPU.
 
-#[path = "common/samples.rs"]
-#[allow(dead_code, reason = "only its parser is needed")]
-mod samples;
-#[path = "../examples/ladder/steps.rs"]
-#[allow(dead_code, reason = "the steps are only compiled")]
-mod steps;
-
 use anyhow::{Context, Result};
 use cutlass_rs::config::{Arch, DataType, KernelSpec, Scaling, Schedule, Target};
 use cutlass_rs::internal::{compiler, measure};
 use cutlass_rs_build::{Artifact, Unit, map_in_parallel, run};
 use cutlass_rs_emulator::{Emulator, isolate};
 use cutlass_rs_spec::catalogue;
+use cutlass_rs_support::examples::ladder;
+use cutlass_rs_support::samples;
 
 fn built_in(arch: Arch) -> Vec<KernelSpec> {
     [DataType::Bf16, DataType::F16].map(|element| catalogue::built_in(arch, element)).concat()
@@ -163,7 +158,7 @@ fn an_ignored_setmaxnreg_or_a_serialized_wgmma_fails_the_build() -> Result<()> {
 fn each_step_of_the_ladder_adds_its_instructions() -> Result<()> {
     let instructions = ["LDGSTS", " HMMA", "UTMALDG", "HGMMA", "USETMAXREG", "MULTICAST", " STL"];
     let expected = [0..0, 0..1, 0..2, 1..3, 2..5, 2..5, 2..6];
-    let disassemble = |step: &steps::Step| -> Result<String> {
+    let disassemble = |step: &ladder::Step| -> Result<String> {
         let folder = tempfile::tempdir()?;
         step.builder().precompile(&step.source(132), Target::Sm90a, &folder)?;
         let mut cubins = (std::fs::read_dir(&folder)?.flatten())
@@ -171,8 +166,8 @@ fn each_step_of_the_ladder_adds_its_instructions() -> Result<()> {
         let cubin = cubins.find(|cubin| cubin.exists()).context("nothing was shipped")?;
         Ok(run(compiler()?.nvcc().tool("cuobjdump").arg("--dump-sass").arg(cubin))?)
     };
-    let listings = map_in_parallel(&steps::STEPS, disassemble);
-    for ((step, sass), expected) in steps::STEPS.iter().zip(listings).zip(expected) {
+    let listings = map_in_parallel(&ladder::STEPS, disassemble);
+    for ((step, sass), expected) in ladder::STEPS.iter().zip(listings).zip(expected) {
         let sass = sass?;
         let found = Vec::from_iter(instructions.into_iter().filter(|&name| sass.contains(name)));
         assert_eq!(found, instructions[expected], "{}", step.name);

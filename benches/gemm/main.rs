@@ -1,19 +1,10 @@
 //! Compares cutlass-rs with cuBLASLt. docs/performance.md gives the method.
 
-mod algorithms;
-mod ceilings;
-mod cublaslt;
-mod harness;
 mod mlp;
 mod moe;
-mod noise;
-mod nvrtc;
 mod options;
 mod product;
 mod quantizers;
-mod shapes;
-mod summary;
-mod verify;
 
 use std::fmt::Display;
 use std::fs::File;
@@ -25,11 +16,11 @@ use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::{Blockwise, Scaled};
 use cutlass_rs::{FastAccumulation, Tf32};
-use harness::Harness;
+use cutlass_rs_support::bench::harness::Harness;
+use cutlass_rs_support::bench::shapes::{self, Set};
 use options::{Dtype, Mode, Options};
 use product::Recipe;
 use serde::Serialize;
-use shapes::Set;
 
 fn main() -> Result<()> {
     let options = Options::parse();

@@ -6,9 +6,8 @@ use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use cutlass_rs::Shape;
 use cutlass_rs::config::Config;
-
-use crate::cublaslt::ScaleMode;
-use crate::shapes;
+use cutlass_rs_support::bench::shapes;
+use cutlass_rs_support::cublaslt::ScaleMode;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Mode {

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::{Element, Gemm, Inputs, MatRef, Tf32};
+use cutlass_rs_support::cublaslt::{Addresses, Problem};
 
-use crate::cublaslt::{Addresses, Problem};
 use crate::lab::Lab;
 use crate::sample::{M, N, Row, Sample};
 

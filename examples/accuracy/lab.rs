@@ -8,9 +8,9 @@ use cutlass_rs::config::{
 };
 use cutlass_rs::cudarc::driver::{CudaContext, CudaStream, DevicePtr};
 use cutlass_rs::{Gemm, Inputs, MatMut, MatRef};
+use cutlass_rs_support::cublaslt::{Addresses, CublasLt, Problem};
 use tempfile::TempDir;
 
-use crate::cublaslt::{Addresses, CublasLt, Problem};
 use crate::sample::{M, N, Sample};
 
 const DEPTHS: [usize; 6] = [128, 512, 2048, 8192, 32768, 65536];

@@ -1,7 +1,5 @@
 //! Prints each type's error against `f64` as K grows, beside cuBLASLt's.
 
-#[path = "../../benches/gemm/cublaslt/mod.rs"]
-mod cublaslt;
 mod dense;
 mod lab;
 mod quantized;

@@ -7,8 +7,8 @@ use cutlass_rs::quant::{
     Blockwise, Checkpoint, Format, Groupwise, Mxfp4, Mxfp8, Nvfp4, Quantized, Quantizer, Scaled,
 };
 use cutlass_rs::{Gemm, Inputs, MatRef};
+use cutlass_rs_support::cublaslt::{Addresses, Problem, ScaleMode};
 
-use crate::cublaslt::{Addresses, Problem, ScaleMode};
 use crate::lab::Lab;
 use crate::sample::{Row, Sample};
 

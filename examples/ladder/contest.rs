@@ -5,13 +5,13 @@ use cutlass_rs::cudarc::driver::{CudaSlice, DevicePtr};
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
 use cutlass_rs::{Gemm, Shape};
+use cutlass_rs_support::bench::harness::Harness;
+use cutlass_rs_support::bench::noise::Noise;
+use cutlass_rs_support::bench::verify::{Exact, Expected, ROUNDING};
+use cutlass_rs_support::cublaslt::Usable;
+use cutlass_rs_support::cublaslt::{Addresses, Plan, Problem};
 
-use crate::algorithms::Usable;
-use crate::cublaslt::{Addresses, Plan, Problem};
-use crate::harness::Harness;
-use crate::noise::Noise;
 use crate::rungs::Rung;
-use crate::verify::{Exact, Expected, ROUNDING};
 
 /// One product, with cuBLASLt's fastest way to compute it.
 pub struct Contest<'a> {

@@ -1,27 +1,6 @@
 //! One bf16 product, from a naive kernel up to the library's. Each step is checked, and timed beside
 //! cuBLASLt. docs/ladder.md says what each one buys.
 
-// The benchmark's baseline and method.
-#[path = "../../benches/gemm/algorithms.rs"]
-#[allow(dead_code, reason = "the ladder needs only a part")]
-mod algorithms;
-#[path = "../../benches/gemm/ceilings.rs"]
-mod ceilings;
-#[path = "../../benches/gemm/cublaslt/mod.rs"]
-#[allow(dead_code, reason = "the ladder needs only a part")]
-mod cublaslt;
-#[path = "../../benches/gemm/harness.rs"]
-#[allow(dead_code, reason = "the ladder needs only a part")]
-mod harness;
-#[path = "../../benches/gemm/noise.rs"]
-mod noise;
-#[path = "../../benches/gemm/summary.rs"]
-#[allow(dead_code, reason = "the ladder needs only a part")]
-mod summary;
-#[path = "../../benches/gemm/verify.rs"]
-#[allow(dead_code, reason = "the ladder needs only a part")]
-mod verify;
-
 mod contest;
 mod roofline;
 mod rungs;
@@ -31,12 +10,12 @@ use std::path::PathBuf;
 use std::thread;
 
 use anyhow::{Context, Result};
-use ceilings::Ceilings;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use contest::Contest;
 use cutlass_rs::Shape;
-use harness::Harness;
+use cutlass_rs_support::bench::ceilings::Ceilings;
+use cutlass_rs_support::bench::harness::Harness;
 use roofline::Point;
 use rungs::{LARGEST_SIDE, Rung, Skipped};
 use steps::GRANULE;

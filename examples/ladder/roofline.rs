@@ -5,9 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use cutlass_rs::Shape;
+use cutlass_rs_support::bench::ceilings::{Ceilings, operations};
 use plotters::prelude::*;
-
-use crate::ceilings::{Ceilings, operations};
 
 /// One kernel at one size.
 pub struct Point {

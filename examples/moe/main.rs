@@ -1,7 +1,6 @@
 //! A whole layer of experts: route, permute, two grouped products, and combine. The host never learns
 //! the routing, so a step does not synchronize.
 
-#[path = "../../benches/gemm/nvrtc.rs"]
 mod nvrtc;
 mod reference;
 mod router;

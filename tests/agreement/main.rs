@@ -3,8 +3,6 @@
 
 mod random;
 mod refused;
-#[path = "../common/samples.rs"]
-mod samples;
 
 use std::iter::repeat_with;
 use std::process::ExitCode;
@@ -15,6 +13,7 @@ use cutlass_rs::ToolchainError;
 use cutlass_rs::config::{KernelSpec, Target};
 use cutlass_rs::internal::{compiler, measure};
 use cutlass_rs_build::{Artifact, Unit, map_in_parallel};
+use cutlass_rs_support::samples;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use random::random_kernel;

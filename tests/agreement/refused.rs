@@ -1,8 +1,7 @@
 //! Kernels that lie just outside the rules' limits.
 
 use cutlass_rs::config::{Config, KernelSpec, Signature};
-
-use crate::samples::parse;
+use cutlass_rs_support::samples::parse;
 
 const DO_NOT_COMPILE: &str = "
     sm90_pingpong_96x64x64_c1x1                 bf16 bf16 rcr

@@ -5,10 +5,10 @@ use cudarc::driver::CudaSlice;
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
 use cutlass_rs::{Gated, Gemm, LinearLayouts, MatMut, MatRef, Shape, WithSource, interleave};
+use cutlass_rs_support::bench::harness::Harness;
+use cutlass_rs_support::bench::summary::describe;
 
 use super::layer::Layer;
-use crate::harness::Harness;
-use crate::summary::describe;
 
 pub struct Fused {
     gate_up: Gemm<bf16, bf16, LinearLayouts, Gated>,

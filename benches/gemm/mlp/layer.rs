@@ -7,10 +7,9 @@ use anyhow::{Context, Result};
 use cudarc::driver::{CudaSlice, CudaStream};
 use cutlass_rs::Shape;
 use cutlass_rs::half::bf16;
-
-use crate::harness::Harness;
-use crate::noise::{Noise, Number};
-use crate::verify::{Exact, Expected, ROUNDING, download_row};
+use cutlass_rs_support::bench::harness::Harness;
+use cutlass_rs_support::bench::noise::{Noise, Number};
+use cutlass_rs_support::bench::verify::{Exact, Expected, ROUNDING, download_row};
 
 /// With 4096 inputs, gates are then about 1, where SiLU bends, and the output is like the residual.
 const WEIGHT_DEVIATION: f32 = 1.0 / 64.0;

@@ -10,14 +10,13 @@ use anyhow::{Context, Result, ensure};
 use cutlass_rs::Shape;
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
+use cutlass_rs_support::bench::ceilings::copy_rate;
+use cutlass_rs_support::bench::harness::{Harness, each_shape};
 use fused::{Fused, interleave_weights};
 use layer::{Layer, Noises};
 use report::{Report, Row};
 use swiglu::{CHUNK, Swiglu};
 use unfused::Unfused;
-
-use crate::ceilings::copy_rate;
-use crate::harness::{Harness, each_shape};
 
 /// Each shape is M tokens, N intermediate columns and K hidden ones.
 pub fn run(harness: &Harness, shapes: &[Shape]) -> Result<Report> {

@@ -3,9 +3,10 @@
 use std::fmt;
 
 use cutlass_rs::Shape;
+use cutlass_rs_support::bench::summary::{
+    Header, geometric_mean, worst, write_ratios, write_ratios_heading,
+};
 use serde::Serialize;
-
-use crate::summary::{Header, geometric_mean, worst, write_ratios, write_ratios_heading};
 
 #[derive(Serialize)]
 pub struct Report {

@@ -5,13 +5,13 @@ use cudarc::driver::{CudaSlice, DevicePtr};
 use cutlass_rs::Inputs;
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
+use cutlass_rs_support::bench::harness::Harness;
+use cutlass_rs_support::bench::verify::Expected;
+use cutlass_rs_support::cublaslt::Usable;
+use cutlass_rs_support::cublaslt::{Addresses, Plan, Problem};
 
 use super::layer::Layer;
 use super::swiglu::Swiglu;
-use crate::algorithms::Usable;
-use crate::cublaslt::{Addresses, Plan, Problem};
-use crate::harness::Harness;
-use crate::verify::Expected;
 
 pub struct Unfused<'a> {
     swiglu: &'a Swiglu,

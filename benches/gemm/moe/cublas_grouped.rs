@@ -7,10 +7,10 @@ use cudarc::cublas::sys::{self, cublasComputeType_t, cudaDataType_t};
 use cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
 use cudarc::driver::{CudaSlice, DevicePtr};
 use cutlass_rs::internal::median;
+use cutlass_rs_support::bench::harness::Harness;
+use cutlass_rs_support::cublaslt::Addresses;
 
 use super::layer::Layer;
-use crate::cublaslt::Addresses;
-use crate::harness::Harness;
 
 const ROUNDS: usize = 7;
 

@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
 use cutlass_rs::{Inputs, Shape};
+use cutlass_rs_support::bench::harness::Harness;
+use cutlass_rs_support::cublaslt::{Plan, Problem};
 
 use super::layer::Layer;
-use crate::cublaslt::{Plan, Problem};
-use crate::harness::Harness;
 
 /// The fastest loop, where loop `r` gives every expert the heuristic's choice number `r`, or its last.
 pub fn capture(harness: &Harness, layer: &mut Layer, calls: usize) -> Result<Replay> {

@@ -4,12 +4,12 @@ use anyhow::Result;
 use cudarc::driver::{CudaSlice, DevicePtr};
 use cutlass_rs::Shape;
 use cutlass_rs::half::bf16;
+use cutlass_rs_support::bench::harness::Harness;
+use cutlass_rs_support::bench::noise::Noise;
+use cutlass_rs_support::bench::verify::{Exact, Expected, ROUNDING};
+use cutlass_rs_support::cublaslt::Addresses;
 
 use super::routing::EXPERTS;
-use crate::cublaslt::Addresses;
-use crate::harness::Harness;
-use crate::noise::Noise;
-use crate::verify::{Exact, Expected, ROUNDING};
 
 pub struct Layer {
     /// M counts every expert's rows.

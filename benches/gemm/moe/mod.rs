@@ -12,13 +12,12 @@ use cutlass_rs::config::Config;
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
 use cutlass_rs::{Gemm, GroupedGemm, MatMut, MatRef, Shape};
+use cutlass_rs_support::bench::ceilings::copy_rate;
+use cutlass_rs_support::bench::harness::{Harness, each_shape};
+use cutlass_rs_support::bench::noise::Noise;
 use layer::Layer;
 use report::{Report, Row};
 use routing::Routing;
-
-use crate::ceilings::copy_rate;
-use crate::harness::{Harness, each_shape};
-use crate::noise::Noise;
 
 /// Each shape's M is the tokens before they are routed.
 pub fn run(harness: &Harness, shapes: &[Shape], config: Option<Config>) -> Result<Report> {

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use cutlass_rs::Shape;
+use cutlass_rs_support::bench::ceilings::operations;
+use cutlass_rs_support::bench::summary::{Header, geometric_mean, worst};
 use serde::Serialize;
 
 use super::routing::{EXPERTS, Routing, TOP};
-use crate::ceilings::operations;
-use crate::summary::{Header, geometric_mean, worst};
 
 #[derive(Serialize)]
 pub struct Report {

@@ -3,12 +3,12 @@
 use anyhow::{Context, Result};
 use cudarc::driver::DevicePtr;
 use cutlass_rs::Shape;
+use cutlass_rs_support::bench::noise::Number;
+use cutlass_rs_support::cublaslt::Usable;
+use cutlass_rs_support::cublaslt::{Addresses, CublasLt, Plan, Problem, ScaleMode};
 
 use super::operands::{FP8_PADDING, Operands};
 use super::scales::{Copies, Scales};
-use crate::algorithms::Usable;
-use crate::cublaslt::{Addresses, CublasLt, Plan, Problem, ScaleMode};
-use crate::noise::Number;
 
 /// It points into the operands that it was made for, and is launched only while they live.
 pub struct Baseline<'a> {

@@ -7,18 +7,18 @@ use cutlass_rs::config::{ReferenceOneSm, ReferenceTwoSm};
 use cutlass_rs::half::f16;
 use cutlass_rs::internal::{Replay, median};
 use cutlass_rs::{Gemm, Inputs, Shape};
+use cutlass_rs_support::bench::ceilings::Ceilings;
+use cutlass_rs_support::bench::harness::Harness;
+use cutlass_rs_support::bench::noise::Noise;
+use cutlass_rs_support::bench::shapes;
+use cutlass_rs_support::bench::summary::describe;
+use cutlass_rs_support::cublaslt::{Problem, ScaleMode};
 
 use super::Recipe;
 use super::baseline::Baseline;
 use super::operands::Operands;
 use super::ours::{Dtype, OperandsOf, Ours};
 use super::report::{HostTime, Row};
-use crate::ceilings::Ceilings;
-use crate::cublaslt::{Problem, ScaleMode};
-use crate::harness::Harness;
-use crate::noise::Noise;
-use crate::shapes;
-use crate::summary::describe;
 
 /// One kind of product, to be measured at any shape.
 pub struct Contest<'a, I: Dtype> {

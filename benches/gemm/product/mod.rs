@@ -11,14 +11,13 @@ mod scales;
 use anyhow::{Result, ensure};
 use cutlass_rs::config::Config;
 use cutlass_rs::{Gemm, Shape};
+use cutlass_rs_support::bench::harness::{Harness, each_shape};
+use cutlass_rs_support::bench::noise::Noise;
+use cutlass_rs_support::cublaslt::ScaleMode;
 use measure::Contest;
 use ours::Dtype;
 pub use report::Report;
 use scales::FP8_DEVIATION;
-
-use crate::cublaslt::ScaleMode;
-use crate::harness::{Harness, each_shape};
-use crate::noise::Noise;
 
 /// Sums of 4096 products are then about 1, where GELU bends and a bias shows.
 const GELU_DEVIATION: f32 = 1.0 / 8.0;

@@ -7,12 +7,12 @@ use anyhow::Result;
 use cudarc::driver::{CudaSlice, CudaStream, CudaView, DevicePtr};
 use cutlass_rs::Shape;
 use cutlass_rs::config::DataType;
+use cutlass_rs_support::bench::harness::Harness;
+use cutlass_rs_support::bench::noise::{Noise, Number};
+use cutlass_rs_support::bench::verify::{Exact, Expected, ROUNDING};
+use cutlass_rs_support::cublaslt::{Addresses, Problem};
 
 use super::scales::Scales;
-use crate::cublaslt::{Addresses, Problem};
-use crate::harness::Harness;
-use crate::noise::{Noise, Number};
-use crate::verify::{Exact, Expected, ROUNDING};
 
 /// In elements. It gives every operand the alignment of a separate allocation.
 const ALIGNMENT: usize = 256;

@@ -9,11 +9,11 @@ use cutlass_rs::quant::{Blockwise, Checkpoint, Groupwise, Quantized, Scaled};
 use cutlass_rs::{
     Activation, FastAccumulation, Float, Gemm, Inputs, MatMut, MatRef, Shape, Tf32, Traversal,
 };
+use cutlass_rs_support::bench::noise::Number;
+use cutlass_rs_support::bench::verify::Expected;
 
 use super::operands::Operands;
 use super::scales::{Copies, Scales};
-use crate::noise::Number;
-use crate::verify::Expected;
 
 pub type OperandsOf<'a, I> = Operands<'a, <I as Dtype>::Value, <I as Inputs>::Output>;
 type Views<'a, I> = (MatRef<'a, <I as Inputs>::A>, MatRef<'a, <I as Inputs>::B>);

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use cutlass_rs::Shape;
+use cutlass_rs_support::bench::ceilings::{Ceilings, operations};
+use cutlass_rs_support::bench::summary::{
+    Header, geometric_mean, worst, write_ratios, write_ratios_heading,
+};
 use serde::Serialize;
-
-use crate::ceilings::{Ceilings, operations};
-use crate::summary::{Header, geometric_mean, worst, write_ratios, write_ratios_heading};
 
 /// The most tokens in a decode step.
 const DECODE: usize = 64;
@@ -119,7 +120,7 @@ impl fmt::Display for Report {
             writeln!(
                 f,
                 "1-SM time over 2-SM time, f16 {}: {:.3}",
-                crate::shapes::REFERENCE,
+                cutlass_rs_support::bench::shapes::REFERENCE,
                 one_sm_time / two_sm_time
             )?;
         }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use cudarc::driver::{CudaSlice, CudaStream, CudaView};
-
-use crate::cublaslt::ScaleMode;
+use cutlass_rs_support::cublaslt::ScaleMode;
 
 /// A quantizer brings the largest of some normal numbers, which is near four standard deviations, to
 /// E4M3's 448.

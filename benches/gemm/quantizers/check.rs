@@ -4,8 +4,7 @@ use anyhow::{Result, ensure};
 use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::bf16;
 use cutlass_rs::quant::{Blockwise, Checkpoint, Format, Groupwise, Mxfp4, Mxfp8, Nvfp4, Scaled};
-
-use crate::noise::Noise;
+use cutlass_rs_support::bench::noise::Noise;
 
 /// Rows that share no scale with other rows, unless all do. The inputs have whole bands.
 pub const BAND: usize = 128;

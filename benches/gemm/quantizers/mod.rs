@@ -12,11 +12,10 @@ use cutlass_rs::internal::Replay;
 use cutlass_rs::quant::{
     Blockwise, Groupwise, Mxfp4, Mxfp8, Nvfp4, Quantize, Quantized, Quantizer, Scaled,
 };
+use cutlass_rs_support::bench::ceilings::copy_rate;
+use cutlass_rs_support::bench::harness::Harness;
+use cutlass_rs_support::bench::noise::Noise;
 use report::{Report, Row};
-
-use crate::ceilings::copy_rate;
-use crate::harness::Harness;
-use crate::noise::Noise;
 
 /// Rows and columns: long prefills of Llama-3-8B's hidden and intermediate activations.
 const INPUTS: [[usize; 2]; 2] = [[128 * BAND, 4096], [64 * BAND, 14336]];

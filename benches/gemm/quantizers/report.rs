@@ -2,9 +2,8 @@
 
 use std::fmt;
 
+use cutlass_rs_support::bench::summary::{Header, worst};
 use serde::Serialize;
-
-use crate::summary::{Header, worst};
 
 #[derive(Serialize)]
 pub struct Report {

@@ -1,0 +1,8 @@
+//! What the tests, the benchmark and the examples that measure share. It is not published.
+
+#![allow(missing_docs, reason = "only this repository uses it")]
+
+pub mod bench;
+pub mod cublaslt;
+pub mod examples;
+pub mod samples;

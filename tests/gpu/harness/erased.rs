@@ -1,0 +1,189 @@
+//! Calls the typed API for a signature that is known only at run time.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use cudarc::driver::{CudaSlice, CudaStream, CudaViewMut};
+use cutlass_rs::config::{Arch, DataType, Signature};
+use cutlass_rs::float8::{F8E4M3, F8E5M2};
+use cutlass_rs::half::{bf16, f16};
+use cutlass_rs::{
+    Activation, Epilogue, FloatOutput, Gated, Gemm, Inputs, Layout, Layouts, MatRef, Matmul,
+    Output, Plain, Shape, Traversal, WithSource,
+};
+
+use crate::harness::factor::{DeviceMatrix, Elements, Factor};
+use crate::oracle::host_input::HostInput;
+
+pub struct Call<'a> {
+    pub a: &'a HostInput,
+    /// B's transpose.
+    pub weights: &'a HostInput,
+    /// `None` accumulates in place, if the kernel has a source.
+    pub c: Option<&'a DeviceMatrix>,
+    pub d: &'a mut DeviceMatrix,
+    pub beta: f32,
+    pub options: &'a Options,
+}
+
+/// What a call says only if the output's type allows it. Each vector fills its allocation.
+pub struct Options {
+    pub alpha: f32,
+    pub device_alpha: Option<CudaSlice<f32>>,
+    pub bias: Option<Bias>,
+    pub activation: Option<Activation>,
+    pub output_scale: Option<CudaSlice<f32>>,
+}
+
+pub enum Bias {
+    F16(CudaSlice<f16>),
+    Bf16(CudaSlice<bf16>),
+    F32(CudaSlice<f32>),
+    F64(CudaSlice<f64>),
+}
+
+impl Bias {
+    pub fn upload(stream: &Arc<CudaStream>, data_type: DataType, values: &[f64]) -> Result<Self> {
+        let each = values.iter().copied();
+        Ok(match data_type {
+            DataType::F16 => {
+                Self::F16(stream.clone_htod(&Vec::from_iter(each.map(f16::from_f64)))?)
+            }
+            DataType::Bf16 => {
+                Self::Bf16(stream.clone_htod(&Vec::from_iter(each.map(bf16::from_f64)))?)
+            }
+            DataType::F32 => Self::F32(stream.clone_htod(&Vec::from_iter(each.map(|x| x as f32)))?),
+            _ => Self::F64(stream.clone_htod(values)?),
+        })
+    }
+}
+
+pub trait AnyGemm: Send + Sync {
+    fn signature(&self) -> Signature;
+    /// That of the kernels for aligned operands.
+    fn arch(&self) -> Arch;
+    fn workspace_bytes(&self, shape: Shape, traversal: Traversal) -> cutlass_rs::Result<usize>;
+    fn launch(
+        &self,
+        call: Call<'_>,
+        traversal: Traversal,
+        workspace: &mut CudaViewMut<'_, u8>,
+        stream: &Arc<CudaStream>,
+    ) -> Result<()>;
+}
+
+pub struct ErasedGemm(pub Box<dyn AnyGemm>);
+
+impl ErasedGemm {
+    pub fn new(gemm: impl AnyGemm + 'static) -> Self {
+        Self(Box::new(gemm))
+    }
+}
+
+impl<I: Inputs, D: TakesOptions, L: Layouts, E: AddsSource> AnyGemm for Gemm<I, D, L, E>
+where
+    I::A: Factor<L::A>,
+    I::B: Factor<<L::B as Layout>::Transposed>,
+{
+    fn signature(&self) -> Signature {
+        Self::SIGNATURE
+    }
+
+    fn arch(&self) -> Arch {
+        self.kernels().next().expect("a Gemm has a kernel").arch()
+    }
+
+    fn workspace_bytes(&self, shape: Shape, traversal: Traversal) -> cutlass_rs::Result<usize> {
+        self.workspace_bytes(shape, traversal)
+    }
+
+    fn launch(
+        &self,
+        call: Call<'_>,
+        traversal: Traversal,
+        workspace: &mut CudaViewMut<'_, u8>,
+        stream: &Arc<CudaStream>,
+    ) -> Result<()> {
+        let c = call.c.map(DeviceMatrix::elements);
+        let c = c.as_ref().map(Elements::view).transpose()?;
+        I::A::lend(call.a, stream, &mut |a| {
+            I::B::lend(call.weights, stream, &mut |weights| {
+                call.d.lend_mut(&mut |mut d| {
+                    let matmul = D::apply(self.matmul(a, weights.t(), d.reborrow()), call.options);
+                    let matmul = E::add(matmul, c, call.beta).traversal(traversal);
+                    Ok(matmul.workspace(workspace).launch(stream)?)
+                })
+            })
+        })
+    }
+}
+
+pub trait TakesOptions: Output {
+    fn apply<'a, L, E, K>(
+        matmul: Matmul<'a, Self, L, E, K>,
+        _: &'a Options,
+    ) -> Matmul<'a, Self, L, E, K> {
+        matmul
+    }
+}
+
+impl TakesOptions for i32 {}
+
+macro_rules! takes_options {
+    ($($output:ty $(: $scale:ident)?),+) => {$(
+        impl TakesOptions for $output {
+            fn apply<'a, L, E, K>(
+                matmul: Matmul<'a, Self, L, E, K>,
+                options: &'a Options,
+            ) -> Matmul<'a, Self, L, E, K> {
+                $(let matmul = options.$scale.iter().fold(matmul, Matmul::$scale);)?
+                fuse(matmul, options)
+            }
+        }
+    )+};
+}
+
+takes_options!(f16, bf16, f32, f64, F8E4M3: output_scale, F8E5M2: output_scale);
+
+fn fuse<'a, D: FloatOutput, L, E, K>(
+    matmul: Matmul<'a, D, L, E, K>,
+    options: &'a Options,
+) -> Matmul<'a, D, L, E, K> {
+    let matmul =
+        options.device_alpha.iter().fold(matmul.alpha(options.alpha), Matmul::device_alpha);
+    let matmul = options.activation.into_iter().fold(matmul, Matmul::activation);
+    match &options.bias {
+        None => matmul,
+        Some(Bias::F16(bias)) => matmul.bias(bias),
+        Some(Bias::Bf16(bias)) => matmul.bias(bias),
+        Some(Bias::F32(bias)) => matmul.bias(bias),
+        Some(Bias::F64(bias)) => matmul.bias(bias),
+    }
+}
+
+pub trait AddsSource: Epilogue + Sized {
+    fn add<'a, D, L, K>(
+        matmul: Matmul<'a, D, L, Self, K>,
+        _: Option<MatRef<'a, D, L>>,
+        _: f32,
+    ) -> Matmul<'a, D, L, Self, K> {
+        matmul
+    }
+}
+
+impl AddsSource for Plain {}
+
+impl AddsSource for Gated {}
+
+impl AddsSource for WithSource {
+    fn add<'a, D, L, K>(
+        matmul: Matmul<'a, D, L, Self, K>,
+        c: Option<MatRef<'a, D, L>>,
+        beta: f32,
+    ) -> Matmul<'a, D, L, Self, K> {
+        match c {
+            Some(c) => matmul.source(c, beta),
+            None => matmul.accumulate(beta),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! A, or B's transpose, with any scales that it has.
+
+use anyhow::Result;
+use cutlass_rs::quant::Checkpoint;
+
+use crate::oracle::format::{KnownFormat, Scales};
+use crate::oracle::host_matrix::{HostMatrix, Placement};
+
+pub struct HostInput {
+    pub numbers: HostMatrix,
+    pub scales: InputScales,
+}
+
+pub enum InputScales {
+    None,
+    /// In a plain buffer, as the numbers then are.
+    Borrowed(Scales),
+    /// From a checkpoint.
+    Uploaded(Scales),
+    /// From the checkpoints of a gate and an up.
+    Interleaved([Scales; 2]),
+}
+
+impl HostInput {
+    pub fn get(&self, position @ [_, row, col]: [usize; 3]) -> f64 {
+        self.numbers.get(position)
+            * match &self.scales {
+                InputScales::None => 1.0,
+                InputScales::Borrowed(scales) | InputScales::Uploaded(scales) => {
+                    scales.at(row, col)
+                }
+                InputScales::Interleaved(halves) => {
+                    halves[half_of(row)].at(row / 16 * 8 + row % 8, col)
+                }
+            }
+    }
+
+    pub fn checkpoint<F: KnownFormat>(&self) -> Result<Checkpoint<F>> {
+        let rows = 0..self.numbers.placement.rows;
+        match &self.scales {
+            InputScales::Uploaded(scales) => self.checkpoint_of(rows.collect(), scales),
+            InputScales::Interleaved(halves) => {
+                let [gate, up] = [0, 1].map(|half| {
+                    let rows = rows.clone().filter(|&row| half_of(row) == half);
+                    self.checkpoint_of(rows.collect(), &halves[half])
+                });
+                Ok(Checkpoint::interleave(&gate?, &up?)?)
+            }
+            InputScales::None | InputScales::Borrowed(_) => unreachable!("it has no checkpoint"),
+        }
+    }
+
+    fn checkpoint_of<F: KnownFormat>(
+        &self,
+        rows: Vec<usize>,
+        scales: &Scales,
+    ) -> Result<Checkpoint<F>> {
+        let (Placement { cols, .. }, bits) = (self.numbers.placement, F::DATA_TYPE.bits() as usize);
+        let mut bytes = vec![0; rows.len() * cols * bits / 8];
+        let positions = rows.iter().flat_map(|&row| (0..cols).map(move |col| [0, row, col]));
+        for (position, bit) in positions.zip((0..).step_by(bits)) {
+            bytes[bit / 8] |= (self.numbers.bits(position) as u8) << (bit % 8);
+        }
+        let stored = scales.values.iter().copied().map(F::encode_scale).collect();
+        Ok(F::with_tensor_scale(Checkpoint::new(rows.len(), cols, bytes, stored)?, scales.tensor))
+    }
+}
+
+/// 0 for a gate's row, and 1 for an up's.
+fn half_of(row: usize) -> usize {
+    row / 8 % 2
+}

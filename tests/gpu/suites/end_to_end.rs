@@ -1,0 +1,206 @@
+//! From bf16 to a result, as a model would go: quantizing, interleaving and tuning.
+
+use anyhow::{Context, Result, ensure};
+use cutlass_rs::config::{DataType, Order};
+use cutlass_rs::float8::F8E4M3;
+use cutlass_rs::half::bf16;
+use cutlass_rs::quant::{Blockwise, Checkpoint, Mxfp4, Mxfp8, Nvfp4, Quantized, Quantizer, Scaled};
+use cutlass_rs::{
+    Activation, Builder, ColMajor, Epilogue, Error, Gated, Gemm, Inputs, Layout, LinearLayouts,
+    MatMut, MatRef, RowMajor, Shape, interleave,
+};
+use libtest_mimic::Trial;
+
+use crate::harness::backend::Backend;
+use crate::harness::check::check;
+use crate::harness::erased::{AnyGemm, ErasedGemm};
+use crate::harness::factor::DeviceMatrix;
+use crate::harness::kernels;
+use crate::harness::rig::Rig;
+use crate::oracle::format::{Decoded, KnownFormat};
+use crate::oracle::host_matrix::{HostMatrix, Placement};
+use crate::oracle::problem::{Fusion, Problem};
+use crate::oracle::quantized_reference::verify;
+use crate::oracle::reference::{Reference, sum_error};
+use crate::suites::quantizers;
+
+pub fn trials(backend: Backend) -> Vec<Trial> {
+    let int8 =
+        Gemm::builder::<Scaled<i8>>().layouts::<RowMajor, ColMajor, ColMajor>().with_source();
+    let trials = [
+        quantizing(backend, "scaled_e4m3", Gemm::builder::<Scaled<F8E4M3>>()),
+        quantizing(backend, "scaled_i8", int8),
+        quantizing(backend, "blockwise", Gemm::builder::<Blockwise>()),
+        quantizing(backend, "mxfp8", Gemm::builder::<Mxfp8>()),
+        quantizing(backend, "mxfp4", Gemm::builder::<Mxfp4>()),
+        quantizing(backend, "nvfp4", Gemm::builder::<Nvfp4>()),
+        backend.automatic_trial(
+            "interleaved_weights_and_biases_gate",
+            Gemm::<bf16, bf16, LinearLayouts, Gated>::SIGNATURE,
+            interleaved_weights_and_biases_gate,
+        ),
+        backend.automatic_trial(
+            "interleaved_blocks_need_a_gated_product",
+            Gemm::<Blockwise>::SIGNATURE,
+            interleaved_blocks_need_a_gated_product,
+        ),
+        tuning(backend, "blockwise", Gemm::builder::<Blockwise>()),
+        tuning(backend, "gated", Gemm::builder::<bf16>().gated()),
+    ];
+    trials.into_iter().flatten().collect()
+}
+
+/// A linear layer, whose output may have either order.
+type Layer<I, O, E> = Gemm<I, bf16, (RowMajor, ColMajor, O), E>;
+
+fn quantizing<I, O: Layout, E: Epilogue>(
+    backend: Backend,
+    name: &str,
+    builder: Builder<Layer<I, O, E>>,
+) -> Option<Trial>
+where
+    I: Inputs<A: KnownFormat, B: KnownFormat>,
+{
+    backend.automatic_trial(&format!("from_bf16::{name}"), Layer::<I, O, E>::SIGNATURE, |rig| {
+        quantize_and_multiply(rig, &rig.automatic(builder)?)
+    })
+}
+
+/// The quantized operands are compared with the inputs, and the result with their product.
+fn quantize_and_multiply<I, O: Layout, E: Epilogue>(rig: &Rig, gemm: &Layer<I, O, E>) -> Result<()>
+where
+    I: Inputs<A: KnownFormat, B: KnownFormat>,
+{
+    let (capacity, n, k, signature) = (200, 192, 330, Layer::<I, O, E>::SIGNATURE);
+    let rows = |count| Placement::new(Order::RowMajor, [count, k, 1], 1, 0);
+    let (token_quantizer, weight_quantizer) = (quantizers::load(rig)?, quantizers::load(rig)?);
+    let w = quantizers::varied(DataType::Bf16, rows(n));
+    let mut weights = Quantized::<I::B>::zeros(&rig.stream, n, k)?;
+    quantize(rig, &weight_quantizer, &w, &mut weights)?;
+    // What this leaves in the rows that a later step does not fill must not show.
+    let mut tokens = Quantized::<I::A>::zeros(&rig.stream, capacity, k)?;
+    quantize(
+        rig,
+        &token_quantizer,
+        &HostMatrix::poisoned(DataType::Bf16, rows(capacity)),
+        &mut tokens,
+    )?;
+
+    for m in [3, 130] {
+        let x = quantizers::varied(DataType::Bf16, rows(m));
+        let mut y = HostMatrix::poisoned(DataType::Bf16, Placement::new(O::ORDER, [m, n, 1], 1, 0));
+        let mut device_y = DeviceMatrix::upload(&rig.stream, &y)?;
+        quantize(rig, &token_quantizer, &x, &mut tokens)?;
+        device_y.lend_mut(&mut |mut y| {
+            Ok(gemm.matmul(tokens.view(), weights.view().t(), y.reborrow()).launch(&rig.stream)?)
+        })?;
+        y.bytes = rig.stream.clone_dtoh(&device_y.bytes)?;
+
+        let (a, b) = (verified(rig, &x, &tokens)?, verified(rig, &w, &weights)?);
+        let reference = Reference {
+            signature,
+            shape: Shape::new(m, n, k),
+            a: &|[_, row, col]| a.get(row, col),
+            weights: &|[_, row, col]| b.get(row, col),
+            sum_error: sum_error(signature, rig.backend.arch(), k),
+            alpha: 1.0,
+            bias: None,
+            activation: Activation::Identity,
+            addend: &|_| 0.0,
+            output_scale: 1.0,
+        };
+        reference.compare(&y).with_context(|| format!("M = {m}"))?;
+    }
+    Ok(())
+}
+
+fn quantize<F: KnownFormat>(
+    rig: &Rig,
+    quantizer: &Quantizer<bf16, F>,
+    input: &HostMatrix,
+    output: &mut Quantized<F>,
+) -> Result<()> {
+    let input = DeviceMatrix::upload(&rig.stream, input)?;
+    Ok(quantizer.quantize(input.elements().view()?, output).launch(&rig.stream)?)
+}
+
+fn verified<F: KnownFormat>(
+    rig: &Rig,
+    input: &HostMatrix,
+    output: &Quantized<F>,
+) -> Result<Decoded> {
+    let decoded = Decoded::new(&output.download(&rig.stream)?, F::SHARING)?;
+    verify(input, &decoded, None).map(|()| decoded)
+}
+
+fn interleaved_weights_and_biases_gate(rig: &Rig) -> Result<()> {
+    let (gemm, n, k) = (rig.automatic(Gemm::builder::<bf16>().gated())?, 72, 40);
+    // Every operand is a window of this: -3 to 3, with no short period.
+    let number = |row: usize, col: usize| ((row * k + col).pow(2) % 8191 % 7) as f32 - 3.0;
+    let numbers = rig.upload(400 * k, |index| number(index / k, index % k))?;
+    let rows =
+        |first, count| MatRef::row_major(&numbers, 400, k)?.submatrix(first..first + count, 0..k);
+    let column = |first| MatRef::row_major(&numbers, 400 * k, 1)?.submatrix(first..first + n, 0..1);
+    let (gate, up) = (200, 300);
+    let weights = interleave(&rig.stream, rows(gate, n)?, rows(up, n)?)?;
+    let bias = interleave(&rig.stream, column(gate)?, column(up)?)?;
+
+    for m in [5, 200] {
+        let mut y = rig.upload(m * n, |_| f32::NAN)?;
+        let w = MatRef::row_major(&weights, 2 * n, k)?;
+        let matmul = gemm.matmul(rows(0, m)?, w.t(), MatMut::row_major(&mut y, m, n)?);
+        matmul.bias(&bias).activation(Activation::Relu).launch(&rig.stream)?;
+        for (index, got) in rig.download(&y)?.into_iter().enumerate() {
+            let (row, col) = (index / n, index % n);
+            let layer = |half: usize| {
+                (0..k).map(|inner| number(row, inner) * number(half + col, inner)).sum::<f32>()
+                    + number(0, half + col)
+            };
+            let expected = bf16::from_f32(layer(gate).max(0.0) * layer(up)).to_f32();
+            ensure!(got == expected, "at M = {m}, element {index} is {got}, not {expected}");
+        }
+    }
+    Ok(())
+}
+
+fn interleaved_blocks_need_a_gated_product(rig: &Rig) -> Result<()> {
+    let (gemm, side) = (rig.automatic(Gemm::builder::<Blockwise>())?, 16);
+    let half = Checkpoint::new(side / 2, side, vec![0; side * side / 2], vec![1.0])?;
+    let w = Quantized::upload(&rig.stream, &Checkpoint::interleave(&half, &half)?)?;
+    let (x, mut y) =
+        (Quantized::zeros(&rig.stream, side, side)?, rig.upload(side * side, |_| 7.0)?);
+    let refusal = gemm
+        .matmul(x.view(), w.view().t(), MatMut::row_major(&mut y, side, side)?)
+        .launch(&rig.stream);
+    ensure!(matches!(refusal, Err(Error::ScalesDoNotSuitGating { .. })), "{refusal:?}");
+    rig.expect_all(&y, 7.0)
+}
+
+/// Tuning captures graphs, which another test's waiting for the context would end.
+fn tuning<I: Inputs, E: Epilogue>(
+    backend: Backend,
+    name: &str,
+    builder: Builder<Layer<I, RowMajor, E>>,
+) -> Option<Trial>
+where
+    Layer<I, RowMajor, E>: AnyGemm,
+{
+    kernels::automatic(backend.arch(), Layer::<I, RowMajor, E>::SIGNATURE)?;
+    let obstacle = backend.is_emulated().then_some("too slow under emulation");
+    Some(backend.solo_trial(
+        &format!("automatic::a_tuning_is_followed::{name}"),
+        obstacle,
+        move || {
+            let rig = Rig::new(backend)?;
+            let (gemm, shapes) =
+                (rig.automatic(builder)?, [Shape::new(16, 1040, 1024), Shape::new(600, 528, 328)]);
+            let tuned = gemm.with_tuning(&gemm.tune(&shapes, |_| {})?)?;
+            shapes.into_iter().try_for_each(|shape| {
+                ensure!(tuned.plan(shape)?.tuned, "{}", tuned.plan(shape)?);
+                let problem =
+                    Problem { packed: true, fusion: Fusion::EXACT, ..Problem::new(shape) };
+                check(&ErasedGemm::new(tuned.clone()), &rig.stream, &problem)
+            })
+        },
+    ))
+}

@@ -1,0 +1,145 @@
+//! Calls a `GroupedGemm` whose signature is known only at run time.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use cudarc::driver::{CudaSlice, CudaStream, CudaViewMut};
+use cutlass_rs::config::{KernelSpec, Signature};
+use cutlass_rs::float8::F8E4M3;
+use cutlass_rs::half::{bf16, f16};
+use cutlass_rs::quant::{Blockwise, Mxfp8, Nvfp4, Scaled};
+use cutlass_rs::{
+    ColMajor, FastAccumulation, Gemm, GroupedGemm, Inputs, Layout, Layouts, MatRef, RowMajor, Shape,
+};
+
+use crate::harness::erased::{AddsSource, Call, TakesOptions};
+use crate::harness::factor::{DeviceMatrix, Elements, Factor};
+use crate::harness::rig::Rig;
+use crate::oracle::host_input::HostInput;
+
+/// Where a launch goes.
+pub struct Place<'a, 'w> {
+    pub workspace: &'a mut CudaViewMut<'w, u8>,
+    pub stream: &'a Arc<CudaStream>,
+}
+
+pub trait AnyGrouped {
+    fn signature(&self) -> Signature;
+    fn workspace_bytes(&self, shape: Shape) -> cutlass_rs::Result<usize>;
+    fn launch_all(&self, calls: Vec<Call<'_>>, place: Place<'_, '_>) -> Result<()>;
+}
+
+/// One whose A and D are row-major.
+pub trait AnyExperts: AnyGrouped {
+    fn launch(&self, call: Call<'_>, offsets: &CudaSlice<i32>, place: Place<'_, '_>) -> Result<()>;
+}
+
+pub enum ErasedGrouped {
+    Experts(Box<dyn AnyExperts>),
+    OnlyLists(Box<dyn AnyGrouped>),
+}
+
+impl ErasedGrouped {
+    /// With no `spec`, each call chooses its kernel.
+    pub fn build(rig: &Rig, signature: Signature, spec: Option<KernelSpec>) -> Result<Self> {
+        macro_rules! among {
+            ($($kind:ident: $inputs:ty => $output:ty $(, $step:ident $(::<$($layout:ty),+>)?)*;)+) => {$(
+                let builder = Gemm::builder::<$inputs>().output::<$output>()$(.$step$(::<$($layout),+>)?())*;
+                if let Some(gemm) = rig.grouped_if(signature, builder, spec)? {
+                    return Ok(Self::$kind(Box::new(gemm)));
+                }
+            )+};
+        }
+        among! {
+            Experts: bf16 => bf16;
+            Experts: bf16 => bf16, gated;
+            Experts: f16 => f32, with_source, layouts::<RowMajor, RowMajor, RowMajor>;
+            OnlyLists: f16 => f16, with_source, layouts::<ColMajor, RowMajor, ColMajor>;
+            Experts: Scaled<F8E4M3> => bf16;
+            Experts: FastAccumulation<Scaled<F8E4M3>> => bf16;
+            Experts: Blockwise<F8E4M3> => bf16;
+            Experts: Blockwise<F8E4M3> => F8E4M3, gated;
+            Experts: Nvfp4 => bf16;
+            Experts: Nvfp4 => F8E4M3, gated;
+            Experts: Mxfp8<F8E4M3> => bf16;
+        }
+        bail!("add {signature:?} to the list in {}", file!())
+    }
+
+    pub fn any(&self) -> &dyn AnyGrouped {
+        match self {
+            Self::Experts(gemm) => gemm.as_ref(),
+            Self::OnlyLists(gemm) => gemm.as_ref(),
+        }
+    }
+}
+
+impl<I: Inputs, D: TakesOptions, L: Layouts, E: AddsSource> AnyGrouped for GroupedGemm<I, D, L, E>
+where
+    I::A: Factor<L::A>,
+    I::B: Factor<<L::B as Layout>::Transposed>,
+{
+    fn signature(&self) -> Signature {
+        Self::SIGNATURE
+    }
+
+    fn workspace_bytes(&self, shape: Shape) -> cutlass_rs::Result<usize> {
+        self.workspace_bytes(shape)
+    }
+
+    fn launch_all(&self, calls: Vec<Call<'_>>, place: Place<'_, '_>) -> Result<()> {
+        let (a, weights): (Vec<_>, Vec<_>) =
+            calls.iter().map(|call| (call.a, call.weights)).unzip();
+        let c: Vec<_> = calls.iter().map(|call| call.c.map(DeviceMatrix::elements)).collect();
+        let c = c.iter().map(|c| c.as_ref().map(Elements::view).transpose());
+        let c: Vec<_> = c.collect::<Result<_, _>>()?;
+        let (mut d, options): (Vec<_>, Vec<_>) =
+            calls.into_iter().map(|call| (call.d, (call.options, call.beta))).unzip();
+        lend_all::<I::A, _>(&a, &[], place.stream, &mut |a| {
+            lend_all::<I::B, _>(&weights, &[], place.stream, &mut |weights| {
+                DeviceMatrix::lend_all_mut(std::mem::take(&mut d), |d| {
+                    let problems = d.iter_mut().enumerate().map(|(index, d)| {
+                        let problem = self.problem(a[index], weights[index].t(), d.reborrow());
+                        let (options, beta) = options[index];
+                        E::add(D::apply(problem, options), c[index], beta)
+                    });
+                    Ok(self.launch_all(problems, place.workspace, place.stream)?)
+                })
+            })
+        })
+    }
+}
+
+type ListReader<'a, T, L> = &'a mut dyn FnMut(&[MatRef<'_, T, L>]) -> Result<()>;
+
+/// Uploads each of `inputs`, and calls `read` with `lent` and them.
+fn lend_all<T: Factor<L>, L>(
+    inputs: &[&HostInput],
+    lent: &[MatRef<'_, T, L>],
+    stream: &Arc<CudaStream>,
+    read: ListReader<'_, T, L>,
+) -> Result<()> {
+    let [first, rest @ ..] = inputs else { return read(lent) };
+    T::lend(first, stream, &mut |view| lend_all(rest, &[lent, &[view]].concat(), stream, read))
+}
+
+impl<I: Inputs, D: TakesOptions, B: Layout, E: AddsSource> AnyExperts
+    for GroupedGemm<I, D, (RowMajor, B, RowMajor), E>
+where
+    I::A: Factor<RowMajor>,
+    I::B: Factor<B::Transposed>,
+{
+    fn launch(&self, call: Call<'_>, offsets: &CudaSlice<i32>, place: Place<'_, '_>) -> Result<()> {
+        let c = call.c.map(DeviceMatrix::elements);
+        let c = c.as_ref().map(Elements::view).transpose()?;
+        I::A::lend(call.a, place.stream, &mut |a| {
+            I::B::lend(call.weights, place.stream, &mut |weights| {
+                call.d.lend_mut(&mut |mut d| {
+                    let experts = self.experts(a, weights.t(), d.reborrow(), offsets);
+                    let experts = E::add(D::apply(experts, call.options), c, call.beta);
+                    Ok(experts.launch(place.workspace, place.stream)?)
+                })
+            })
+        })
+    }
+}

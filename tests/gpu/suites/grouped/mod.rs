@@ -1,0 +1,63 @@
+//! `GroupedGemm`: the experts' call and lists.
+
+mod erased;
+mod faults;
+mod sweep;
+
+use anyhow::Result;
+use cutlass_rs::config::{Arch, KernelSpec, Signature};
+use cutlass_rs::{Builder, Epilogue, Gemm, GroupedGemm, Inputs, Layouts, Output};
+use cutlass_rs_spec::catalogue;
+use cutlass_rs_support::samples;
+use libtest_mimic::Trial;
+
+use crate::harness::backend::Backend;
+use crate::harness::rig::Rig;
+
+/// The signature that is tested with no configuration.
+const AUTOMATIC: Signature = GroupedGemm::<cutlass_rs::half::bf16>::SIGNATURE;
+
+fn automatic(arch: Arch) -> Vec<KernelSpec> {
+    catalogue::automatic(arch, AUTOMATIC).unwrap_or_default()
+}
+
+/// The samples of `arch`, and the kernels that a call chooses from.
+pub fn under_test(arch: Arch) -> Vec<KernelSpec> {
+    let mut specs = samples::accepted();
+    specs.retain(|spec| spec.signature().grouped && spec.arch() == arch);
+    specs.retain(|spec| !automatic(arch).contains(spec));
+    [specs, automatic(arch)].concat()
+}
+
+pub fn trials(backend: Backend) -> Vec<Trial> {
+    let sweep = |spec: KernelSpec| {
+        backend.trial(&format!("grouped::{spec}"), backend.obstacle(&spec), move || {
+            sweep::run(&Rig::new(backend)?, spec)
+        })
+    };
+    let mut trials: Vec<_> = under_test(backend.arch()).into_iter().map(sweep).collect();
+    trials.push(backend.trial("grouped::any_routing_with_no_configuration", None, move || {
+        sweep::automatically(&Rig::new(backend)?)
+    }));
+    trials.extend(faults::trials(backend));
+    trials
+}
+
+impl Rig {
+    /// `builder`'s grouped form, if that has `signature`. With no `spec`, each call chooses its kernel.
+    fn grouped_if<I: Inputs, D: Output, L: Layouts, E: Epilogue>(
+        &self,
+        signature: Signature,
+        builder: Builder<Gemm<I, D, L, E>>,
+        spec: Option<KernelSpec>,
+    ) -> Result<Option<GroupedGemm<I, D, L, E>>> {
+        if signature != GroupedGemm::<I, D, L, E>::SIGNATURE {
+            return Ok(None);
+        }
+        let builder = match spec {
+            Some(spec) => self.backend.configure(builder, &spec),
+            None => self.backend.supply(builder, &automatic(self.backend.arch())),
+        };
+        Ok(Some(builder.grouped().build(&self.context)?))
+    }
+}

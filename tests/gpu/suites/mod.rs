@@ -1,0 +1,55 @@
+//! The tests themselves.
+
+mod automatic;
+pub mod custom;
+mod end_to_end;
+mod extremes;
+mod faults;
+pub mod grouped;
+mod ladder;
+mod late_writes;
+pub mod planted;
+pub mod quantizers;
+mod sharding;
+mod sweep;
+
+use libtest_mimic::Trial;
+
+use crate::harness::backend::Backend;
+use crate::harness::kernels;
+
+pub fn trials(backend: Backend) -> Vec<Trial> {
+    let mut trials = Vec::new();
+    for spec in kernels::under_test(backend.arch()) {
+        let name = format!("kernel::{spec}");
+        trials
+            .push(backend.trial(&name, backend.obstacle(&spec), move || sweep::run(backend, spec)));
+    }
+    if matches!(backend, Backend::Sm90 | Backend::Sm100) {
+        trials.extend(kernels::only_automatic(backend.arch()).into_iter().map(|spec| {
+            backend.trial(&format!("catalogue::{spec}"), None, move || {
+                sweep::run_briefly(backend, spec)
+            })
+        }));
+    }
+    trials.extend(automatic::trials(backend));
+    trials.extend(extremes::trials(backend));
+    trials.extend(late_writes::trials(backend));
+    trials.extend(end_to_end::trials(backend));
+    trials.extend(custom::trials(backend));
+    trials.extend(ladder::trials(backend));
+    if backend == Backend::Sm80 {
+        // Like the sm80 kernels, they run on any GPU.
+        trials.extend(quantizers::trials(backend));
+    } else {
+        // These need TMA, or stream-K.
+        trials.extend(faults::trials(backend));
+        trials.extend(grouped::trials(backend));
+    }
+    if backend == Backend::Sm100Emulated {
+        trials.extend(planted::trials());
+    } else {
+        trials.push(sharding::trial(backend));
+    }
+    trials
+}

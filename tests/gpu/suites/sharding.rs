@@ -1,0 +1,15 @@
+//! The `tensor_parallel` example's sharding, on one GPU.
+
+use cutlass_rs_support::examples::tensor_parallel::{Mlp, shard};
+use libtest_mimic::Trial;
+
+use crate::harness::backend::Backend;
+use crate::harness::rig::Rig;
+
+pub fn trial(backend: Backend) -> Trial {
+    backend.trial("automatic::four_shards_add_up_to_the_whole", None, move || {
+        let (rig, mlp) = (Rig::new(backend)?, Mlp::random());
+        let sum = mlp.partial_sum(&rig.stream, (0..4).map(|index| shard(index, 4)))?;
+        mlp.check(&rig.stream.clone_dtoh(&sum)?, 4).map(drop)
+    })
+}
