@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
 use cutlass_rs_spec::select::Candidate;
-use cutlass_rs_spec::{
-    Arch, ClusterShape, Config, KernelSpec, Rule, Schedule, Signature, Target, catalogue,
-};
+use cutlass_rs_spec::{Arch, ClusterShape, Config, KernelSpec, Rule, Signature, Target, catalogue};
 
 use crate::device::{Device, in_context};
 use crate::internal::StandIn;
@@ -40,7 +38,7 @@ impl Options {
         }
         let kernels = match self.config {
             Some(config) => KernelSpec::new(signature, config).map(|spec| vec![spec]),
-            None => catalogue::automatic(target.arch(), signature),
+            None => catalogue::automatic(target, signature),
         };
         kernels.map_err(|violation| match violation.rule() {
             Rule::Types => unsupported(violation.to_string()),
@@ -49,7 +47,9 @@ impl Options {
     }
 
     pub fn launches_dependently(&self, device: &Device) -> bool {
-        !self.ordinary_launch && device.capability.major >= 9
+        let target = Target::for_device(device.capability);
+        !self.ordinary_launch
+            && target.is_some_and(|target| target.abilities().has_dependent_launch)
     }
 }
 
@@ -133,11 +133,8 @@ impl KernelSet {
     }
 }
 
-/// The decode kernel's splits of K join its cluster.
+/// A kernel's splits of K join its cluster.
 pub(super) fn cluster(spec: &KernelSpec, splits: u32) -> ClusterShape {
-    let config = spec.config();
-    match config.schedule {
-        Schedule::Decode => ClusterShape { n: splits, ..config.cluster },
-        _ => config.cluster,
-    }
+    let cluster = spec.config().cluster;
+    if spec.features().splits_in_cluster { ClusterShape { n: splits, ..cluster } } else { cluster }
 }

@@ -66,7 +66,7 @@ impl KernelSet {
         let style = self.style(index, arguments.splits as u32);
 
         // Most kernels lay the batch along the grid's third dimension, so a long one goes in parts.
-        let is_one_grid = config.schedule.is_persistent() || config.stream_k;
+        let is_one_grid = spec.features().is_persistent || config.stream_k;
         let (batch, types) = (arguments.batch, self.signature);
         let part = if is_one_grid { batch } else { MAX_GRID_YZ as i32 };
         for first in (0..batch).step_by(part as usize) {
@@ -90,7 +90,7 @@ impl KernelSet {
         LaunchStyle {
             cluster: cluster(spec, splits),
             is_dependent: self.dependent_launch,
-            is_persistent: spec.config().schedule.is_persistent(),
+            is_persistent: spec.features().is_persistent,
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use cudarc::driver::CudaStream;
 use cutlass_rs_spec::select::Alignment;
-use cutlass_rs_spec::{Arch, DataType, KernelSpec, Order, Signature};
+use cutlass_rs_spec::{DataType, KernelSpec, Order, Signature};
 
 use super::PlacedVectors;
 use super::call::Call;
@@ -100,7 +100,7 @@ impl Operands {
         // TMA's loads fill what is past the end of a line with zeros. Every other access moves whole
         // vectors, and that includes TMA's stores.
         for input in [&self.a, &self.b] {
-            input.check_alignment(config.load_bytes, kernel.arch() == Arch::Sm80)?;
+            input.check_alignment(config.load_bytes, !kernel.features().uses_tma)?;
         }
         for output in [&self.d, &self.c] {
             output.check_alignment(

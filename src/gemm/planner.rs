@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use cutlass_rs_spec::Schedule;
 use cutlass_rs_spec::select::{self, Alignment, Candidate, Hardware, Problem};
 
 use super::{KernelSet, Plan, Shape, Split, Traversal};
@@ -45,7 +44,7 @@ impl Planner {
     pub fn plan(&self, mut problem: Problem, traversal: Traversal) -> Result<Choice> {
         let kernels = &*self.kernels;
         let only = kernels.candidates[0];
-        let splits_in_cluster = kernels.is_fixed && only.spec.config().schedule == Schedule::Decode;
+        let splits_in_cluster = kernels.is_fixed && only.spec.features().splits_in_cluster;
         let (index, mut plan) = match traversal.split {
             None => self.choose(&problem),
             Some(Split::Off | Split::Ways(0 | 1)) => {

@@ -1,6 +1,7 @@
 //! How a kernel divides its work, as a run-time value.
 
-use crate::Arch;
+use crate::family::FamilyId;
+use crate::{Arch, DataType, Signature};
 
 /// The mainloop: which warps multiply, and with which instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,41 +35,32 @@ impl Schedule {
         Self::TwoSm,
     ];
 
+    /// Its architecture, and its word in a name.
+    const fn identity(self) -> (Arch, &'static str) {
+        match self {
+            Self::Multistage => (Arch::Sm80, "multistage"),
+            Self::WarpSpecialized => (Arch::Sm90, "warpspecialized"),
+            Self::Pingpong => (Arch::Sm90, "pingpong"),
+            Self::Cooperative => (Arch::Sm90, "cooperative"),
+            Self::Decode => (Arch::Sm90, "decode"),
+            Self::OneSm => (Arch::Sm100, "1sm"),
+            Self::TwoSm => (Arch::Sm100, "2sm"),
+        }
+    }
+
     /// The architecture that has this mainloop.
     pub const fn arch(self) -> Arch {
-        match self {
-            Self::Multistage => Arch::Sm80,
-            Self::WarpSpecialized | Self::Pingpong | Self::Cooperative | Self::Decode => Arch::Sm90,
-            Self::OneSm | Self::TwoSm => Arch::Sm100,
-        }
+        self.identity().0
+    }
+
+    pub(crate) const fn name(self) -> &'static str {
+        self.identity().1
     }
 
     /// How many blocks share a tile.
     #[doc(hidden)]
     pub const fn blocks_per_tile(self) -> u32 {
         if matches!(self, Self::TwoSm) { 2 } else { 1 }
-    }
-
-    /// Whether a fixed number of blocks loop over the tiles, and share registers by `setmaxnreg`.
-    #[doc(hidden)]
-    pub const fn is_persistent(self) -> bool {
-        matches!(self, Self::Pingpong | Self::Cooperative)
-    }
-
-    pub(crate) const fn always_stores_directly(self) -> bool {
-        matches!(self, Self::Multistage | Self::Decode)
-    }
-
-    pub(crate) const fn name(self) -> &'static str {
-        match self {
-            Self::WarpSpecialized => "warpspecialized",
-            Self::Pingpong => "pingpong",
-            Self::Cooperative => "cooperative",
-            Self::Multistage => "multistage",
-            Self::Decode => "decode",
-            Self::OneSm => "1sm",
-            Self::TwoSm => "2sm",
-        }
     }
 }
 
@@ -128,16 +120,20 @@ pub struct Config {
 impl Config {
     /// An M×N×K tile with the smallest cluster and the most stages that fit.
     pub const fn new(schedule: Schedule, m: u32, n: u32, k: u32) -> Self {
-        Self {
+        let mut config = Self {
             schedule,
             tile: TileShape { m, n, k },
             cluster: ClusterShape { m: schedule.blocks_per_tile(), n: 1 },
             stages: None,
             stream_k: false,
-            swapped: matches!(schedule, Schedule::Decode),
-            direct_store: schedule.always_stores_directly(),
+            swapped: false,
+            direct_store: false,
             load_bytes: 16,
-        }
+        };
+        // What the family adds for the plainest product, it adds for all.
+        let mut plain = Signature::new(DataType::F16, DataType::F16);
+        with_family!(FamilyId::of(schedule, plain), F => F::normalize(&mut plain, &mut config));
+        config
     }
 
     /// Sets [`cluster`](Self::cluster).

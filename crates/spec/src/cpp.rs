@@ -2,30 +2,39 @@
 
 use std::fmt::Display;
 
-use crate::resources::{
-    consumers_per_tile, epilogue_tile, epilogue_warps_along_n, promotion_buffers, warp_tile,
-};
-use crate::{
-    Arch, DataType, Instantiation, KernelSpec, Order, Scaling, Schedule, SetupSpec, Signature,
-};
+use crate::family::Family;
+use crate::{DataType, Instantiation, KernelSpec, Order, Signature};
+
+/// A family's part of a kernel's C++.
+pub(crate) struct Cpp {
+    /// A macro that must be defined before the header is read.
+    pub define: Option<&'static str>,
+    /// The header's path in `cpp/cutlass_rs`, without its extension.
+    pub header: &'static str,
+    pub class: &'static str,
+    pub members: Vec<String>,
+}
+
+impl Cpp {
+    pub fn new(header: &'static str, class: &'static str, members: Vec<String>) -> Self {
+        Self { define: None, header, class, members }
+    }
+
+    fn of(spec: &KernelSpec) -> Self {
+        with_family!(spec.family(), F => F::cpp(spec))
+    }
+}
 
 impl Instantiation for KernelSpec {
     fn cpp_prelude(&self) -> String {
-        // CuTe declares the other widths of wgmma only on request, as they are slow to parse.
-        let is_usual = |width| matches!(width, 8 | 16 | 32 | 64 | 96 | 128 | 192 | 256);
-        let config = self.config();
-        let stores_halves = !config.swapped && !self.signature().grouped;
-        let is_extended = self.arch() == Arch::Sm90
-            && !(is_usual(config.tile.n) && (!stores_halves || is_usual(self.stored_columns())));
-        let define =
-            if is_extended { "#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED\n" } else { "" };
-        format!("{define}#include \"cutlass_rs/{}.h\"\n", family(self).header)
+        let Cpp { define, header, .. } = Cpp::of(self);
+        let define = define.map(|name| format!("#define {name}\n")).unwrap_or_default();
+        format!("{define}#include \"cutlass_rs/{header}.h\"\n")
     }
 
     fn cpp_definition(&self) -> String {
-        let family = family(self);
-        let members = [common(self), (family.members)(self)].concat().concat();
-        let class = family.class;
+        let Cpp { class, members, .. } = Cpp::of(self);
+        let members = [common(self), members].concat().concat();
         format!(
             "struct {self}_spec {{\n{members}}};\nusing {self} = cutlass_rs::{class}<{self}_spec>;\n"
         )
@@ -40,39 +49,8 @@ impl KernelSpec {
             "{}struct {name}_spec : {self}_spec {{\n{}}};\nusing {name} = cutlass_rs::{}<{name}_spec>;\n",
             self.cpp_definition(),
             alias("Elementwise", elementwise),
-            family(self).class
+            Cpp::of(self).class
         )
-    }
-}
-
-struct Family {
-    header: &'static str,
-    class: &'static str,
-    /// Those that only this family needs.
-    members: fn(&KernelSpec) -> Vec<String>,
-}
-
-fn family(spec: &KernelSpec) -> Family {
-    let is_grouped = spec.signature().grouped;
-    match (spec.arch(), spec.config().schedule) {
-        (Arch::Sm90, _) if is_grouped => {
-            Family { header: "gemm/sm90/grouped", class: "GroupedSm90", members: grouped_sm90 }
-        }
-        (Arch::Sm100, _) if is_grouped => {
-            Family { header: "gemm/sm100/grouped", class: "GroupedSm100", members: grouped_sm100 }
-        }
-        (Arch::Sm80, _) => {
-            Family { header: "gemm/portable/multistage", class: "Multistage", members: multistage }
-        }
-        (_, Schedule::Decode) => {
-            Family { header: "gemm/sm90/decode", class: "Decode", members: decode }
-        }
-        (Arch::Sm90, _) => {
-            Family { header: "gemm/sm90/dense", class: "DenseSm90", members: dense_sm90 }
-        }
-        (Arch::Sm100, _) => {
-            Family { header: "gemm/sm100/dense", class: "DenseSm100", members: dense_sm100 }
-        }
     }
 }
 
@@ -128,122 +106,10 @@ pub(crate) fn fusion(signature: Signature, swapped: bool) -> Vec<String> {
     ]
 }
 
-fn tile_and_cluster(spec: &KernelSpec) -> Vec<String> {
+pub(crate) fn tile_and_cluster(spec: &KernelSpec) -> Vec<String> {
     let (tile, cluster) = (spec.config().tile, spec.config().cluster);
     vec![
         alias("Tile", shape(&[tile.m, tile.n, tile.k])),
         alias("Cluster", shape(&[cluster.m, cluster.n, 1])),
-    ]
-}
-
-fn consumers(spec: &KernelSpec) -> Vec<String> {
-    vec![
-        constant("kConsumers", consumers_per_tile(spec)),
-        constant("kBlockwise", spec.is_blockwise()),
-        constant("kPromotionBuffers", promotion_buffers(spec)),
-    ]
-}
-
-fn decode(spec: &KernelSpec) -> Vec<String> {
-    [tile_and_cluster(spec), consumers(spec)].concat()
-}
-
-fn schedule_tag(is_array: bool, ending: &str) -> String {
-    let array = if is_array { "PtrArray" } else { "" };
-    format!("cutlass::gemm::Kernel{array}TmaWarpSpecialized{ending}")
-}
-
-/// `mainloop` ends the name of CUTLASS's schedule tag, and `epilogue` is the whole of one.
-fn dense(spec: &KernelSpec, mainloop: &str, epilogue: &str) -> Vec<String> {
-    let config = spec.config();
-    let members = vec![
-        alias("MainloopSchedule", schedule_tag(spec.signature().grouped, mainloop)),
-        alias("EpilogueSchedule", format!("cutlass::epilogue::{epilogue}")),
-        alias(
-            "Scheduler",
-            if config.stream_k { "cutlass::gemm::StreamKScheduler" } else { "void" },
-        ),
-        constant("kDirectStore", config.direct_store),
-    ];
-    [tile_and_cluster(spec), members].concat()
-}
-
-fn sm90_mainloop(spec: &KernelSpec) -> String {
-    let schedule = match spec.config().schedule {
-        Schedule::Pingpong => "Pingpong",
-        Schedule::Cooperative => "Cooperative",
-        _ => "",
-    };
-    // Accurate accumulation keeps this mainloop's loads, and replaces its multiplication.
-    let fp8 = if spec.signature().a.is_fp8() { "FP8FastAccum" } else { "" };
-    format!("{schedule}{fp8}")
-}
-
-fn dense_sm90(spec: &KernelSpec) -> Vec<String> {
-    let epilogue = match spec.config().schedule {
-        _ if spec.config().direct_store => "NoSmemWarpSpecialized",
-        Schedule::Cooperative => "TmaWarpSpecializedCooperative",
-        _ => "TmaWarpSpecialized",
-    };
-    let dense = dense(spec, &sm90_mainloop(spec), epilogue);
-    let members = vec![
-        constant("kPrefetches", spec.prefetches()),
-        constant("kIsPersistent", spec.config().schedule.is_persistent()),
-    ];
-    [dense, consumers(spec), members].concat()
-}
-
-fn dense_sm100(spec: &KernelSpec) -> Vec<String> {
-    let (config, signature) = (spec.config(), spec.signature());
-    let blocks = config.schedule.blocks_per_tile();
-    let (scaling, mainloop) = match (signature.scaling, signature.a) {
-        (Scaling::Unscaled | Scaling::Rows, _) => ("WithoutBlockScales", format!("{blocks}Sm")),
-        (Scaling::Blockwise, _) => ("Blockwise", format!("Blockwise{blocks}Sm")),
-        (Scaling::Nvfp4, _) => ("Microscaled<cutlass::nv_float4_t>", format!("{blocks}SmNvf4")),
-        (Scaling::Mx, DataType::E2m1) => {
-            ("Microscaled<cutlass::mx_float4_t>", format!("{blocks}SmMxf4"))
-        }
-        (Scaling::Mx, _) => ("Microscaled<cutlass::mx_float8_t>", format!("{blocks}SmMxf8f6f4")),
-    };
-    let ((rows, columns), warps_n) = (epilogue_tile(spec), epilogue_warps_along_n(spec));
-    let subtile =
-        format!("cutlass_rs::Sm100EpilogueTile<{rows}, {columns}, {}, {warps_n}>", config.tile.n);
-    let dense = dense(spec, &format!("{mainloop}Sm100"), &format!("TmaWarpSpecialized{blocks}Sm"));
-    let members = vec![
-        alias("EpilogueTile", subtile),
-        alias("Scaling", format!("cutlass_rs::{scaling}")),
-        constant("kIsPaired", blocks == 2),
-    ];
-    [dense, members].concat()
-}
-
-fn grouped_sm90(spec: &KernelSpec) -> Vec<String> {
-    let schedules = vec![
-        alias("MainloopSchedule", schedule_tag(true, &sm90_mainloop(spec))),
-        alias("DenseSchedule", schedule_tag(false, &sm90_mainloop(spec))),
-    ];
-    [tile_and_cluster(spec), consumers(spec), schedules, SetupSpec::of(spec).scale_members()]
-        .concat()
-}
-
-fn grouped_sm100(spec: &KernelSpec) -> Vec<String> {
-    [dense_sm100(spec), SetupSpec::of(spec).scale_members()].concat()
-}
-
-fn multistage(spec: &KernelSpec) -> Vec<String> {
-    let (config, input, (warp_m, warp_n)) = (spec.config(), spec.signature().a, warp_tile(spec));
-    let shape = |[m, n, k]: [u32; 3]| format!("cutlass::gemm::GemmShape<{m}, {n}, {k}>");
-    let (class, instruction) = match input {
-        DataType::Tf32 => ("TensorOp", [16, 8, 8]),
-        DataType::F32 => ("Simt", [1, 1, 1]),
-        DataType::F64 => ("TensorOp", [8, 8, 4]),
-        _ => ("TensorOp", [16, 8, 16]),
-    };
-    vec![
-        alias("OpClass", format!("cutlass::arch::OpClass{class}")),
-        alias("BlockShape", shape([config.tile.m, config.tile.n, config.tile.k])),
-        alias("WarpShape", shape([warp_m, warp_n, config.tile.k])),
-        alias("InstructionShape", shape(instruction)),
-        constant("kLoadElements", config.load_bytes / input.bytes()),
     ]
 }

@@ -68,7 +68,7 @@ impl DataType {
     }
 
     /// How many elements fill the 128 bytes of the widest swizzle.
-    pub(crate) const fn per_line(self) -> u32 {
+    pub(crate) const fn per_span(self) -> u32 {
         1024 / self.bits()
     }
 

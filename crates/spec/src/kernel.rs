@@ -1,8 +1,8 @@
 //! The one description of a kernel.
 
+use crate::family::{FamilyId, Features};
 use crate::{
-    Arch, Config, DataType, Order, Resources, Scaling, Schedule, Signature, Violation, rules,
-    shared_memory,
+    Arch, Config, DataType, Resources, Scaling, Signature, Violation, rules, shared_memory,
 };
 
 /// A signature and a configuration that have passed the rules.
@@ -21,10 +21,9 @@ impl KernelSpec {
     /// The first rule that the pair breaks.
     pub const fn new(signature: Signature, config: Config) -> Result<Self, Violation> {
         let draft = Self::draft(signature, config);
-        match rules::check(&draft) {
-            Ok(()) => Ok(draft.with_stages_resolved()),
-            Err(violation) => Err(violation),
-        }
+        attempt!(with_family!(draft.family(), F => F::check(&draft)));
+        attempt!(rules::pipeline::check(&draft));
+        Ok(draft.with_stages_resolved())
     }
 
     /// Like [`new`](Self::new), for constants: a broken rule is a compile error.
@@ -46,24 +45,7 @@ impl KernelSpec {
     }
 
     const fn draft(mut signature: Signature, mut config: Config) -> Self {
-        // Blackwell's FP8 sums are accurate at full speed.
-        signature.fast_accumulation &= matches!(config.schedule.arch(), Arch::Sm90);
-        config.direct_store |= config.schedule.always_stores_directly() || signature.grouped;
-        match config.schedule {
-            Schedule::Decode => config.swapped = true,
-            Schedule::Multistage => {
-                // These kernels store only row-major, and move f32 and f64 an element at a time.
-                config.swapped = matches!(signature.d_order, Order::ColMajor);
-                if matches!(signature.a, DataType::F32 | DataType::F64) {
-                    config.load_bytes = signature.a.bytes();
-                }
-            }
-            Schedule::WarpSpecialized | Schedule::Pingpong | Schedule::Cooperative => {
-                config.swapped |= signature.must_swap_for_wgmma();
-            }
-            // CUTLASS's TMA epilogue stores one element for each sum.
-            Schedule::OneSm | Schedule::TwoSm => config.direct_store |= signature.gated,
-        }
+        with_family!(FamilyId::of(config.schedule, signature), F => F::normalize(&mut signature, &mut config));
         Self { signature, config }
     }
 
@@ -105,20 +87,14 @@ impl KernelSpec {
         if self.config.swapped { self.signature.transposed() } else { self.signature }
     }
 
-    /// Whether the kernel can pull its first weights into L2 before the previous kernel ends.
-    pub(crate) const fn prefetches(&self) -> bool {
-        let config = self.config;
-        // A dense kernel prefetches only B, and a grouped one only A.
-        let has_weights_there = config.swapped == self.signature.grouped;
-        matches!(config.schedule, Schedule::Decode)
-            || (config.schedule.is_persistent() && has_weights_there && !config.stream_k)
+    /// How the kernel behaves.
+    #[doc(hidden)]
+    pub const fn features(&self) -> Features {
+        with_family!(self.family(), F => F::features(self))
     }
 
-    /// Whether the mainloop adds each 128 elements of K to its totals by ordinary instructions.
-    pub(crate) const fn promotes(&self) -> bool {
-        matches!(self.arch(), Arch::Sm90)
-            && self.signature.a.is_fp8()
-            && !self.signature.fast_accumulation
+    pub(crate) const fn family(&self) -> FamilyId {
+        FamilyId::of(self.config.schedule, self.signature)
     }
 
     pub(crate) const fn is_blockwise(&self) -> bool {
@@ -141,6 +117,6 @@ impl KernelSpec {
         let signature = self.template_signature();
         matches!(self.arch(), Arch::Sm90)
             && matches!(signature.a, DataType::Tf32)
-            && !(signature.a_is_k_major() && signature.b_is_k_major())
+            && !signature.is_k_major()
     }
 }

@@ -18,26 +18,16 @@ pub struct SharedLayouts {
 impl KernelSpec {
     /// The layouts that TMA fills. The sm80 kernels do not use CuTe, and have none.
     pub fn shared_layouts(&self) -> Option<SharedLayouts> {
-        if self.arch() == Arch::Sm80 {
+        if !self.features().uses_tma {
             return None;
         }
-        let (config, signature) = (self.config(), self.template_signature());
+        let (config, [a, b]) = (self.config(), self.template_signature().inputs());
         let [first, second] = [
-            (
-                StagedTile::a(self),
-                config.block_rows(),
-                signature.a.bits(),
-                signature.a_is_k_major(),
-            ),
-            (
-                StagedTile::b(self),
-                config.staged_columns(),
-                signature.b.bits(),
-                signature.b_is_k_major(),
-            ),
+            (StagedTile::a(self), config.block_rows(), a),
+            (StagedTile::b(self), config.staged_columns(), b),
         ]
-        .map(|(tile, extent, bits, is_k_major)| {
-            self.stages_of(tile.span, extent, bits, is_k_major)
+        .map(|(tile, extent, input)| {
+            self.stages_of(tile.span, extent, input.data_type.bits(), input.is_k_major)
                 .expect("the rules make the atom divide the tile")
         });
         let (a, b) = if config.swapped { (second, first) } else { (first, second) };

@@ -5,6 +5,12 @@
 
 #![forbid(unsafe_code)]
 
+// These two come first, as they define macros.
+#[macro_use]
+mod rules;
+#[macro_use]
+mod family;
+
 pub mod catalogue;
 mod config;
 mod cpp;
@@ -15,7 +21,6 @@ mod layouts;
 mod name;
 mod quantizer;
 mod resources;
-mod rules;
 pub mod select;
 mod setup;
 mod shared_memory;
@@ -28,6 +33,8 @@ mod violation;
 pub use config::{ClusterShape, Config, Schedule, TileShape};
 pub use data_type::DataType;
 #[doc(hidden)]
+pub use family::Features;
+#[doc(hidden)]
 pub use instantiation::Instantiation;
 pub use kernel::KernelSpec;
 pub use layouts::SharedLayouts;
@@ -38,5 +45,7 @@ pub use resources::Resources;
 #[doc(hidden)]
 pub use setup::SetupSpec;
 pub use signature::{Order, Scaling, Signature};
+#[doc(hidden)]
+pub use target::Abilities;
 pub use target::{Arch, ComputeCapability, Target};
 pub use violation::{Rule, Violation};

@@ -8,6 +8,7 @@ use crate::{ClusterShape, Config, KernelSpec, Order, Scaling, Schedule, Signatur
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let TileShape { m, n, k } = self.tile;
+        let implied = Self::new(self.schedule, m, n, k);
         write!(f, "{}_{}_{m}x{n}x{k}", self.schedule.arch(), self.schedule.name())?;
         write!(f, "_c{}x{}", self.cluster.m, self.cluster.n)?;
         if let Some(stages) = self.stages {
@@ -16,13 +17,13 @@ impl fmt::Display for Config {
         if self.load_bytes != 16 {
             write!(f, "_align{}", self.load_bytes)?;
         }
-        if self.direct_store && !self.schedule.always_stores_directly() {
+        if self.direct_store && !implied.direct_store {
             f.write_str("_direct")?;
         }
         if self.stream_k {
             f.write_str("_streamk")?;
         }
-        if self.swapped && self.schedule != Schedule::Decode {
+        if self.swapped && !implied.swapped {
             f.write_str("_swapped")?;
         }
         Ok(())

@@ -177,22 +177,29 @@ impl Signature {
         }
     }
 
+    /// A and B, each on its own.
+    pub(crate) const fn inputs(self) -> [Input; 2] {
+        [
+            Input { data_type: self.a, is_k_major: matches!(self.a_order, Order::RowMajor) },
+            Input { data_type: self.b, is_k_major: matches!(self.b_order, Order::ColMajor) },
+        ]
+    }
+
+    /// Whether both inputs are contiguous along K.
+    pub(crate) const fn is_k_major(self) -> bool {
+        let [a, b] = self.inputs();
+        a.is_k_major && b.is_k_major
+    }
+
     /// Whether the layouts are those of a linear layer, as [`new`](Self::new) gives them.
     pub(crate) const fn is_linear(self) -> bool {
-        self.a_is_k_major() && self.b_is_k_major() && matches!(self.d_order, Order::RowMajor)
+        self.is_k_major() && matches!(self.d_order, Order::RowMajor)
     }
+}
 
-    /// wgmma reads tf32 from shared memory only along K, and only A can come from registers instead.
-    /// So a lone N-major B has to take A's place.
-    pub(crate) const fn must_swap_for_wgmma(self) -> bool {
-        matches!(self.a, DataType::Tf32) && self.a_is_k_major() && !self.b_is_k_major()
-    }
-
-    pub(crate) const fn a_is_k_major(self) -> bool {
-        matches!(self.a_order, Order::RowMajor)
-    }
-
-    pub(crate) const fn b_is_k_major(self) -> bool {
-        matches!(self.b_order, Order::ColMajor)
-    }
+/// One of a product's two inputs.
+#[derive(Clone, Copy)]
+pub(crate) struct Input {
+    pub data_type: DataType,
+    pub is_k_major: bool,
 }

@@ -1,5 +1,6 @@
 //! How an operand's tile lies in shared memory: as lines of one swizzle span each.
 
+use crate::signature::Input;
 use crate::{Arch, KernelSpec};
 
 /// One stage of A or of B.
@@ -17,21 +18,15 @@ pub(crate) struct StagedTile {
 
 impl StagedTile {
     pub const fn a(spec: &KernelSpec) -> Self {
-        let signature = spec.template_signature();
-        Self::new(spec, spec.config().block_rows(), signature.a.bits(), signature.a_is_k_major())
+        Self::new(spec, spec.config().block_rows(), spec.template_signature().inputs()[0])
     }
 
     pub const fn b(spec: &KernelSpec) -> Self {
-        let signature = spec.template_signature();
-        Self::new(
-            spec,
-            spec.config().staged_columns(),
-            signature.b.bits(),
-            signature.b_is_k_major(),
-        )
+        Self::new(spec, spec.config().staged_columns(), spec.template_signature().inputs()[1])
     }
 
-    const fn new(spec: &KernelSpec, extent: u32, bits: u32, k_major: bool) -> Self {
+    const fn new(spec: &KernelSpec, extent: u32, input: Input) -> Self {
+        let (bits, k_major) = (input.data_type.bits(), input.is_k_major);
         let k = spec.config().tile.k;
         let (lines, line_bytes) =
             if k_major { (extent, k * bits / 8) } else { (k, extent * bits / 8) };
@@ -40,7 +35,7 @@ impl StagedTile {
         let period = match (span, k_major, spec.arch()) {
             (16, _, _) | (_, _, Arch::Sm80) => 1,
             (_, false, Arch::Sm100) => 16,
-            _ => bits.next_multiple_of(8),
+            (_, _, Arch::Sm90 | Arch::Sm100) => bits.next_multiple_of(8),
         };
         Self { lines, span, boxes: line_bytes / span, period }
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::DataType;
 
-/// A family of CUTLASS kernels.
+/// A generation of tensor-core instructions, and the kernels that are written for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Arch {
@@ -16,13 +16,59 @@ pub enum Arch {
     Sm100,
 }
 
-impl fmt::Display for Arch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl Arch {
+    pub(crate) const fn name(self) -> &'static str {
+        match self {
             Self::Sm80 => "sm80",
             Self::Sm90 => "sm90",
             Self::Sm100 => "sm100",
-        })
+        }
+    }
+
+    /// Those of its first target. The rules hold a kernel to these, as it has no target yet.
+    pub(crate) const fn abilities(self) -> Abilities {
+        match self {
+            Self::Sm80 => Target::Sm80,
+            Self::Sm90 => Target::Sm90a,
+            Self::Sm100 => Target::Sm100a,
+        }
+        .abilities()
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// What every GPU of a target can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Abilities {
+    /// The newest tensor-core instructions that its code can use.
+    pub arch: Arch,
+    /// Whether those multiply int8.
+    pub has_int8_mma: bool,
+    /// Whether they apply NVFP4 and MX scales.
+    pub has_block_scaled_mma: bool,
+    /// The most dynamic shared memory of a block.
+    pub shared_bytes: u32,
+    /// Whether blocks can form clusters.
+    pub has_clusters: bool,
+    /// Whether a kernel can start before the previous one ends.
+    pub has_dependent_launch: bool,
+}
+
+impl From<Arch> for Abilities {
+    fn from(arch: Arch) -> Self {
+        arch.abilities()
+    }
+}
+
+impl From<Target> for Abilities {
+    fn from(target: Target) -> Self {
+        target.abilities()
     }
 }
 
@@ -41,8 +87,8 @@ impl fmt::Display for ComputeCapability {
     }
 }
 
-/// What nvcc compiles for. Code for an `a` target runs on that one compute capability only, and
-/// other code on any of the same major number.
+/// What nvcc compiles for. Code for an `a` target runs on that one compute capability only. Other code
+/// runs on any of the same major number, except on Jetson Orin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Target {
@@ -58,25 +104,38 @@ pub enum Target {
     Sm110,
     /// Consumer Blackwell.
     Sm120,
+    /// Jetson Orin.
+    Sm87,
 }
 
 impl Target {
     /// Every target.
-    pub const ALL: &[Self] =
-        &[Self::Sm80, Self::Sm90a, Self::Sm100a, Self::Sm103a, Self::Sm110, Self::Sm120];
+    pub const ALL: &[Self] = &[
+        Self::Sm80,
+        Self::Sm90a,
+        Self::Sm100a,
+        Self::Sm103a,
+        Self::Sm110,
+        Self::Sm120,
+        Self::Sm87,
+    ];
 
     /// The target whose code a device runs.
     pub fn for_device(capability: ComputeCapability) -> Option<Self> {
-        Self::ALL.iter().copied().find(|target| match target.arch() {
-            Arch::Sm80 => target.compute_capability().major == capability.major,
-            _ => target.compute_capability() == capability,
-        })
+        let targets = || Self::ALL.iter().copied();
+        let serves_its_major = |target: &Self| {
+            let own = target.compute_capability();
+            target.arch() == Arch::Sm80 && (own.major, own.minor) == (capability.major, 0)
+        };
+        let exact = targets().find(|target| target.compute_capability() == capability);
+        exact.or_else(|| targets().find(serves_its_major))
     }
 
     /// The compute capability that this target is named for.
     pub const fn compute_capability(self) -> ComputeCapability {
         let (major, minor) = match self {
             Self::Sm80 => (8, 0),
+            Self::Sm87 => (8, 7),
             Self::Sm90a => (9, 0),
             Self::Sm100a => (10, 0),
             Self::Sm103a => (10, 3),
@@ -86,19 +145,37 @@ impl Target {
         ComputeCapability { major, minor }
     }
 
-    /// The family of kernels that suits this target best.
-    pub const fn arch(self) -> Arch {
-        match self {
-            Self::Sm80 | Self::Sm110 | Self::Sm120 => Arch::Sm80,
-            Self::Sm90a => Arch::Sm90,
-            Self::Sm100a | Self::Sm103a => Arch::Sm100,
+    /// What every GPU of this target can do.
+    #[doc(hidden)]
+    pub const fn abilities(self) -> Abilities {
+        let (arch, shared_kib) = match self {
+            // An A100 has 163 KiB, and the other Ampere and Ada cards 99.
+            Self::Sm80 | Self::Sm120 => (Arch::Sm80, 99),
+            Self::Sm87 => (Arch::Sm80, 163),
+            Self::Sm110 => (Arch::Sm80, 227),
+            Self::Sm90a => (Arch::Sm90, 227),
+            Self::Sm100a | Self::Sm103a => (Arch::Sm100, 227),
+        };
+        let is_hopper_or_later = self.compute_capability().major >= 9;
+        Abilities {
+            arch,
+            has_int8_mma: !matches!(self, Self::Sm103a),
+            has_block_scaled_mma: matches!(arch, Arch::Sm100),
+            shared_bytes: shared_kib * 1024,
+            has_clusters: is_hopper_or_later,
+            has_dependent_launch: is_hopper_or_later,
         }
     }
 
-    /// Whether the target's tensor cores take the types that its architecture's do. B300's lack int8.
+    /// The kernels that suit this target best.
+    pub const fn arch(self) -> Arch {
+        self.abilities().arch
+    }
+
+    /// Whether the target's tensor cores take the types that its architecture's do.
     #[doc(hidden)]
     pub fn multiplies(self, input: DataType) -> bool {
-        (self, input) != (Self::Sm103a, DataType::I8)
+        input != DataType::I8 || self.abilities().has_int8_mma
     }
 
     /// Whether kernels of `arch` compile for this target.

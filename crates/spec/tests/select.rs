@@ -45,10 +45,36 @@ fn a_narrow_layer_is_split_unless_rows_must_keep_their_bits() {
     assert_eq!(hopper(router.batch_invariant(BF16)).splits, 1);
 }
 
+/// The share of the SMs' time that goes to elements of D. No constant of the model enters it.
+fn utilization(plan: Plan, Shape { m, n, .. }: Shape) -> f32 {
+    let tile = plan.kernel.config().tile;
+    let per_wave = (tile.m * tile.n * H200.sm_count / plan.splits) as f32;
+    (m * n) as f32 / (plan.estimate.waves.ceil() * per_wave)
+}
+
 #[test]
-fn one_more_row_does_not_cost_another_wave() {
-    let time = |m| hopper(packed(m, 6144, 4096)).estimate.total;
-    assert!(time(2049) < 1.1 * time(2048), "{} against {}", time(2049), time(2048));
+fn one_more_row_than_whole_tiles_leaves_the_sms_busy() {
+    let mut cliffs = 0;
+    for (n, k) in [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)] {
+        for m in (1024..=4096).step_by(128) {
+            let next = packed(m + 1, n, k);
+            let plan = hopper(next);
+            assert!(utilization(plan, next.shape) > 0.75, "{}: {plan}", next.shape);
+
+            let unchanged = Candidate::typical(hopper(packed(m, n, k)).kernel, Target::Sm90a);
+            let unchanged = Plan::new(&unchanged, 1, next.shape, &H200);
+            cliffs += usize::from(utilization(unchanged, next.shape) <= 0.75);
+        }
+    }
+    assert!(cliffs >= 3, "only {cliffs} of the shapes have a cliff to avoid");
+}
+
+#[test]
+fn the_grid_of_a_portable_kernel_is_that_of_its_swizzle() {
+    let widest = 128 * 8 * select::MAX_GRID_YZ as usize;
+    let plan = choose(Arch::Sm90, BF16, packed(1, widest, 1)).unwrap();
+    assert_eq!(plan.grid_y, u64::from(select::MAX_GRID_YZ));
+    assert_eq!(choose(Arch::Sm90, BF16, packed(1, widest + 1, 1)), None);
 }
 
 #[test]

@@ -3,16 +3,23 @@
 use super::Verdict;
 use crate::resources::min;
 use crate::staging::StagedTile;
-use crate::{Arch, ClusterShape, KernelSpec};
+use crate::{ClusterShape, KernelSpec};
 
 /// Multicast masks have 16 bits.
 const MAX_BLOCKS: u32 = 16;
 /// TMA writes to shared memory only at multiples of this many bytes.
 const DESTINATION_ALIGNMENT: u32 = 128;
 
-pub(super) const fn shape(spec: &KernelSpec) -> Verdict {
+pub(crate) const fn shape(spec: &KernelSpec) -> Verdict {
     let config = spec.config();
     let ClusterShape { m, n } = config.cluster;
+    require!(
+        (m == 1 && n == 1) || spec.arch().abilities().has_clusters,
+        ClusterSize about spec.arch().name(),
+        "@ has no clusters, so #x# is too many blocks; use 1x1",
+        m,
+        n,
+    );
     let fitting_m = power_of_two_up_to(m, MAX_BLOCKS);
     let fitting_n = power_of_two_up_to(n, MAX_BLOCKS / fitting_m);
     require!(
@@ -33,20 +40,11 @@ pub(super) const fn shape(spec: &KernelSpec) -> Verdict {
         n,
         min(n, MAX_BLOCKS / 2),
     );
-    // The sm90 mainloop divides the tile's shape by the cluster's.
-    let tile_n = config.tile.n;
-    require!(
-        !matches!(spec.arch(), Arch::Sm90) || tile_n.is_multiple_of(n) || n.is_multiple_of(tile_n),
-        ClusterSize,
-        "on sm90 a cluster's N must divide the tile's, and # does not divide #; use 8",
-        n,
-        tile_n,
-    );
     Ok(())
 }
 
 /// The blocks that share a tile each load a slice of it for all of them.
-pub(super) const fn multicast(spec: &KernelSpec) -> Verdict {
+pub(crate) const fn multicast(spec: &KernelSpec) -> Verdict {
     let config = spec.config();
     let pair = config.schedule.blocks_per_tile();
     let most_n = most_slices(StagedTile::a(spec));

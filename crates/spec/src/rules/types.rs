@@ -2,15 +2,21 @@
 
 use super::Verdict;
 use crate::DataType::{Bf16, E2m1, E4m3, E5m2, F16, F32, F64, I8, I32, Tf32};
-use crate::{Arch, KernelSpec, Scaling};
+use crate::{KernelSpec, Scaling};
 
-pub(super) const fn check(spec: &KernelSpec) -> Verdict {
+/// All the rules on types, for a mainloop that feeds tensor cores by TMA.
+pub(crate) const fn for_tma_mainloop(spec: &KernelSpec) -> Verdict {
+    let input = spec.signature().a;
     attempt!(inputs(spec));
-    attempt!(instruction(spec));
+    require!(
+        !matches!(input, F32 | F64),
+        Types about input.name(),
+        "this mainloop has no instruction for @; use an Sm80 configuration, or f16, bf16 or tf32",
+    );
     output(spec)
 }
 
-const fn inputs(spec: &KernelSpec) -> Verdict {
+pub(crate) const fn inputs(spec: &KernelSpec) -> Verdict {
     let signature = spec.signature();
     let (a, b, scaling) = (signature.a, signature.b, signature.scaling);
     require!(
@@ -35,34 +41,19 @@ const fn inputs(spec: &KernelSpec) -> Verdict {
         "only FP8 with row scales has a fast accumulation; remove it",
     );
     require!(
-        a.bits() > 8 || (signature.a_is_k_major() && signature.b_is_k_major()),
+        a.bits() > 8 || signature.is_k_major(),
         OperandLayout about a.name(),
         "@ operands are read only along K; use a row-major A and a column-major B",
     );
-    Ok(())
-}
-
-const fn instruction(spec: &KernelSpec) -> Verdict {
-    let (signature, arch) = (spec.signature(), spec.arch());
     require!(
-        matches!(arch, Arch::Sm100) || !signature.scaling.is_micro(),
-        Types about signature.scaling.name(),
+        !scaling.is_micro() || spec.arch().abilities().has_block_scaled_mma,
+        Types about scaling.name(),
         "only sm100's tensor cores apply @ scales; use Sm100, or FP8 with blockwise scales",
     );
-    require!(
-        !matches!(arch, Arch::Sm80) || signature.a.bits() > 8,
-        Types about signature.a.name(),
-        "only sm90 and sm100 have kernels for @; use one of those, or f16 or bf16",
-    );
-    require!(
-        matches!(arch, Arch::Sm80) || !matches!(signature.a, F32 | F64),
-        Types about signature.a.name(),
-        "this mainloop has no instruction for @; use an Sm80 configuration, or f16, bf16 or tf32",
-    );
     Ok(())
 }
 
-const fn output(spec: &KernelSpec) -> Verdict {
+pub(crate) const fn output(spec: &KernelSpec) -> Verdict {
     let signature = spec.signature();
     let d = signature.d;
     require!(

@@ -12,9 +12,10 @@ pub use grouped::choose_grouped;
 pub use plan::{Plan, Raster, Swizzle};
 pub use problem::{Alignment, Hardware, Problem, Shape};
 
-use tiling::Tiling;
+pub(crate) use cost::{Costs, when};
+pub(crate) use tiling::Tiling;
 
-use crate::{KernelSpec, Schedule};
+use crate::KernelSpec;
 
 /// The most blocks in a grid's second and third dimensions.
 pub const MAX_GRID_YZ: u32 = 65535;
@@ -40,7 +41,7 @@ impl Candidate {
         mut count: impl FnMut(u32) -> Result<u32, E>,
     ) -> Result<Self, E> {
         let config = spec.config();
-        let most_splits = if config.schedule == Schedule::Decode {
+        let most_splits = if spec.features().splits_in_cluster {
             PORTABLE_CLUSTER / config.cluster.m as usize
         } else {
             1

@@ -5,7 +5,7 @@ use std::fmt;
 use super::cost::Estimate;
 use super::tiling::Tiling;
 use super::{Candidate, Hardware, MAX_GRID_YZ, Shape};
-use crate::{Arch, KernelSpec, Schedule};
+use crate::{Arch, DataType, KernelSpec};
 
 /// The direction in which consecutive blocks move across D.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,6 +56,9 @@ pub struct Plan {
     /// How many rows of its tile a block takes.
     #[doc(hidden)]
     pub block_rows: u32,
+    /// The second dimension of its grid. A launch fails if that is over [`MAX_GRID_YZ`].
+    #[doc(hidden)]
+    pub grid_y: u64,
 }
 
 /// About how long memory would otherwise idle between two kernels.
@@ -89,15 +92,13 @@ impl Plan {
             estimate: Estimate::new(&kernel, tiling, raster, shape, hardware),
             tuned: false,
             block_rows: tiling.rows as u32,
+            grid_y: tiling.grid_y(&kernel),
         }
     }
 
     /// Whether the raster order and swizzle have any effect.
     pub fn follows_traversal(&self) -> bool {
-        !matches!(
-            self.kernel.config().schedule,
-            Schedule::Multistage | Schedule::Decode | Schedule::WarpSpecialized
-        )
+        self.kernel.features().follows_traversal
     }
 }
 
@@ -119,8 +120,10 @@ fn traversal(
     if tiling.runs_along_cluster(kernel, raster) && wave_spans(other) {
         raster = other;
     }
-    let smaller_bytes =
-        shape.m.min(shape.n) as f32 * shape.k as f32 * kernel.signature().a.bits() as f32 / 8.0;
+    let bytes =
+        |rows: usize, element: DataType| rows as f32 * shape.k as f32 * element.bits() as f32 / 8.0;
+    let signature = kernel.signature();
+    let smaller_bytes = bytes(shape.m, signature.a).min(bytes(shape.n, signature.b));
     let stays_in_l2 = smaller_bytes <= hardware.l2_bytes / 4.0;
     // A swizzle would part the neighbours that share an operand.
     if stays_in_l2 || (kernel.arch() == Arch::Sm90 && wave_spans(raster)) {
@@ -133,7 +136,7 @@ fn traversal(
 }
 
 fn prefetch_steps(kernel: &KernelSpec, tiling: &Tiling, hardware: &Hardware) -> u32 {
-    if !kernel.prefetches() {
+    if !kernel.features().prefetches {
         return 0;
     }
     let config = kernel.config();

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::{Arch, KernelSpec, Order, Scaling, Schedule, Signature};
+use crate::family::Outputs;
+use crate::{KernelSpec, Order, Scaling, Signature};
 
 /// The sizes of a product: `batch` times, an M×K matrix by a K×N one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -114,19 +115,17 @@ impl Problem {
     /// Whether `spec` can run this.
     pub fn suits(&self, spec: &KernelSpec) -> bool {
         let (config, aligned_output) = (spec.config(), self.alignment.output == 16);
-        let loads = if spec.arch() == Arch::Sm80 {
-            self.alignment.inputs
-        } else {
-            self.alignment.input_starts
+        let features = spec.features();
+        let loads =
+            if features.uses_tma { self.alignment.input_starts } else { self.alignment.inputs };
+        let rounds_alike = match features.invariant_for {
+            Outputs::Any => true,
+            Outputs::Aligned => aligned_output,
+            Outputs::Misaligned => !aligned_output,
         };
-        // CUTLASS's direct epilogue for sm90 rounds beta·C before it adds. No other does.
-        let rounds_source_first = config.direct_store && config.schedule != Schedule::Decode;
-        let rounds_alike = !spec.signature().source
-            || spec.arch() != Arch::Sm90
-            || rounds_source_first != aligned_output;
         loads >= config.load_bytes
             && (config.direct_store || aligned_output)
-            && (rounds_alike || !self.same_rounding)
+            && (rounds_alike || !(self.same_rounding && spec.signature().source))
     }
 }
 

@@ -1,10 +1,11 @@
 //! How a kernel covers a problem.
 
 use super::{Candidate, MAX_GRID_YZ, Raster, Shape};
-use crate::{Arch, KernelSpec, Schedule};
+use crate::family::{Family, Work};
+use crate::{Arch, KernelSpec};
 
 /// In the template's own M and N, which swapping exchanges.
-pub(super) struct Tiling {
+pub(crate) struct Tiling {
     pub clusters_m: u64,
     pub clusters_n: u64,
     pub blocks_m: u64,
@@ -16,7 +17,7 @@ pub(super) struct Tiling {
     pub splits: u32,
     /// Steps along K in one block.
     pub steps: u64,
-    /// The rows that a block loads. Only the decode kernel loads less than its tile.
+    /// The rows that a block loads. That can be less than its tile.
     pub rows: u64,
     /// The columns, likewise.
     pub columns: u64,
@@ -33,19 +34,9 @@ impl Tiling {
         let (cluster_m, cluster_n) = (u64::from(config.cluster.m), u64::from(config.cluster.n));
         let active_clusters = u64::from(candidate.clusters[splits as usize - 1].max(1));
 
-        let (mut rows, mut columns) = (u64::from(config.block_rows()), u64::from(config.tile.n));
+        let (spec, work) = (&candidate.spec, Work { m, n, batch, active_clusters });
+        let (rows, columns) = with_family!(spec.family(), F => F::deal(spec, work));
         let clusters_n = n.div_ceil(columns * cluster_n);
-        if config.schedule == Schedule::Decode {
-            // The fewest rows that need no more waves than whole tiles.
-            let passes = clusters_n.saturating_mul(batch);
-            let waves =
-                m.div_ceil(rows * cluster_m).saturating_mul(passes).div_ceil(active_clusters);
-            let blocks_per_pass =
-                (waves.saturating_mul(active_clusters) / passes).max(1) * cluster_m;
-            let step = 8 * candidate.spec.signature().columns_per_output();
-            rows = m.div_ceil(blocks_per_pass).min(rows).next_multiple_of(step.into());
-            columns = n.div_ceil(clusters_n);
-        }
         let clusters_m = m.div_ceil(rows * cluster_m);
         let (blocks_m, blocks_n) = (clusters_m * cluster_m, clusters_n * cluster_n);
         let outside = |extent: u64, blocks: u64, each: u64| {
@@ -68,14 +59,17 @@ impl Tiling {
         }
     }
 
+    pub fn grid_y(&self, kernel: &KernelSpec) -> u64 {
+        with_family!(kernel.family(), F => F::grid_y(kernel, self))
+    }
+
     pub fn fits_grid(&self, kernel: &KernelSpec) -> bool {
-        let second_dimension = match kernel.arch() {
-            _ if kernel.config().schedule.is_persistent() => 1,
-            // The raster order chooses which side comes first.
-            Arch::Sm100 => self.blocks_m.min(self.blocks_n),
-            _ => self.blocks_n * u64::from(self.splits),
-        };
-        second_dimension <= MAX_GRID_YZ.into()
+        self.grid_y(kernel) <= MAX_GRID_YZ.into()
+    }
+
+    /// The accumulators that a block finishes.
+    pub fn elements(&self, kernel: &KernelSpec) -> f32 {
+        kernel.config().block_rows() as f32 * self.columns as f32
     }
 
     /// The clusters and the blocks that `raster` passes before it turns.

@@ -19,6 +19,7 @@ impl Target {
     const fn typical(self) -> (&'static str, [u32; 4]) {
         match self {
             Self::Sm80 => ("A100 SXM 80 GB", [108, 1410, 2039, 40]),
+            Self::Sm87 => ("Jetson AGX Orin 64 GB", [16, 1300, 205, 4]),
             Self::Sm90a => ("H100 SXM", [132, 1980, 3352, 50]),
             Self::Sm100a => ("B200", [148, 1965, 7700, 126]),
             Self::Sm103a => ("B300", [148, 2032, 7700, 126]),

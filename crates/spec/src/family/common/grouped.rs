@@ -1,0 +1,48 @@
+//! What both grouped families have: CUTLASS's array mainloops and its group scheduler.
+
+use super::collective::{LAUNCH, STORED_ELEMENT};
+use crate::DataType::{Bf16, E2m1, E4m3, E5m2, F16};
+use crate::KernelSpec;
+use crate::rules::Verdict;
+use crate::select::Tiling;
+
+/// Refuses a grouped product of a type that no family takes.
+pub const fn types(spec: &KernelSpec) -> Verdict {
+    let signature = spec.signature();
+    require!(
+        !signature.grouped || matches!(signature.a, F16 | Bf16 | E4m3 | E5m2 | E2m1),
+        Types about signature.a.name(),
+        "there is no grouped kernel for @; use f16, bf16, FP8 or FP4",
+    );
+    Ok(())
+}
+
+/// Refuses a grouped product, for an sm90 mainloop that has no grouped form.
+pub const fn refuse(spec: &KernelSpec) -> Verdict {
+    attempt!(types(spec));
+    require!(
+        !spec.signature().grouped,
+        Grouping about spec.config().schedule.name(),
+        "the @ mainloop has no grouped form; use Pingpong or Cooperative",
+    );
+    Ok(())
+}
+
+pub const fn check(spec: &KernelSpec) -> Verdict {
+    attempt!(types(spec));
+    require!(!spec.config().stream_k, StreamK, "a grouped kernel does not split K; remove StreamK");
+    Ok(())
+}
+
+/// The bytes of the barriers and the scheduler's tiles, and of the TMA descriptors that warps edit.
+pub const fn overhead(spec: &KernelSpec, barrier_bytes: u64, editors: u64) -> u64 {
+    const DESCRIPTOR: u64 = 128;
+    // The epilogue has none, and is padded to the size of one.
+    let descriptors = if spec.signature().scaling.is_micro() { 5 } else { 3 };
+    barrier_bytes.next_multiple_of(DESCRIPTOR) + editors * descriptors * DESCRIPTOR
+}
+
+/// The launch, and the stores that no mainloop hides. Each element takes `unhidden` cycles more.
+pub fn exposed_cycles(spec: &KernelSpec, tiling: &Tiling, unhidden: f32) -> f32 {
+    LAUNCH + tiling.elements(spec) * (STORED_ELEMENT + unhidden)
+}

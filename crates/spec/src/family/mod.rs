@@ -1,0 +1,136 @@
+//! The families of kernels. A family is one C++ class and one module here, which holds its rules,
+//! resources, C++, catalogue and cost.
+
+mod common;
+
+use crate::cpp::Cpp;
+use crate::select::{Costs, Tiling};
+use crate::{Abilities, Config, KernelSpec, Schedule, Signature};
+
+/// Declares each family's module, and the enum and the macro that choose among them.
+macro_rules! families {
+    ($($module:ident::$family:ident),+ $(,)?) => {
+        $(pub(crate) mod $module;)+
+
+        #[derive(Clone, Copy)]
+        pub(crate) enum FamilyId { $($family),+ }
+
+        impl FamilyId {
+            pub const ALL: &[Self] = &[$(Self::$family),+];
+        }
+
+        /// Evaluates an expression in which `F` is the type of the family `id`. A `const fn` cannot
+        /// call through a trait object.
+        macro_rules! with_family {
+            ($id:expr, $F:ident => $value:expr) => {
+                match $id {
+                    $($crate::family::FamilyId::$family => {
+                        type $F = $crate::family::$module::$family;
+                        $value
+                    })+
+                }
+            };
+        }
+    };
+}
+
+// The catalogue keeps this order, and its last kernel must ask the least of the operands.
+families! {
+    sm90::Sm90,
+    decode::Decode,
+    grouped_sm90::GroupedSm90,
+    sm100::Sm100,
+    grouped_sm100::GroupedSm100,
+    multistage::Multistage,
+}
+
+impl FamilyId {
+    pub const fn of(schedule: Schedule, signature: Signature) -> Self {
+        use Schedule::*;
+        match (schedule, signature.grouped) {
+            (Multistage, _) => Self::Multistage,
+            (Decode, _) => Self::Decode,
+            (WarpSpecialized | Pingpong | Cooperative, false) => Self::Sm90,
+            (WarpSpecialized | Pingpong | Cooperative, true) => Self::GroupedSm90,
+            (OneSm | TwoSm, false) => Self::Sm100,
+            (OneSm | TwoSm, true) => Self::GroupedSm100,
+        }
+    }
+}
+
+/// What is asked of a family at run time.
+///
+/// The rules also run at compile time, and a trait cannot have a `const fn`. So a family has these
+/// inherent functions too:
+///
+/// | `const fn` | Gives |
+/// |---|---|
+/// | `normalize(&mut Signature, &mut Config)` | The options that the family always or never has |
+/// | `features(&KernelSpec) -> Features` | What the rules, the planner and the launch branch on |
+/// | `check(&KernelSpec) -> Verdict` | Its rules, but for the shared memory's size |
+/// | `block(&KernelSpec) -> Block` | Its threads and registers |
+/// | `shared_bytes(&KernelSpec, stages) -> u64` | The size of its C++ shared storage |
+pub(crate) trait Family {
+    /// The C++ class, and what it needs besides the members that every family has.
+    fn cpp(spec: &KernelSpec) -> Cpp;
+
+    /// Its kernels among those that an automatic product chooses from.
+    fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config>;
+
+    /// The rows and columns that a block takes of an `m`×`n` problem. By default, its whole tile.
+    fn deal(spec: &KernelSpec, _work: Work) -> (u64, u64) {
+        (spec.config().block_rows().into(), spec.config().tile.n.into())
+    }
+
+    /// The second dimension of its grid, which the hardware limits.
+    fn grid_y(spec: &KernelSpec, tiling: &Tiling) -> u64;
+
+    /// Its terms of the cost model.
+    fn costs(spec: &KernelSpec, tiling: &Tiling) -> Costs;
+}
+
+/// A problem in the template's own M and N, and how many clusters the device runs at once.
+#[derive(Clone, Copy)]
+pub(crate) struct Work {
+    pub m: u64,
+    pub n: u64,
+    pub batch: u64,
+    pub active_clusters: u64,
+}
+
+/// How a kernel behaves. Code outside a family asks this, and never which family it is.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Features {
+    /// Whether TMA loads A and B. Other loads move whole vectors, so a row's length must be aligned too.
+    pub uses_tma: bool,
+    /// Whether a fixed number of blocks loop over the tiles of the whole batch.
+    pub is_persistent: bool,
+    /// Whether the blocks along a cluster's second side each take a range of K.
+    pub splits_in_cluster: bool,
+    pub(crate) has_stream_k: bool,
+    pub(crate) gates_when_swapped: bool,
+    /// Whether the raster order and swizzle have any effect.
+    pub(crate) follows_traversal: bool,
+    /// Whether it can pull its first weights into L2 before the previous kernel ends.
+    pub(crate) prefetches: bool,
+    pub(crate) invariant_for: Outputs,
+    /// The deepest pipeline that it gets unasked.
+    pub(crate) default_stage_limit: u32,
+}
+
+/// The outputs for which a kernel adds `beta·C` with the same rounding as every other candidate.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Outputs {
+    Any,
+    Aligned,
+    Misaligned,
+}
+
+/// The part of [`Resources`](crate::Resources) that only the family knows.
+pub(crate) struct Block {
+    pub threads: u32,
+    pub accumulator_registers: u32,
+    pub register_split: Option<(u32, u32)>,
+    pub accumulator_stages: u32,
+}
