@@ -15,8 +15,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const COMPUTE_CAP: &str = "CUDA_COMPUTE_CAP";
 /// It comes first. candle reads the other too, and allows only one number there.
 const OWN_COMPUTE_CAP: &str = "CUTLASS_RS_COMPUTE_CAP";
-const BRIDGES: [&str; 2] = ["src/kernel/abi.rs", "src/kernel/bridge.rs"];
-const ABI_HEADER: &str = "cutlass-rs/src/kernel/abi.rs.h";
+const BRIDGES: [&str; 2] = ["src/runtime/abi/structs.rs", "src/runtime/abi/kernel.rs"];
+const ABI_HEADER: &str = "cutlass-rs/src/runtime/abi/structs.rs.h";
 
 fn main() -> ExitCode {
     match build() {

@@ -9,6 +9,7 @@ use cudarc::driver::{CudaContext, result};
 use cutlass_rs_spec::select::Hardware;
 use cutlass_rs_spec::{Arch, ComputeCapability, Target};
 
+use crate::runtime::abi::Driver;
 use crate::{Error, Result};
 
 /// The number of GPUs. Unlike cudarc, it returns zero instead of panicking if there is no driver.
@@ -26,9 +27,7 @@ pub(crate) struct Device {
     pub name: String,
     pub capability: ComputeCapability,
     pub hardware: Hardware,
-    pub driver_version: i32,
-    /// The address of `cuTensorMapEncodeTiled`.
-    pub encode_tiled: usize,
+    pub driver: Driver,
 }
 
 impl Device {
@@ -52,8 +51,7 @@ impl Device {
             name: context.name()?,
             capability: ComputeCapability { major: major as u32, minor: minor as u32 },
             hardware: hardware(context)?,
-            driver_version,
-            encode_tiled: encode_tiled as usize,
+            driver: Driver { encode_tiled: encode_tiled as usize, version: driver_version },
         })
     }
 

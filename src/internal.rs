@@ -7,8 +7,8 @@ use cutlass_rs_spec::{ComputeCapability, KernelSpec, Target};
 
 use crate::Result;
 use crate::custom::{Generated, Parameters, Source};
-use crate::kernel::Code;
-pub use crate::kernel::ship;
+use crate::runtime::Code;
+pub use crate::runtime::ship;
 pub use crate::tune::timing::{Replay, calls_lasting, median, medians, weight_copies};
 
 /// Replaces the description of the device, and each kernel's device code.
@@ -34,7 +34,7 @@ pub unsafe trait StandIn: Debug + Send + Sync {
 /// # Errors
 /// If nvcc or CUTLASS cannot be had.
 pub fn compiler() -> Result<&'static Compiler> {
-    Ok(crate::kernel::compiler()?)
+    Ok(crate::runtime::compiler()?)
 }
 
 /// The unit that holds `spec`'s kernel with a custom epilogue, and nothing else.

@@ -7,9 +7,9 @@ mod error;
 mod gemm;
 #[doc(hidden)]
 pub mod internal;
-mod kernel;
 mod matrix;
 pub mod quant;
+mod runtime;
 mod tune;
 
 pub use device::gpu_count;
@@ -20,11 +20,11 @@ pub use gemm::{
     FastAccumulation, Gated, Gemm, GroupedGemm, Inputs, Listed, Matmul, OffsetReport, Plain, Plan,
     Raster, ScaledFp8, Shape, Split, Swizzle, Tf32, Traversal, WithSource, interleave,
 };
-pub use kernel::{built_in_kernels, precompile};
 pub use matrix::{
     Buffer, BufferMut, ColMajor, Layout, Layouts, LinearLayouts, MatMut, MatRef, RawBuffer,
     RowMajor,
 };
+pub use runtime::{built_in_kernels, precompile};
 pub use tune::{Progress, Tuning, TuningError};
 pub use {cudarc, float8, half};
 

@@ -57,11 +57,11 @@ class Custom {
   static constexpr int kThreads = Kernel::kThreads, kSharedBytes = Kernel::kSharedBytes;
   static constexpr int kMinBlocks = 1, kStages = 0;
 
-  static size_t workspace_bytes(const Arguments&) { return 0; }
+  static size_t workspace_bytes(const CustomArguments&) { return 0; }
 
-  static Kernel params(const Arguments& from) {
-    return construct(reinterpret_cast<const uint64_t*>(from.custom),
-                     std::index_sequence_for<Types...>{});
+  static Kernel params(const CustomArguments& from) {
+    static_assert(sizeof...(Types) <= std::tuple_size_v<decltype(from.words)>);
+    return construct(from.words.data(), std::index_sequence_for<Types...>{});
   }
 
   static dim3 grid(const Kernel& kernel) { return kernel.grid(); }
@@ -84,7 +84,7 @@ class Elementwise {
   Elementwise() = default;
 
   // A query for the workspace's size has no arguments.
-  __host__ __device__ explicit Elementwise(const Arguments& from) : words_{} {
+  __host__ __device__ explicit Elementwise(const Problem& from) : words_{} {
     if (from.custom) {
       memcpy(words_, reinterpret_cast<const void*>(from.custom),
              sizeof...(Types) * sizeof(uint64_t));

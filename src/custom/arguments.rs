@@ -8,7 +8,7 @@ use crate::gemm::checks;
 use crate::matrix::{Readable, Writable};
 use crate::{Buffer, BufferMut, Element, Operand, Result};
 
-/// The most parameters. `cpp/cutlass_rs/custom.h` takes each from a `u64`.
+/// The most parameters, which is how many words `CustomArguments` has.
 const MOST: usize = 12;
 
 /// The type of a parameter: `bool`, `i32`, `u32`, `i64`, `u64`, `f32` or `f64`, or a `*const T` or
@@ -62,12 +62,12 @@ use sealed::Value;
 
 /// Arguments once their addresses are known. It must live until the kernel is enqueued.
 pub(crate) struct Placed<'a> {
-    words: [u64; MOST],
+    pub words: [u64; MOST],
     guards: [SyncOnDrop<'a>; MOST],
 }
 
 impl Placed<'_> {
-    /// For `Arguments::custom`.
+    /// For `Problem::custom`.
     pub fn address(&self) -> usize {
         self.words.as_ptr() as usize
     }

@@ -10,6 +10,7 @@ use cutlass_rs_spec::{KernelSpec, Target};
 
 use super::{Arguments, Generated, Parameters, Source};
 use crate::gemm::KernelSet;
+use crate::runtime::abi::ProductArguments;
 use crate::{
     Builder, Configuration, Epilogue, FloatOutput, Gemm, Inputs, Layouts, LinearLayouts, MatMut,
     MatRef, Matmul, Plain, Plan, Result, Shape, Traversal,
@@ -102,11 +103,11 @@ impl<P: Parameters, I: Inputs, D: FloatOutput, L: Layouts, E: Epilogue, C: Confi
         folder: impl AsRef<Path>,
     ) -> Result<()> {
         let specs = self.clone().retype::<Gemm<I, D, L, E>, C>().kernels(target)?;
-        crate::kernel::require(target, specs.iter().map(KernelSpec::arch))?;
+        crate::runtime::require(target, specs.iter().map(KernelSpec::arch))?;
         source.ship(&Self::generate(source, &specs)?, target, folder.as_ref())
     }
 
-    fn generate(source: &Source, specs: &[KernelSpec]) -> Result<Vec<Generated>> {
+    fn generate(source: &Source, specs: &[KernelSpec]) -> Result<Vec<Generated<ProductArguments>>> {
         specs.iter().map(|spec| Generated::epilogue::<P>(source, spec)).collect()
     }
 }

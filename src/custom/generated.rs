@@ -1,30 +1,32 @@
 //! The C++ that joins a user's code to the crate's, in a form that the compiler and the cache take.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::path::Path;
 
 use cutlass_rs_build::digest;
-use cutlass_rs_spec::{ClusterShape, Instantiation, KernelSpec, Target};
+use cutlass_rs_spec::{ArgumentLayout, ClusterShape, Instantiation, KernelSpec, Target};
 
 use super::{Parameters, Source};
 use crate::Result;
-use crate::kernel::{Code, Sources, ship};
+use crate::runtime::abi::{Arguments, CustomArguments, ProductArguments};
+use crate::runtime::{Code, Sources, Spec, ship};
 
 const HEADER: &str = "#include \"cutlass_rs/custom.h\"\n";
 
 /// nvcc's number for the warning about a conversion that loses bits.
 const NARROWING: u32 = 2361;
 
-/// One kernel. Its name covers the user's code, so neither the cache nor a precompiled folder can
+/// One kernel, which is given `A`. Its name covers the user's code, so neither the cache nor a precompiled folder can
 /// answer with another version of it.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Generated {
+pub(crate) struct Generated<A> {
     name: String,
     prelude: String,
     definition: String,
+    arguments: PhantomData<fn(A)>,
 }
 
-impl Generated {
+impl Generated<CustomArguments> {
     /// A whole kernel, from the source's `struct Kernel`.
     pub fn kernel<P: Parameters>(source: &Source, cluster: ClusterShape) -> Result<Self> {
         let ClusterShape { m, n } = cluster;
@@ -45,9 +47,11 @@ impl Generated {
         let parameters = [vec!["::Kernel".to_owned(), "cutlass_rs_construct".to_owned()], types];
         let definition =
             format!("using {name} = cutlass_rs::Custom<{}>;\n", parameters.concat().join(", "));
-        Ok(Self { name, prelude, definition })
+        Ok(Self { name, prelude, definition, arguments: PhantomData })
     }
+}
 
+impl Generated<ProductArguments> {
     /// `spec`'s kernel, with the source's `epilogue` function.
     pub fn epilogue<P: Parameters>(source: &Source, spec: &KernelSpec) -> Result<Self> {
         let Call { types, declarations, names } = Call::new::<P>();
@@ -66,7 +70,7 @@ impl Generated {
         let elementwise =
             format!("cutlass_rs::Elementwise<{}>", after("cutlass_rs_function", types));
         let definition = spec.cpp_with_elementwise(&name, &elementwise);
-        Ok(Self { name, prelude: spec.cpp_prelude() + &user, definition })
+        Ok(Self { name, prelude: spec.cpp_prelude() + &user, definition, arguments: PhantomData })
     }
 }
 
@@ -88,29 +92,46 @@ impl Call {
 
 impl Source {
     /// The name and the code of each kernel that was generated from this source.
-    pub(super) fn find(
+    pub(super) fn find<A: Arguments>(
         &self,
-        kernels: &[Generated],
+        kernels: &[Generated<A>],
         target: Target,
         sources: &Sources,
-    ) -> Result<Vec<(String, Code)>> {
+    ) -> Result<Vec<(String, Code<A>)>> {
         let found = sources.find(&Vec::from_iter(kernels), target);
         let code = found.map_err(|error| self.diagnose(error))?;
         Ok(kernels.iter().map(Generated::to_string).zip(code).collect())
     }
 
-    pub(super) fn ship(&self, kernels: &[Generated], target: Target, folder: &Path) -> Result<()> {
+    pub(super) fn ship<A: Arguments>(
+        &self,
+        kernels: &[Generated<A>],
+        target: Target,
+        folder: &Path,
+    ) -> Result<()> {
         ship(&Vec::from_iter(kernels), target, folder).map_err(|error| self.diagnose(error))
     }
 }
 
-impl fmt::Display for Generated {
+impl<A> PartialEq for Generated<A> {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl<A> fmt::Display for Generated<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
     }
 }
 
-impl Instantiation for &Generated {
+impl<A: Arguments> Spec for &Generated<A> {
+    type Arguments = A;
+}
+
+impl<A: Arguments> Instantiation for &Generated<A> {
+    const LAYOUT: ArgumentLayout = A::LAYOUT;
+
     fn cpp_prelude(&self) -> String {
         self.prelude.clone()
     }

@@ -12,7 +12,8 @@ use cutlass_rs_spec::{Arch, ClusterShape, Target};
 use super::{Arguments, Generated, Parameters, Source};
 use crate::device::{Device, in_context};
 use crate::gemm::checks;
-use crate::kernel::{LaunchStyle, LoadedKernel, abi};
+use crate::runtime::abi::CustomArguments;
+use crate::runtime::{LaunchStyle, LoadedKernel};
 use crate::{Builder, Error, Result};
 
 /// No GPU schedules more blocks in a cluster.
@@ -27,7 +28,7 @@ pub struct CustomKernel<P> {
 
 struct Loaded {
     device: Device,
-    kernel: LoadedKernel,
+    kernel: LoadedKernel<CustomArguments>,
     style: LaunchStyle,
 }
 
@@ -59,12 +60,7 @@ impl<P: Parameters> CustomKernel<P> {
         let mut values = arguments.values();
         in_context(stream.context(), || {
             let placed = values.place(stream)?;
-            let arguments = abi::Arguments {
-                custom: placed.address(),
-                encode_tiled: device.encode_tiled,
-                driver_version: device.driver_version,
-                ..abi::Arguments::default()
-            };
+            let arguments = CustomArguments { words: placed.words };
             // SAFETY: the context is current and is the stream's, cudarc keeps the buffers alive, and
             // the caller vouches for what the kernel does with them.
             unsafe { kernel.launch(&arguments, stream, *style) }
@@ -110,12 +106,13 @@ impl<P: Parameters> Builder<CustomKernel<P>> {
                 let (device, limit) = (device.name, limit as u32);
                 return Err(Error::SharedMemoryTooLarge { device, shared_bytes, limit });
             }
-            let kernel = LoadedKernel::new(name, code, 0)?;
+            let kernel = LoadedKernel::new(name, code, &device, 0)?;
             if kernel.active_clusters(cluster, device.hardware.sm_count)? == 0 {
                 return Err(Error::ClusterTooLarge { device: device.name, cluster, shared_bytes });
             }
             let is_dependent = self.options.launches_dependently(&device);
-            let style = LaunchStyle { cluster, is_dependent, is_persistent: false };
+            let style =
+                LaunchStyle { cluster, is_dependent, is_persistent: false, may_be_empty: true };
             let loaded = Arc::new(Loaded { device, kernel, style });
             Ok(CustomKernel { loaded, parameters: PhantomData })
         })
@@ -132,11 +129,11 @@ impl<P: Parameters> Builder<CustomKernel<P>> {
         target: Target,
         folder: impl AsRef<Path>,
     ) -> Result<()> {
-        crate::kernel::require(target, self.options.arch)?;
+        crate::runtime::require(target, self.options.arch)?;
         source.ship(&[self.generate(source)?.1], target, folder.as_ref())
     }
 
-    fn generate(&self, source: &Source) -> Result<(ClusterShape, Generated)> {
+    fn generate(&self, source: &Source) -> Result<(ClusterShape, Generated<CustomArguments>)> {
         let cluster = self.options.cluster.unwrap_or(ClusterShape { m: 1, n: 1 });
         if !(1..=LARGEST_CLUSTER).contains(&cluster.m.saturating_mul(cluster.n)) {
             return Err(Error::BadCluster { cluster, limit: LARGEST_CLUSTER });

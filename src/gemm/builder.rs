@@ -13,7 +13,7 @@ use super::kernel_set::{KernelSet, Options};
 use super::planner::choose_any;
 use super::{Epilogue, FastAccumulation, Gated, Gemm, GroupedGemm, ScaledFp8, WithSource, checks};
 use crate::internal::StandIn;
-use crate::kernel::require;
+use crate::runtime::require;
 use crate::{Inputs, Layout, Layouts, Output, Result, precompile};
 
 /// What a [`Builder`] knows of its configuration at compile time: a [`TypedConfig`], or [`Automatic`].

@@ -8,8 +8,8 @@ use cutlass_rs_spec::Signature;
 use super::vectors::{Role, Vectors};
 use super::{Activation, Planner, Traversal, WithSource};
 use crate::custom::Values;
-use crate::kernel::abi::Arguments;
 use crate::matrix::{Geometry, Readable, VectorRef, Writable};
+use crate::runtime::abi::Problem;
 use crate::{Buffer, BufferMut, Float, FloatOutput, Fp8, MatMut, MatRef, Result};
 
 /// A product with its types erased, so that launching is compiled once.
@@ -33,9 +33,9 @@ pub(super) struct Scalars {
 }
 
 impl Scalars {
-    pub fn write_to(self, arguments: &mut Arguments) {
-        (arguments.alpha, arguments.beta) = (self.alpha, self.beta);
-        arguments.activation = self.activation.to_abi();
+    pub fn write_to(self, problem: &mut Problem) {
+        (problem.alpha, problem.beta) = (self.alpha, self.beta);
+        problem.activation = self.activation.to_abi();
     }
 }
 

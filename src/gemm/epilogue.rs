@@ -1,6 +1,6 @@
 //! What becomes of the sums: the kinds of kernel, and the activations that any of them applies.
 
-use crate::kernel::abi;
+use crate::runtime::abi;
 use crate::sealed::Sealed;
 
 /// What a kernel does with `Z = alpha·A·B + bias`: [`Plain`], [`WithSource`] or [`Gated`].

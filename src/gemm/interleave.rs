@@ -6,10 +6,11 @@ use cudarc::driver::{CudaSlice, CudaStream, DevicePtrMut, sys};
 
 use super::checks;
 use crate::device::in_context;
+use crate::runtime::abi::Constant;
 use crate::{Element, Error, MatRef, Operand, Result};
 
 /// A gated weight has this many gate rows, then as many up rows, and so on.
-pub(crate) const GATE_RUN: usize = 8;
+pub(crate) const GATE_RUN: usize = Constant::GateRun.get();
 
 /// Makes the weight of a [`Gated`](crate::Gated) product: 8 rows of `gate`, the same 8 of `up`, and so
 /// on, with no padding. It serves every kernel. For a bias, pass the two vectors as single columns.

@@ -8,7 +8,8 @@ use cutlass_rs_spec::{Arch, ClusterShape, Config, KernelSpec, Rule, Signature, T
 
 use crate::device::{Device, in_context};
 use crate::internal::StandIn;
-use crate::kernel::{Code, LoadedKernel, Sources};
+use crate::runtime::abi::ProductArguments;
+use crate::runtime::{Code, LoadedKernel, Sources};
 use crate::{Error, Result};
 
 /// What a builder collects at run time.
@@ -57,7 +58,7 @@ impl Options {
 pub(crate) struct KernelSet {
     pub device: Device,
     pub signature: Signature,
-    pub loaded: Vec<LoadedKernel>,
+    pub loaded: Vec<LoadedKernel<ProductArguments>>,
     /// In the order of `loaded`. The last asks the least of its operands.
     pub candidates: Vec<Candidate>,
     /// Whether the caller chose the one kernel.
@@ -83,14 +84,14 @@ impl KernelSet {
         signature: Signature,
         options: &Options,
         context: &Arc<CudaContext>,
-        find: impl FnOnce(&[KernelSpec], Target) -> Result<Vec<(String, Code)>>,
+        find: impl FnOnce(&[KernelSpec], Target) -> Result<Vec<(String, Code<ProductArguments>)>>,
     ) -> Result<Self> {
         in_context(context, || {
             let mut device = Device::query(context)?;
             if let Some(stand_in) = &options.stand_in {
                 device.capability = stand_in.compute_capability();
                 device.hardware.sm_count = stand_in.sm_count();
-                device.encode_tiled = stand_in.encode_tiled(device.encode_tiled);
+                device.driver.encode_tiled = stand_in.encode_tiled(device.driver.encode_tiled);
             }
             let target = device.target(options.config.map(|config| config.schedule.arch()))?;
             let specs = options.kernels(signature, target, &device.name)?;
@@ -102,9 +103,10 @@ impl KernelSet {
                     Some(stand_in) => LoadedKernel::new(
                         name,
                         unsafe { code.with_image(stand_in.image(&spec)) },
+                        &device,
                         stand_in.extra_shared_bytes(),
                     ),
-                    None => LoadedKernel::new(name, code, 0),
+                    None => LoadedKernel::new(name, code, &device, 0),
                 }?;
                 let candidate = Candidate::new(spec, |splits| {
                     kernel.active_clusters(cluster(&spec, splits), device.hardware.sm_count)

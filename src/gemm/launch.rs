@@ -11,8 +11,8 @@ use super::operands::{Operands, Workspace};
 use super::planner::Choice;
 use super::{Activation, KernelSet, Raster, Shape, Split};
 use crate::device::in_context;
-use crate::kernel::LaunchStyle;
-use crate::kernel::abi::{Arguments, Decomposition, Matrix};
+use crate::runtime::LaunchStyle;
+use crate::runtime::abi::{Decomposition, Matrix, Problem, ProductArguments};
 use crate::{Operand, Result};
 
 pub(super) fn launch(alone: Alone<'_>, call: Call<'_>, stream: &CudaStream) -> Result<()> {
@@ -37,9 +37,9 @@ pub(super) fn launch(alone: Alone<'_>, call: Call<'_>, stream: &CudaStream) -> R
         let problem = planner.problem(shape, operands.alignment(kernels.batch_invariant));
         let choice = planner.plan(problem, traversal)?;
         let mut arguments = kernels.arguments(shape, &choice, traversal.split)?;
-        scalars.write_to(&mut arguments);
+        scalars.write_to(&mut arguments.problem);
         let custom = custom.as_mut().map(|values| values.place(stream)).transpose()?;
-        arguments.custom = custom.as_ref().map_or(0, |placed| placed.address());
+        arguments.problem.custom = custom.as_ref().map_or(0, |placed| placed.address());
         // SAFETY: the context is current and is the stream's. Each view lies within its buffer, and
         // cudarc frees a buffer only after the work that its guards record.
         unsafe { kernels.enqueue(choice.0, arguments, &operands, stream) }
@@ -55,7 +55,7 @@ impl KernelSet {
     pub(crate) unsafe fn enqueue(
         &self,
         index: usize,
-        mut arguments: Arguments,
+        mut arguments: ProductArguments,
         operands: &Operands,
         stream: &CudaStream,
     ) -> Result<()> {
@@ -67,17 +67,18 @@ impl KernelSet {
 
         // Most kernels lay the batch along the grid's third dimension, so a long one goes in parts.
         let is_one_grid = spec.features().is_persistent || config.stream_k;
-        let (batch, types) = (arguments.batch, self.signature);
-        let part = if is_one_grid { batch } else { MAX_GRID_YZ as i32 };
-        for first in (0..batch).step_by(part as usize) {
+        let (whole, types) = (arguments.problem, self.signature);
+        let part = if is_one_grid { whole.batch } else { MAX_GRID_YZ as i32 };
+        for first in (0..whole.batch).step_by(part as usize) {
             let from_first = |matrix: Matrix, element: DataType| Matrix {
                 address: matrix.address
                     + first as u64 * matrix.batch_stride as u64 * u64::from(element.bytes()),
                 ..matrix
             };
-            let [a, b] = [arguments.a, arguments.b].map(|input| from_first(input, types.a));
-            let [c, d] = [arguments.c, arguments.d].map(|output| from_first(output, types.d));
-            let arguments = Arguments { batch: part.min(batch - first), a, b, c, d, ..arguments };
+            let [a, b] = [whole.a, whole.b].map(|input| from_first(input, types.a));
+            let [c, d] = [whole.c, whole.d].map(|output| from_first(output, types.d));
+            arguments.problem =
+                Problem { batch: part.min(whole.batch - first), a, b, c, d, ..whole };
             // SAFETY: the checks have passed, these matrices are among those that were checked, and
             // the caller vouches for the rest.
             unsafe { kernel.launch(&arguments, stream, style) }?;
@@ -91,6 +92,7 @@ impl KernelSet {
             cluster: cluster(spec, splits),
             is_dependent: self.dependent_launch,
             is_persistent: spec.features().is_persistent,
+            may_be_empty: false,
         }
     }
 
@@ -101,7 +103,7 @@ impl KernelSet {
         shape: Shape,
         (index, plan): &Choice,
         split: Option<Split>,
-    ) -> Result<Arguments> {
+    ) -> Result<ProductArguments> {
         let config = plan.kernel.config();
         let (m, n) = if config.swapped { (shape.n, shape.m) } else { (shape.m, shape.n) };
         let (decomposition, splits) = match split {
@@ -115,13 +117,17 @@ impl KernelSet {
 
         checks::tiles(shape, plan)?;
 
-        Ok(Arguments {
+        let problem = Problem {
             m: m as i32,
             n: n as i32,
             k: shape.k as i32,
             batch: shape.batch as i32,
             alpha: 1.0,
             activation: Activation::usual(self.signature.gated).to_abi(),
+            ..Problem::default()
+        };
+        Ok(ProductArguments {
+            problem,
             raster_along_m: (plan.raster == Raster::AlongM) != config.swapped,
             decomposition,
             swizzle: plan.swizzle as i32,
@@ -130,9 +136,7 @@ impl KernelSet {
             block_rows: plan.block_rows as i32,
             sm_count: self.device.hardware.sm_count as i32,
             max_active_clusters: self.candidates[*index].clusters[plan.splits as usize - 1] as i32,
-            encode_tiled: self.device.encode_tiled,
-            driver_version: self.device.driver_version,
-            ..Arguments::default()
+            ..ProductArguments::default()
         })
     }
 }

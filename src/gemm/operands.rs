@@ -10,8 +10,8 @@ use cutlass_rs_spec::{DataType, KernelSpec, Order, Signature};
 use super::PlacedVectors;
 use super::call::Call;
 use super::checks::at_most;
-use crate::kernel::abi::{Arguments, Matrix};
 use crate::matrix::{Access, Geometry, Writable};
+use crate::runtime::abi::{Matrix, ProductArguments};
 use crate::{Error, Operand, Result};
 
 const TMA_ALIGNMENT: u32 = 16;
@@ -58,14 +58,15 @@ impl Operands {
     }
 
     /// `zeros` is the address that a K of zero reads in place of A and B.
-    pub(super) fn write_to(&self, arguments: &mut Arguments, swapped: bool, zeros: u64) {
+    pub(super) fn write_to(&self, arguments: &mut ProductArguments, swapped: bool, zeros: u64) {
+        let problem = &mut arguments.problem;
         let zero = Matrix { address: zeros, ..Matrix::default() };
-        [arguments.a, arguments.b] =
-            if arguments.k == 0 { [zero; 2] } else { [self.a.to_abi(), self.b.to_abi()] };
+        [problem.a, problem.b] =
+            if problem.k == 0 { [zero; 2] } else { [self.a.to_abi(), self.b.to_abi()] };
         if swapped {
-            mem::swap(&mut arguments.a, &mut arguments.b);
+            mem::swap(&mut problem.a, &mut problem.b);
         }
-        (arguments.c, arguments.d) = (self.c.to_abi(), self.d.to_abi());
+        (problem.c, problem.d) = (self.c.to_abi(), self.d.to_abi());
         arguments.workspace = self.workspace.address;
         self.vectors.write_to(arguments, zeros);
     }

@@ -6,8 +6,8 @@ use cudarc::driver::CudaStream;
 use cutlass_rs_spec::DataType;
 
 use super::checks;
-use crate::kernel::abi::{Arguments, Blocks, Vector, VectorElement};
 use crate::matrix::{Access, BlockStrides, Scales, VectorRef};
+use crate::runtime::abi::{self, Blocks, ProductArguments, Vector, VectorElement};
 use crate::{Error, Operand, Result};
 
 #[derive(Clone, Copy, Debug)]
@@ -129,7 +129,7 @@ impl PlacedVectors {
     }
 
     /// `zeros` stands in for the scales of an operand that has none because K is zero.
-    pub(super) fn write_to(&self, arguments: &mut Arguments, zeros: u64) {
+    pub(super) fn write_to(&self, arguments: &mut ProductArguments, zeros: u64) {
         let vector = |role: Role| match &self.by_role[role as usize] {
             None => Vector::default(),
             Some((bytes, size)) => Vector {
@@ -150,10 +150,10 @@ impl PlacedVectors {
             Some(DataType::F64) => VectorElement::F64,
             _ => VectorElement::F32,
         };
-        arguments.token_blocks = blocks(Role::TokenBlocks, self.strides[0]);
-        arguments.channel_blocks = blocks(Role::ChannelBlocks, self.strides[1]);
+        arguments.problem.token_blocks = blocks(Role::TokenBlocks, self.strides[0]);
+        arguments.problem.channel_blocks = blocks(Role::ChannelBlocks, self.strides[1]);
         arguments.groups.offsets = vector(Role::Offsets).address;
-        arguments.vectors = crate::kernel::abi::Vectors {
+        arguments.problem.vectors = abi::Vectors {
             token_scales: vector(Role::TokenScales),
             channel_scales: vector(Role::ChannelScales),
             bias: Vector { element, ..vector(Role::Bias) },

@@ -6,10 +6,11 @@ use super::Format;
 use crate::cute::{Layout, layout_left, make_layout};
 use crate::gemm::{GATE_RUN, checks};
 use crate::matrix::BlockStrides;
+use crate::runtime::abi::Constant;
 use crate::{Operand, Result};
 
 /// The side of a blockwise block, and the rows of a tile of the padded layout.
-pub(super) const BLOCK: usize = 128;
+pub(super) const BLOCK: usize = Constant::ScaleRows.get();
 /// Kernels index scales in an `int`.
 const MAX_SCALES: u64 = (1 << 31) - 1;
 

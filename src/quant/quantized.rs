@@ -9,6 +9,7 @@ use cutlass_rs_spec::Order;
 use super::checkpoint::{ALL_ROWS, row_bytes};
 use super::{Checkpoint, Format, ScaleLayout, Scheme};
 use crate::matrix::{Geometry, Scales, VectorRef};
+use crate::runtime::abi::Constant;
 use crate::{MatRef, Result};
 
 /// A quantized matrix on the device, with its scales as the kernels read them.
@@ -30,9 +31,6 @@ pub struct Quantized<F: Format> {
     cols: usize,
 }
 
-/// As `quantize.h` has it.
-const MAXIMA: usize = 1024;
-
 impl<F: Format> Quantized<F> {
     /// A matrix of zeros, with room for as many rows as it has.
     ///
@@ -49,7 +47,7 @@ impl<F: Format> Quantized<F> {
             scales: stream.alloc_zeros(layout.len())?,
             tensor_scales: stream.alloc_zeros(1)?,
             has_tensor_scale_per_row: false,
-            maxima: stream.alloc_zeros(MAXIMA)?,
+            maxima: stream.alloc_zeros(Constant::Maxima.get())?,
             capacity: rows,
             cols,
         })

@@ -12,9 +12,9 @@ use super::checkpoint::ALL_ROWS;
 use super::{Format, Quantized, Scaled, Scheme, TensorScaled};
 use crate::device::{Device, in_context};
 use crate::gemm::{Placed, checks};
-use crate::kernel::abi::{Arguments, Blocks, Matrix};
-use crate::kernel::{LaunchStyle, LoadedKernel, ship};
 use crate::matrix::Readable;
+use crate::runtime::abi::{Blocks, Matrix, QuantizerArguments};
+use crate::runtime::{LaunchStyle, LoadedKernel, ship};
 use crate::{Builder, EightBit, Error, Float, MatRef, Operand, Result};
 
 /// The kernels count chunks of 16 elements in 32 bits, with rows padded to 128.
@@ -33,7 +33,7 @@ pub struct Quantizer<X, F> {
 #[derive(Debug)]
 struct Kernels {
     context: Arc<CudaContext>,
-    passes: Vec<(Pass, LoadedKernel)>,
+    passes: Vec<(Pass, LoadedKernel<QuantizerArguments>)>,
     style: LaunchStyle,
 }
 
@@ -55,7 +55,7 @@ impl<X: Float, F: Format> Builder<Quantizer<X, F>> {
             let (device, specs) = (Device::query(context)?, Self::specs());
             let codes = self.options.sources.find(&specs, device.target(None)?)?;
             let load = |(spec, code): (&QuantizerSpec, _)| {
-                Ok((spec.pass, LoadedKernel::new(spec.to_string(), code, 0)?))
+                Ok((spec.pass, LoadedKernel::new(spec.to_string(), code, &device, 0)?))
             };
             let kernels = Kernels {
                 context: context.clone(),
@@ -147,22 +147,20 @@ impl<X: Float, F: Format> Quantize<'_, X, F> {
 
                 let placed = Placed::new(Operand::Input, from.0, input.geometry, X::DATA_TYPE);
                 placed.check_alignment(size_of::<X>() as u32, false)?;
-                let mut arguments = Arguments {
-                    m: input.rows() as i32,
-                    k: input.cols() as i32,
-                    a: placed.to_abi(),
-                    d: Matrix { address: values.0, ld, batch_stride: 0 },
-                    token_blocks: Blocks {
+                let arguments = QuantizerArguments {
+                    rows: input.rows() as i32,
+                    columns: input.cols() as i32,
+                    input: placed.to_abi(),
+                    values: Matrix { address: values.0, ld, batch_stride: 0 },
+                    blocks: Blocks {
                         address: scales.0,
                         row_stride: strides.rows[0].unwrap_or_default(),
                         group_stride: strides.groups,
                     },
-                    alpha: self.scale.unwrap_or_default().into(),
-                    workspace: maxima.0,
-                    ..Arguments::default()
+                    scales: if F::SCHEME == Scheme::Rows { scales.0 } else { tensor_scales.0 },
+                    maxima: maxima.0,
+                    fixed_scale: self.scale.unwrap_or_default(),
                 };
-                arguments.vectors.token_scales.address =
-                    if F::SCHEME == Scheme::Rows { scales.0 } else { tensor_scales.0 };
                 let wanted = kernels.passes.iter().filter(|(pass, _)| passes.contains(pass));
                 for (_, kernel) in wanted {
                     // SAFETY: the context is current and is the stream's. The input lies within its

@@ -77,11 +77,11 @@ fn a_manifest_may_be_reformatted_but_not_newer() {
     let manifest = fs::read_to_string(unit.join("manifest.json")).unwrap();
     fs::write(unit.join("manifest.json"), manifest.replace('\n', "\r\n\t")).unwrap();
     build_from(folder.path()).unwrap();
-    fs::write(unit.join("manifest.json"), manifest.replace("\"format\": 1", "\"format\": 2"))
+    fs::write(unit.join("manifest.json"), manifest.replace("\"format\": 2", "\"format\": 3"))
         .unwrap();
     let error = build_from(folder.path()).unwrap_err().to_string();
     assert!(
-        error.contains("has format 2, and this version of cutlass-rs reads format 1"),
+        error.contains("has format 3, and this version of cutlass-rs reads formats up to 2"),
         "{error}"
     );
 }

@@ -11,7 +11,7 @@ namespace cutlass_rs::hooks {
 
 // The call to Kernel::prepare that this thread is in.
 struct Call {
-  const Arguments* arguments;
+  const Driver* driver;
   Launch* launch;
 };
 inline thread_local Call call;
@@ -19,7 +19,7 @@ inline thread_local Call call;
 // CUTLASS would print a failure and launch anyway, so it is told of success and Rust gets the code.
 template <class... Parameters>
 CUresult encode_tiled(Parameters... parameters) {
-  auto encode = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(call.arguments->encode_tiled);
+  auto encode = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(call.driver->encode_tiled);
   if (CUresult result = encode(parameters...); result != CUDA_SUCCESS) {
     call.launch->driver_error = result;
   }
@@ -27,7 +27,7 @@ CUresult encode_tiled(Parameters... parameters) {
 }
 
 inline CUresult driver_version(int* version) {
-  *version = call.arguments->driver_version;
+  *version = call.driver->version;
   return CUDA_SUCCESS;
 }
 

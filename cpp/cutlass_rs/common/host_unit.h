@@ -16,9 +16,10 @@ static char __cudaInitModule(void**) { return 0; }
 
 namespace cutlass_rs {
 
-// Adapts a family's static functions to the Kernel interface.
-template <class Family>
-class HostKernel final : public Kernel {
+// Adapts a family's static functions to the Kernel interface. `Arguments` is the struct that the
+// unit's manifest names, so a family that reads another does not compile.
+template <class Arguments, class Family>
+class HostKernel final : public Kernel<Arguments> {
   using Params = typename Family::Params;
   static_assert(sizeof(Params) <= sizeof(Launch::params) && alignof(Params) <= alignof(Launch));
 
@@ -31,8 +32,9 @@ class HostKernel final : public Kernel {
     return Family::workspace_bytes(arguments);
   }
 
-  void prepare(const Arguments& arguments, Launch& launch) const noexcept override {
-    hooks::call = {&arguments, &launch};
+  void prepare(const Arguments& arguments, const Driver& driver,
+               Launch& launch) const noexcept override {
+    hooks::call = {&driver, &launch};
     const Params params = Family::params(arguments);
     std::memcpy(launch.params.data(), &params, sizeof(Params));
     const dim3 grid = Family::grid(params);
@@ -41,10 +43,10 @@ class HostKernel final : public Kernel {
 };
 
 // The kernel at `index` among a file's kernels.
-template <class... Families>
-const Kernel* host_kernel(std::size_t index) {
-  static const std::tuple<HostKernel<Families>...> kernels;
-  const Kernel* table[] = {&std::get<HostKernel<Families>>(kernels)...};
+template <class Arguments, class... Families>
+const Kernel<Arguments>* host_kernel(std::size_t index) {
+  static const std::tuple<HostKernel<Arguments, Families>...> kernels;
+  const Kernel<Arguments>* table[] = {&std::get<HostKernel<Arguments, Families>>(kernels)...};
   return table[index];
 }
 

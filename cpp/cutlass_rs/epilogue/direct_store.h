@@ -18,7 +18,7 @@ class DirectStore {
 
   DirectStore() = default;
 
-  __host__ __device__ explicit DirectStore(const Arguments& from)
+  __host__ __device__ explicit DirectStore(const Problem& from)
       : c_(from.c),
         d_(from.d),
         // A gated D is row-major to the caller, so its lines are what is halved.

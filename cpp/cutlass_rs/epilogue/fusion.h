@@ -12,12 +12,10 @@
 
 #include "cutlass_rs/common/dependent_launch.h"
 #include "cutlass_rs/common/global_memory.h"
+#include "cutlass_rs/common/kernel.h"
 #include "cutlass_rs/epilogue/activation.h"
 
 namespace cutlass_rs {
-
-// A gated weight has this many gate rows, then as many up rows, and so on.
-constexpr int kGateRun = 8;
 
 struct Position {
   int row, column;
@@ -26,7 +24,7 @@ struct Position {
 // The `Elementwise` of a kernel that has no function of a user's.
 struct NoElementwise {
   NoElementwise() = default;
-  __host__ __device__ explicit NoElementwise(const Arguments&) {}
+  __host__ __device__ explicit NoElementwise(const Problem&) {}
 };
 
 template <class Spec>
@@ -57,7 +55,7 @@ class Fusion {
 
   Fusion() = default;
 
-  __host__ __device__ explicit Fusion(const Arguments& from)
+  __host__ __device__ explicit Fusion(const Problem& from)
       : vectors_(from.vectors),
         activator_(from.activation),
         alpha_(from.alpha),

@@ -17,7 +17,7 @@ class RunEpilogue {
   // A run's sums, and then their ups if the kernel is gated.
   using Sums = cutlass::Array<typename Spec::Accumulator, kRun * kParts>;
 
-  explicit RunEpilogue(const Arguments& from) : fusion(from), store_(from) {}
+  explicit RunEpilogue(const Problem& from) : fusion(from), store_(from) {}
 
   // Where in the tile sum `i` of a run lies.
   static __device__ Position position(int run, int i) {

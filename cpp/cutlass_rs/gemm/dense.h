@@ -34,7 +34,7 @@ void translate_matrix(const Matrix& from, Pointer& pointer, Stride& stride) {
 }
 
 template <class EpilogueArguments>
-void translate_outputs(const Arguments& from, EpilogueArguments& to) {
+void translate_outputs(const Problem& from, EpilogueArguments& to) {
   translate_matrix(from.c, to.ptr_C, to.dC);
   translate_matrix(from.d, to.ptr_D, to.dD);
 }
@@ -67,19 +67,19 @@ class Dense {
     Gemm{}(params, shared);
   }
 
-  static size_t workspace_bytes(const Arguments& arguments) {
+  static size_t workspace_bytes(const ProductArguments& arguments) {
     return Gemm::get_workspace_size(translate(arguments));
   }
 
   // Rust has done can_implement's job. That sees neither pointers nor strides, and refuses odd
   // extents that TMA handles.
-  static Params params(const Arguments& arguments) {
+  static Params params(const ProductArguments& arguments) {
     const auto translated = translate(arguments);
     void* workspace = reinterpret_cast<void*>(arguments.workspace);
     Gemm::initialize_workspace(translated, workspace);
     Params params = {Gemm::to_underlying_arguments(translated, workspace),
                      arguments.prefetch_steps};
-    if (arguments.k == 0) {
+    if (arguments.problem.k == 0) {
       // The mainloop cannot run zero steps, so it runs one over operands that are 16 zero bytes.
       // TMA fills the rest of each tile with zeros.
       const auto zeros = cute::make_shape(1, 1, int{kZeros}, 1);
@@ -91,23 +91,24 @@ class Dense {
   static dim3 grid(const Params& params) { return Gemm::get_grid_shape(params); }
 
  private:
-  static typename Gemm::Arguments translate(const Arguments& from) {
+  static typename Gemm::Arguments translate(const ProductArguments& arguments) {
+    const Problem& from = arguments.problem;
     typename Gemm::Arguments to;
     to.mode = cutlass::gemm::GemmUniversalMode::kGemm;
     to.problem_shape = {from.m, from.n, from.k > 0 ? from.k : kZeros, from.batch};
-    to.hw_info.sm_count = from.sm_count;
-    to.hw_info.max_active_clusters = from.max_active_clusters;
+    to.hw_info.sm_count = arguments.sm_count;
+    to.hw_info.max_active_clusters = arguments.max_active_clusters;
     translate_matrix(from.a, to.mainloop.ptr_A, to.mainloop.dA);
     translate_matrix(from.b, to.mainloop.ptr_B, to.mainloop.dB);
     Collectives::translate(from, to.mainloop, to.epilogue);
 
     namespace detail = cutlass::gemm::kernel::detail;
-    to.scheduler.max_swizzle_size = from.swizzle;
-    to.scheduler.raster_order = from.raster_along_m ? detail::RasterOrderOptions::AlongM
-                                                    : detail::RasterOrderOptions::AlongN;
+    to.scheduler.max_swizzle_size = arguments.swizzle;
+    to.scheduler.raster_order = arguments.raster_along_m ? detail::RasterOrderOptions::AlongM
+                                                         : detail::RasterOrderOptions::AlongN;
     if constexpr (cute::is_same_v<typename Spec::Scheduler, cutlass::gemm::StreamKScheduler>) {
-      to.scheduler.splits = from.splits;
-      to.scheduler.decomposition_mode = decomposition_mode(from.decomposition);
+      to.scheduler.splits = arguments.splits;
+      to.scheduler.decomposition_mode = decomposition_mode(arguments.decomposition);
     }
     return to;
   }

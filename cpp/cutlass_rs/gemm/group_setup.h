@@ -15,27 +15,26 @@ class GroupSetup {
 
  public:
   static constexpr int kThreads = 256, kMinBlocks = 1, kSharedBytes = sizeof(int), kStages = 1;
-  // As many as a launch's parameters hold. `list.rs` has the same number.
-  static constexpr int kListed = 12;
 
   struct Params {
     Tables tables;
-    int first, count;
+    Groups groups;
     // The experts' call is one problem that has all their tokens.
-    Arguments problems[kListed];
+    Problem problems[int(Constant::ListedProblems)];
   };
 
-  static size_t workspace_bytes(const Arguments&) { return 0; }
+  static size_t workspace_bytes(const ProductArguments&) { return 0; }
 
-  static Params params(const Arguments& from) {
-    Params params = {Tables(from), from.groups.first, from.groups.count, {from}};
-    std::copy_n(reinterpret_cast<const Arguments*>(from.groups.listed), params.count,
+  static Params params(const ProductArguments& from) {
+    Params params = {Tables(from), from.groups, {from.problem}};
+    std::copy_n(reinterpret_cast<const Problem*>(from.groups.listed), from.groups.count,
                 params.problems);
     return params;
   }
 
   static dim3 grid(const Params& params) {
-    const int rows = Tables::kIsMicroscaled && params.count == 0 ? tokens(params.problems[0]) : 0;
+    const int rows =
+        Tables::kIsMicroscaled && params.groups.count == 0 ? tokens(params.problems[0]) : 0;
     return 1 + cute::ceil_div(rows, kThreads / kThreadsPerRow);
   }
 
@@ -43,13 +42,14 @@ class GroupSetup {
     start_next_kernel();
     // That kernel may be writing the offsets, or be a product that still reads these tables.
     wait_for_previous_kernel();
-    if (params.count > 0) {
+    if (params.groups.count > 0) {
       const int index = threadIdx.x;
-      if (index < params.count) params.tables.write(params.first + index, params.problems[index]);
+      if (index < params.groups.count)
+        params.tables.write(params.groups.first + index, params.problems[index]);
     } else if (blockIdx.x == 0) {
-      divide(params.tables, params.problems[0], *reinterpret_cast<int*>(shared));
+      divide(params, *reinterpret_cast<int*>(shared));
     } else if constexpr (Tables::kIsMicroscaled) {
-      pad_scales(params.tables, params.problems[0]);
+      pad_scales(params);
     }
   }
 
@@ -58,49 +58,50 @@ class GroupSetup {
   struct Rows {
     int begin, end;
 
-    __device__ Rows(const Arguments& all, int expert)
-        : begin(offset(all, expert)), end(offset(all, expert + 1)) {}
+    __device__ Rows(const Groups& groups, int expert)
+        : begin(offset(groups, expert)), end(offset(groups, expert + 1)) {}
 
-    __device__ bool lie_within(const Arguments& all) const {
+    __device__ bool lie_within(const Problem& all) const {
       return 0 <= begin && begin <= end && end <= tokens(all);
     }
   };
 
-  static __host__ __device__ int tokens(const Arguments& problem) {
+  static __host__ __device__ int tokens(const Problem& problem) {
     return Spec::kSwapped ? problem.n : problem.m;
   }
 
-  static __device__ int offset(const Arguments& all, int index) {
-    return global<const int>(all.groups.offsets)[index];
+  static __device__ int offset(const Groups& groups, int index) {
+    return global<const int>(groups.offsets)[index];
   }
 
   // If any offset is bad, no expert gets a row.
-  static __device__ void divide(const Tables& tables, const Arguments& all, int& first_bad) {
+  static __device__ void divide(const Params& params, int& first_bad) {
+    const Tables& tables = params.tables;
+    const Groups& groups = params.groups;
+    const Problem& all = params.problems[0];
     if (threadIdx.x == 0) first_bad = INT_MAX;
     __syncthreads();
     for (int expert = threadIdx.x; expert < all.batch; expert += kThreads) {
-      const Rows rows(all, expert);
+      const Rows rows(groups, expert);
       const bool begins_well = 0 <= rows.begin && rows.begin <= tokens(all);
       if (!rows.lie_within(all)) atomicMin(&first_bad, expert + begins_well);
     }
     __syncthreads();
     const bool is_good = first_bad == INT_MAX;
     for (int expert = threadIdx.x; expert < all.batch; expert += kThreads) {
-      Rows rows(all, expert);
+      Rows rows(groups, expert);
       if (!is_good || !rows.lie_within(all)) rows.begin = rows.end = 0;
       tables.first_rows[expert] = rows.begin;
       tables.write(expert, share(tables, all, expert, rows));
     }
-    if (threadIdx.x == 0 && all.groups.report) {
-      // As `report.rs` reads it.
-      *global<int4>(all.groups.report) =
-          is_good ? int4{} : int4{1, first_bad, offset(all, first_bad), tokens(all)};
+    if (threadIdx.x == 0 && groups.report) {
+      *global<Report>(groups.report) =
+          is_good ? Report{} : Report{1, first_bad, offset(groups, first_bad), tokens(all)};
     }
   }
 
   // One expert's part of the call.
-  static __device__ Arguments share(const Tables& tables, Arguments problem, int expert,
-                                    Rows rows) {
+  static __device__ Problem share(const Tables& tables, Problem problem, int expert, Rows rows) {
     constexpr int kInputBits = cute::sizeof_bits_v<typename Spec::ElementA>;
     const int64_t token = rows.begin;
     const int64_t channel = int64_t{expert} * (Spec::kSwapped ? problem.m : problem.n);
@@ -137,13 +138,16 @@ class GroupSetup {
   }
 
   // TMA loads microscales a whole tile at a time, so each expert's have to start one.
-  static __device__ void pad_scales(const Tables& tables, const Arguments& all) {
+  static __device__ void pad_scales(const Params& params) {
+    const Tables& tables = params.tables;
+    const Groups& groups = params.groups;
+    const Problem& all = params.problems[0];
     const int token = (blockIdx.x - 1) * (kThreads / kThreadsPerRow) + threadIdx.x / kThreadsPerRow;
     int expert = 0;
     for (int step = 1 << (31 - __clz(all.batch)); step > 0; step /= 2) {
-      if (expert + step < all.batch && offset(all, expert + step) <= token) expert += step;
+      if (expert + step < all.batch && offset(groups, expert + step) <= token) expert += step;
     }
-    const Rows rows(all, expert);
+    const Rows rows(groups, expert);
     if (!rows.lie_within(all) || token < rows.begin || token >= rows.end) return;
 
     const Blocks& scales = all.token_blocks;

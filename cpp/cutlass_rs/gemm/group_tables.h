@@ -14,7 +14,7 @@ using GroupShape = cute::Shape<int, int, int>;
 
 // The mainloops cannot run zero steps, so a K of zero becomes one step over 16 zero bytes.
 template <class Spec>
-__host__ __device__ int depth(const Arguments& problem) {
+__host__ __device__ int depth(const Problem& problem) {
   return problem.k > 0 ? problem.k : 128 / cute::sizeof_bits_v<typename Spec::ElementA>;
 }
 
@@ -62,7 +62,8 @@ template <class Spec>
 struct GroupTables {
   static constexpr bool kIsMicroscaled = Spec::kScaleGroup == 16 || Spec::kScaleGroup == 32;
   // Such scales lie in tiles of 128 rows by 4 groups.
-  static constexpr int kScaleTileRows = 128, kScaleTileBytes = 512;
+  static constexpr int kScaleTileRows = int(Constant::ScaleRows);
+  static constexpr int kScaleTileBytes = 4 * kScaleTileRows;
 
   // What CUTLASS's array mainloops read of A or of B.
   template <bool OfChannels>
@@ -74,7 +75,7 @@ struct GroupTables {
     uint64_t* scales;
     ScaleLayout* scale_layouts;
 
-    __device__ void write(int group, const Arguments& problem) const {
+    __device__ void write(int group, const Problem& problem) const {
       constexpr bool kIsA = OfChannels == Spec::kSwapped;
       const Matrix& matrix = kIsA ? problem.a : problem.b;
       const Blocks& blocks = OfChannels ? problem.channel_blocks : problem.token_blocks;
@@ -95,7 +96,7 @@ struct GroupTables {
   Operand<!Spec::kSwapped> b;
   Ending<Spec>* endings;
   // Only sm90's blockwise scales are found through these.
-  Arguments* problems;
+  Problem* problems;
   // Each expert's first row of the tokens.
   int* first_rows;
   // The tokens' microscales again, with each expert's starting a tile.
@@ -106,7 +107,8 @@ struct GroupTables {
   // TMA descriptors follow the tables.
   static constexpr uint64_t kAlignment = 128;
 
-  explicit GroupTables(const Arguments& from) : end(aligned(from.workspace)) {
+  explicit GroupTables(const ProductArguments& arguments) : end(aligned(arguments.workspace)) {
+    const Problem& from = arguments.problem;
     const auto place = [&](auto*&... tables) {
       ((tables = static_cast<std::decay_t<decltype(tables)>>(take(from.batch * sizeof(*tables)))),
        ...);
@@ -124,7 +126,7 @@ struct GroupTables {
   }
 
   // A problem with no rows or no columns has no tiles, so only its shape is read.
-  __device__ void write(int group, const Arguments& problem) const {
+  __device__ void write(int group, const Problem& problem) const {
     shapes[group] = {problem.m, problem.n, depth<Spec>(problem)};
     if (problem.m == 0 || problem.n == 0) return;
     loaded_shapes[group] = problem.k > 0 ? GroupShape{problem.m, problem.n, problem.k}

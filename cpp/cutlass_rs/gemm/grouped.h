@@ -87,13 +87,13 @@ class Grouped {
   }
 
   // Enough wherever the workspace starts.
-  static size_t workspace_bytes(Arguments arguments) {
+  static size_t workspace_bytes(ProductArguments arguments) {
     arguments.workspace = 0;
     const Tables tables(arguments);
     return Tables::kAlignment + tables.end + Gemm::get_workspace_size(translate(arguments, tables));
   }
 
-  static Params params(const Arguments& arguments) {
+  static Params params(const ProductArguments& arguments) {
     const Tables tables(arguments);
     return Gemm::to_underlying_arguments(translate(arguments, tables),
                                          reinterpret_cast<void*>(tables.end));
@@ -109,10 +109,10 @@ class Grouped {
     strides = reinterpret_cast<Stride*>(from.lds);
   }
 
-  static typename Gemm::Arguments translate(const Arguments& from, const Tables& tables) {
+  static typename Gemm::Arguments translate(const ProductArguments& from, const Tables& tables) {
     typename Gemm::Arguments to;
     to.mode = cutlass::gemm::GemmUniversalMode::kGrouped;
-    to.problem_shape = {from.batch, tables.shapes, nullptr};
+    to.problem_shape = {from.problem.batch, tables.shapes, nullptr};
     // Without the count, sm100 gets an empty grid and no room for its descriptors.
     to.hw_info.sm_count = from.sm_count;
     to.hw_info.max_active_clusters = from.max_active_clusters;

@@ -1,9 +1,5 @@
 // The quantizers. Each divides numbers by a scale that brings the largest of them to the type's
 // largest value. An infinity or a NaN makes its scale NaN.
-//
-// In their Arguments, A is the M×K input and D the values. The scales are the tokens', the
-// workspace holds the maxima of a pass over the whole tensor, and an alpha other than zero is a
-// fixed scale.
 #pragma once
 
 #include <algorithm>
@@ -29,7 +25,9 @@ class Quantize {
   static constexpr int kLanes = kPass == Pass::Groups ? 8 : (kPass == Pass::Mx ? 2 : 1);
   // Chunks that a thread has in flight.
   static constexpr int kHeld = kPass <= Pass::Groups && kPass != Pass::Largest ? 2 : 4;
-  static constexpr int kMaxima = 1024;
+  static constexpr int kMaxima = int(Constant::Maxima);
+  static_assert(int(Constant::ScaleRows) == 128,
+                "the blocks and the padded tiles below are 128 rows");
 
  public:
   static constexpr int kThreads = kPass == Pass::Rows ? 128 : 256;
@@ -48,21 +46,21 @@ class Quantize {
     bool is_aligned;
   };
 
-  static size_t workspace_bytes(const Arguments&) { return kMaxima * sizeof(float); }
+  static size_t workspace_bytes(const QuantizerArguments&) { return 0; }
 
-  static Params params(const Arguments& from) {
-    const int64_t chunks = int64_t{from.m} * divide_up(from.k, kChunk);
-    return {from.a,
-            from.d,
-            from.token_blocks,
-            from.vectors.token_scales.address,
-            from.workspace,
-            from.m,
-            from.k,
-            divide_up(from.k, kChunk * kLanes) * kLanes,
+  static Params params(const QuantizerArguments& from) {
+    const int64_t chunks = int64_t{from.rows} * divide_up(from.columns, kChunk);
+    return {from.input,
+            from.values,
+            from.blocks,
+            from.scales,
+            from.maxima,
+            from.rows,
+            from.columns,
+            divide_up(from.columns, kChunk * kLanes) * kLanes,
             std::min<uint32_t>(divide_up(chunks, 1024), kMaxima),
-            float(from.alpha),
-            (from.a.address | from.a.ld * sizeof(Input)) % 16 == 0};
+            from.fixed_scale,
+            (from.input.address | from.input.ld * sizeof(Input)) % 16 == 0};
   }
 
   static dim3 grid(const Params& params) {
@@ -194,7 +192,7 @@ class Quantize {
     for_each_further([&](const Placed& chunk) { chunk.store(params, 1 / scale); });
   }
 
-  // A block's scale is stored once for every 8 of its rows.
+  // A block's scale is stored once for each gate run of its rows.
   static __device__ __forceinline__ void quantize_block(const Params& params, float* shared) {
     const int groups = divide_up(params.columns, 128);
     const int first_row = blockIdx.x / groups * 128, group = blockIdx.x % groups;
@@ -205,8 +203,8 @@ class Quantize {
                      group * 128 + threadIdx.x % 8 * kChunk);
     }
     const float scale = scale_for(largest_of_block(largest_of(chunks, 0), shared));
-    if (threadIdx.x < 128 / 8) {
-      const int index = group * params.blocks.group_stride + first_row / 8 + threadIdx.x;
+    if (threadIdx.x < 128 / kGateRun) {
+      const int index = group * params.blocks.group_stride + first_row / kGateRun + threadIdx.x;
       global<float>(params.blocks.address)[index] = scale;
     }
     CUTLASS_PRAGMA_UNROLL

@@ -67,12 +67,21 @@ pub enum Error {
 
     /// A stored kernel is in a format that this version does not know.
     #[error(
-        "{} has format {found}, and this version of cutlass-rs reads format {supported}. \
+        "{} has format {found}, and this version of cutlass-rs reads formats up to {supported}. \
          Upgrade cutlass-rs, or precompile again",
         path.display()
     )]
     #[non_exhaustive]
     UnknownFormat { path: PathBuf, found: u32, supported: u32 },
+
+    /// A stored kernel reads arguments that this version cannot give it.
+    #[error(
+        "{} holds kernels that read {found}, which this version of cutlass-rs cannot give them. \
+         Upgrade cutlass-rs, or precompile again",
+        path.display()
+    )]
+    #[non_exhaustive]
+    UnknownLayout { path: PathBuf, found: String },
 
     /// A file could not be read or written.
     #[error("{}: {cause}", path.display())]

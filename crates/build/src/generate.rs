@@ -17,12 +17,13 @@ pub(crate) fn host_source<K: Instantiation>(specs: &[K]) -> String {
 #include "cutlass_rs/common/host_unit.h"
 {definitions}
 extern "C" __attribute__((visibility("default")))
-const cutlass_rs::Kernel* CUTLASS_RS_UNIT(std::size_t index) {{
-  return cutlass_rs::host_kernel<{families}>(index);
+const void* CUTLASS_RS_UNIT(std::size_t index) {{
+  return cutlass_rs::host_kernel<cutlass_rs::{arguments}, {families}>(index);
 }}
 #endif
 "#,
         definitions = definitions(specs),
+        arguments = K::LAYOUT.arguments,
         families = families.join(", "),
     )
 }

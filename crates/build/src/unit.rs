@@ -5,15 +5,15 @@ use std::env::consts::ARCH;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cutlass_rs_spec::{Instantiation, Target};
+use cutlass_rs_spec::{ArgumentLayout, Instantiation, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::digest::digest;
 use crate::error::{At, Error};
 use crate::publish::open_or_fill;
 
-/// Covers the manifest, the `Kernel` interface and the structs that cross it.
-const FORMAT: u32 = 1;
+/// Covers the manifest and the `Kernel` interface, but not the arguments, which have layouts.
+const FORMAT: u32 = 2;
 const MANIFEST: &str = "manifest.json";
 
 /// One of a unit's files.
@@ -61,6 +61,9 @@ struct Manifest {
     revision: String,
     /// The function that returns the host half of the kernel at an index.
     symbol: String,
+    /// The [`ArgumentLayout`] that the kernels read. Format 1 has none.
+    #[serde(default)]
+    layout: Option<String>,
     kernels: Vec<String>,
     /// Each file's digest covers the fields that name the code too, so an edit to them shows as damage.
     files: BTreeMap<String, String>,
@@ -79,7 +82,7 @@ impl Manifest {
             cause: cause.to_string(),
         };
         match serde_json::from_slice::<Versioned>(&text).map_err(damaged)?.format {
-            FORMAT => serde_json::from_slice(&text).map_err(damaged),
+            1..=FORMAT => serde_json::from_slice(&text).map_err(damaged),
             found => Err(Error::UnknownFormat { path, found, supported: FORMAT }),
         }
     }
@@ -97,6 +100,7 @@ impl Manifest {
         let path = folder.join(artifact.file_name());
         let contents = fs::read(&path).at(&path)?;
         let fields = [&self.host, &self.target, &self.symbol].into_iter().chain(&self.kernels);
+        let fields = self.layout.iter().chain(fields);
         Ok(digest(fields.map(String::as_bytes).chain([contents.as_slice()])))
     }
 
@@ -110,14 +114,15 @@ impl Manifest {
 pub struct Unit {
     folder: PathBuf,
     manifest: Manifest,
+    layout: Option<ArgumentLayout>,
 }
 
 impl Unit {
     /// Writes the manifest of a folder that the compiler has just filled.
-    pub(crate) fn seal(
+    pub(crate) fn seal<K: Instantiation>(
         folder: &Path,
         symbol: String,
-        specs: &[impl Instantiation],
+        specs: &[K],
         target: Target,
     ) -> Result<(), Error> {
         let manifest = Manifest {
@@ -126,6 +131,7 @@ impl Unit {
             target: target.to_string(),
             revision: String::new(),
             symbol,
+            layout: Some(K::LAYOUT.to_string()),
             kernels: specs.iter().map(ToString::to_string).collect(),
             files: BTreeMap::new(),
         };
@@ -145,7 +151,12 @@ impl Unit {
                 return Err(Error::Damaged { path: folder.to_owned(), cause });
             }
         }
-        Ok(Self { folder: folder.to_owned(), manifest })
+        let known = |name: &String| {
+            let unknown = || Error::UnknownLayout { path: folder.to_owned(), found: name.clone() };
+            ArgumentLayout::named(name).ok_or_else(unknown)
+        };
+        let layout = manifest.layout.as_ref().map(known).transpose()?;
+        Ok(Self { folder: folder.to_owned(), manifest, layout })
     }
 
     /// Searches a folder of precompiled kernels. A unit of this `revision` wins over one left by another.
@@ -227,6 +238,11 @@ impl Unit {
     /// The C function that returns the host half of the kernel at an index.
     pub fn symbol(&self) -> &str {
         &self.manifest.symbol
+    }
+
+    /// The arguments that the kernels read. `None` is format 1, where all kernels read one struct.
+    pub fn layout(&self) -> Option<ArgumentLayout> {
+        self.layout
     }
 
     /// The kernels' names, in the order of their indices.

@@ -26,6 +26,8 @@ impl Cpp {
 }
 
 impl Instantiation for KernelSpec {
+    const LAYOUT: crate::ArgumentLayout = crate::ArgumentLayout::PRODUCT;
+
     fn cpp_prelude(&self) -> String {
         let Cpp { define, header, .. } = Cpp::of(self);
         let define = define.map(|name| format!("#define {name}\n")).unwrap_or_default();

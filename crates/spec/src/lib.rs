@@ -35,7 +35,7 @@ pub use data_type::DataType;
 #[doc(hidden)]
 pub use family::Features;
 #[doc(hidden)]
-pub use instantiation::Instantiation;
+pub use instantiation::{ArgumentLayout, Instantiation};
 pub use kernel::KernelSpec;
 pub use layouts::SharedLayouts;
 pub use name::ParseConfigError;

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::{DataType, Instantiation};
+use crate::{ArgumentLayout, DataType, Instantiation};
 
-/// What shares a scale. `quantize.h` has the same list.
+/// What shares a scale. Each kernel asserts that its pass has the same place in `quantize.h`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pass {
     /// Only measures the whole tensor, for the next two.
@@ -42,6 +42,8 @@ impl fmt::Display for QuantizerSpec {
 }
 
 impl Instantiation for QuantizerSpec {
+    const LAYOUT: ArgumentLayout = ArgumentLayout::QUANTIZER;
+
     fn cpp_prelude(&self) -> String {
         "#include \"cutlass_rs/quantize/quantize.h\"\n".to_owned()
     }
@@ -58,6 +60,7 @@ impl Instantiation for QuantizerSpec {
   using Input = {input};
   using Value = {value};
   static constexpr auto kPass = cutlass_rs::Pass::{pass:?};
+  static_assert(int(kPass) == {place});
   static constexpr float kLargestValue = {largest};
 }};
 using {self} = cutlass_rs::Quantize<{self}_spec>;
@@ -65,6 +68,7 @@ using {self} = cutlass_rs::Quantize<{self}_spec>;
             input = self.input.cpp(),
             value = self.value.cpp(),
             pass = self.pass,
+            place = self.pass as u32,
         )
     }
 }

@@ -49,6 +49,8 @@ impl fmt::Display for SetupSpec {
 }
 
 impl Instantiation for SetupSpec {
+    const LAYOUT: crate::ArgumentLayout = crate::ArgumentLayout::PRODUCT;
+
     fn cpp_prelude(&self) -> String {
         "#include \"cutlass_rs/gemm/group_setup.h\"\n".to_owned()
     }

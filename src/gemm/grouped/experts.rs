@@ -10,13 +10,14 @@ use crate::gemm::call::Call;
 use crate::gemm::operands::Workspace;
 use crate::gemm::{Operands, Role, checks};
 use crate::matrix::{Geometry, Readable, VectorRef, Writable};
+use crate::runtime::abi::Constant;
 use crate::{
     Buffer, BufferMut, Epilogue, Error, Inputs, Layout, MatMut, MatRef, Matmul, Operand, Output,
     Result, RowMajor,
 };
 
 /// Scales along K come in blocks of this many of B's columns, which two experts cannot share.
-const SCALED_COLUMNS: usize = 128;
+const SCALED_COLUMNS: usize = Constant::ScaleRows.get();
 
 /// The kind of [`Matmul`] that [`GroupedGemm::experts`] makes.
 pub struct ByExpert<'a> {
@@ -91,12 +92,12 @@ fn launch(
     kernels.check_contexts(workspace, stream)?;
     checks::contexts(&call, stream.context())?;
     if let Some(report) = &report {
-        checks::context(Operand::Report, Readable::context(&report.words), stream.context())?;
+        checks::context(Operand::Report, Readable::context(&report.memory), stream.context())?;
     }
 
     // Even a call with no rows runs, so that its offsets are judged.
     in_context(stream.context(), || {
-        let report = report.map(|report| report.words.write(stream));
+        let report = report.map(|report| report.memory.write(stream));
         let (workspace, _guard) = Workspace::place(workspace, stream);
         let (operands, _guards) = Operands::place(call, workspace, types, stream)?;
         let arguments = kernels.arguments(shape, &choice)?;

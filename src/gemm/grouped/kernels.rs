@@ -10,9 +10,9 @@ use crate::device::{Device, in_context};
 use crate::gemm::call::Scalars;
 use crate::gemm::kernel_set::Options;
 use crate::gemm::{Choice, KernelSet, Operands, Shape, checks};
-use crate::kernel::abi::Arguments;
-use crate::kernel::{LaunchStyle, LoadedKernel};
 use crate::matrix::Writable;
+use crate::runtime::abi::ProductArguments;
+use crate::runtime::{LaunchStyle, LoadedKernel};
 use crate::{Operand, Result};
 
 /// One block fills the experts' tables, and one warp of each block searches them.
@@ -22,7 +22,7 @@ pub(super) const MAX_PROBLEMS: u64 = 1 << 16;
 pub(super) struct Kernels {
     pub products: KernelSet,
     /// In the order of the products.
-    setups: Vec<LoadedKernel>,
+    setups: Vec<LoadedKernel<ProductArguments>>,
 }
 
 impl Kernels {
@@ -36,8 +36,11 @@ impl Kernels {
             products.candidates.iter().map(|candidate| SetupSpec::of(&candidate.spec)).collect();
         let setups = in_context(context, || {
             // They run on any GPU, so they are the real device's even if the products have a stand-in.
-            let codes = options.sources.find(&specs, Device::query(context)?.target(None)?)?;
-            let load = |(spec, code): (&SetupSpec, _)| LoadedKernel::new(spec.to_string(), code, 0);
+            let device = Device::query(context)?;
+            let codes = options.sources.find(&specs, device.target(None)?)?;
+            let load = |(spec, code): (&SetupSpec, _)| {
+                LoadedKernel::new(spec.to_string(), code, &device, 0)
+            };
             specs.iter().zip(codes).map(load).collect()
         })?;
         Ok(Self { products, setups })
@@ -69,23 +72,24 @@ impl Kernels {
     }
 
     /// Those that do not depend on buffers or scalars. The shape is within the limits.
-    pub fn arguments(&self, shape: Shape, choice: &Choice) -> Result<Arguments> {
-        let one = self.products.arguments(shape.batched(1), choice, None)?;
-        Ok(Arguments { batch: shape.batch as i32, ..one })
+    pub fn arguments(&self, shape: Shape, choice: &Choice) -> Result<ProductArguments> {
+        let mut arguments = self.products.arguments(shape.batched(1), choice, None)?;
+        arguments.problem.batch = shape.batch as i32;
+        Ok(arguments)
     }
 
     /// Checks a problem's operands against the kernel, and adds them to its `arguments`.
     pub fn complete(
         &self,
-        mut arguments: Arguments,
+        mut arguments: ProductArguments,
         (index, plan): &Choice,
         (operands, scalars): (&Operands, Scalars),
         workspace_bytes: usize,
-    ) -> Result<Arguments> {
+    ) -> Result<ProductArguments> {
         operands.check(&plan.kernel, workspace_bytes)?;
         let zeros = self.products.loaded[*index].zeros;
         operands.write_to(&mut arguments, plan.kernel.config().swapped, zeros);
-        scalars.write_to(&mut arguments);
+        scalars.write_to(&mut arguments.problem);
         Ok(arguments)
     }
 
@@ -98,8 +102,8 @@ impl Kernels {
     pub unsafe fn enqueue(
         &self,
         index: usize,
-        setups: impl IntoIterator<Item = Arguments>,
-        product: &Arguments,
+        setups: impl IntoIterator<Item = ProductArguments>,
+        product: &ProductArguments,
         stream: &CudaStream,
     ) -> Result<()> {
         let style = LaunchStyle::unclustered(self.products.dependent_launch);

@@ -8,15 +8,14 @@ use crate::device::in_context;
 use crate::gemm::call::Call;
 use crate::gemm::operands::Workspace;
 use crate::gemm::{Operands, Shape, checks};
-use crate::kernel::abi::{Arguments, Groups};
 use crate::matrix::Writable;
+use crate::runtime::abi::{Constant, Groups, Problem, ProductArguments};
 use crate::{
     BufferMut, Epilogue, Error, Inputs, Layouts, MatMut, MatRef, Matmul, Operand, Output, Result,
 };
 
-/// The problems travel as kernel parameters, so that a graph keeps its own copy. `group_setup.h` takes
-/// this many at a time.
-const PROBLEMS_PER_SETUP: usize = 12;
+/// The problems travel as kernel parameters, so that a graph keeps its own copy.
+const PROBLEMS_PER_SETUP: usize = Constant::ListedProblems.get();
 
 /// The kind of [`Matmul`] that [`GroupedGemm::problem`] makes.
 #[derive(Debug)]
@@ -87,9 +86,9 @@ fn launch<'a>(
             let (operands, guards) =
                 Operands::place(call, workspace, kernels.products.signature, stream)?;
             let arguments = kernels.arguments(shape, &choice)?;
-            Ok((kernels.complete(arguments, &choice, (&operands, scalars), bytes)?, guards))
+            Ok((kernels.complete(arguments, &choice, (&operands, scalars), bytes)?.problem, guards))
         };
-        let (listed, _guards): (Vec<Arguments>, Vec<_>) = problems
+        let (listed, _guards): (Vec<Problem>, Vec<_>) = problems
             .into_iter()
             .map(|(index, shape, call)| place(shape, call).map_err(in_problem(index)))
             .collect::<Result<_>>()?;
@@ -97,7 +96,7 @@ fn launch<'a>(
         let setups = (0..).step_by(PROBLEMS_PER_SETUP).zip(listed.chunks(PROBLEMS_PER_SETUP)).map(
             |(first, some)| {
                 let (listed, count) = (some.as_ptr().expose_provenance(), some.len() as i32);
-                Arguments {
+                ProductArguments {
                     groups: Groups { listed, first, count, ..Groups::default() },
                     ..product
                 }

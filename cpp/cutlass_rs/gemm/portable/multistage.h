@@ -50,9 +50,10 @@ class Multistage {
   // The least that any supported GPU gives a block.
   static_assert(kSharedBytes <= 99 * 1024, "too much shared memory");
 
-  static size_t workspace_bytes(const Arguments&) { return 0; }
+  static size_t workspace_bytes(const ProductArguments&) { return 0; }
 
-  static Params params(const Arguments& from) {
+  static Params params(const ProductArguments& arguments) {
+    const Problem& from = arguments.problem;
     const cutlass::gemm::GemmCoord size(from.m, from.n, from.k);
     return {size,
             from.batch,

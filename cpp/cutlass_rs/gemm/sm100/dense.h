@@ -22,7 +22,7 @@ struct WithoutBlockScales {
   using Mainloop = StockMainloop<Spec, cutlass::arch::Sm100>;
 
   template <class Spec, class MainloopArguments>
-  static void translate(const Arguments&, MainloopArguments&) {}
+  static void translate(const Problem&, MainloopArguments&) {}
 };
 
 // The tensor cores apply the scales, which lie in CUTLASS's padded layout. `Pair` names a value's
@@ -36,7 +36,7 @@ struct Microscaled {
                     Pair<typename Spec::ElementB>, typename Spec::LayoutB>;
 
   template <class Spec, class MainloopArguments>
-  static void translate(const Arguments& from, MainloopArguments& to) {
+  static void translate(const Problem& from, MainloopArguments& to) {
     using Config = typename Mainloop<Spec>::Sm1xxBlkScaledConfig;
     using Pointer = decltype(to.ptr_SFA);
     const auto shape = cute::make_shape(from.m, from.n, cute::max(from.k, 1), 1);
@@ -71,7 +71,7 @@ struct Blockwise {
                     cute::tuple<typename Spec::LayoutB, ScalesOf<Spec, !Spec::kSwapped>>>;
 
   template <class Spec, class MainloopArguments>
-  static void translate(const Arguments& from, MainloopArguments& to) {
+  static void translate(const Problem& from, MainloopArguments& to) {
     const int groups = cute::ceil_div(cute::max(from.k, 1), 128);
     const Blocks& a = Spec::kSwapped ? from.channel_blocks : from.token_blocks;
     const Blocks& b = Spec::kSwapped ? from.token_blocks : from.channel_blocks;
@@ -118,7 +118,7 @@ class Sm100Collectives {
   using Mainloop = typename Spec::Scaling::template Mainloop<Spec>;
   using Epilogue = typename cute::conditional_t<Spec::kDirectStore, Direct, Tma>::CollectiveOp;
 
-  static void translate(const Arguments& from, typename Mainloop::Arguments& mainloop,
+  static void translate(const Problem& from, typename Mainloop::Arguments& mainloop,
                         typename Epilogue::Arguments& epilogue) {
     Spec::Scaling::template translate<Spec>(from, mainloop);
     if constexpr (Spec::kDirectStore) {

@@ -118,7 +118,7 @@ struct Sm100GroupedCollectives {
       Sm100GroupedEpilogue<Spec, cute::size<0>(typename Spec::Tile{}) / (Spec::kIsPaired ? 2 : 1),
                            cute::size<1>(typename Spec::Tile{})>;
 
-  static void translate(const Arguments&, const GroupTables<Spec>& tables,
+  static void translate(const ProductArguments&, const GroupTables<Spec>& tables,
                         typename Mainloop::Arguments& to) {
     to.loaded_shapes = tables.loaded_shapes;
     if constexpr (Spec::kScaleGroup != 0) {

@@ -37,7 +37,7 @@ class BlockScales {
 
   BlockScales() = default;
 
-  __host__ __device__ explicit BlockScales(const Arguments& from)
+  __host__ __device__ explicit BlockScales(const Problem& from)
       : tokens_(from.token_blocks),
         channels_(from.channel_blocks),
         last_token_((Spec::kSwapped ? from.n : from.m) - 1),

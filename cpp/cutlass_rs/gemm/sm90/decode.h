@@ -51,7 +51,7 @@ class Decode {
   using Epilogue = RunEpilogue<Spec, kRows, kTokens>;
   // A block's rows start at any multiple of 8, or of 16 if they are gated.
   using Scales =
-      BlockScales<Spec, kRows, kTokens, cute::ceil_div(kDepth, 128), 8 * Epilogue::kParts>;
+      BlockScales<Spec, kRows, kTokens, cute::ceil_div(kDepth, 128), kGateRun * Epilogue::kParts>;
 
   using Mma = decltype(cute::make_tiled_mma(
       cute::GMMA::ss_op_selector<Weight, Token, Accumulator, typename Spec::Tile>(),
@@ -100,27 +100,28 @@ class Decode {
   static constexpr int kSharedBytes = Spec::kBlockwise ? sizeof(BlockwiseShared) : sizeof(Shared);
   static_assert(kSharedBytes <= 227 * 1024, "too much shared memory");
 
-  static size_t workspace_bytes(const Arguments&) { return 0; }
+  static size_t workspace_bytes(const ProductArguments&) { return 0; }
 
-  static Params params(const Arguments& from) {
+  static Params params(const ProductArguments& arguments) {
     using cute::ceil_div;
+    const Problem& from = arguments.problem;
     const int token_tiles = ceil_div(from.n, kTokens);
     const int sharer_tokens = ceil_div(int64_t{from.n}, token_tiles * kSharers);
-    const int block_rows = from.block_rows;
+    const int block_rows = arguments.block_rows;
     // With K = 0 each operand is a single zero, and TMA fills the rest of the one step.
     const auto extent = [&](int whole) { return from.k == 0 ? 1 : whole; };
     return {{from.a, extent(from.m), extent(from.k), extent(from.batch), block_rows},
             {from.b, extent(from.n), extent(from.k), extent(from.batch), sharer_tokens},
             Epilogue(from),
             Scales(from),
-            dim3(ceil_div(from.m, block_rows * kSharers) * kSharers, token_tiles * from.splits,
+            dim3(ceil_div(from.m, block_rows * kSharers) * kSharers, token_tiles * arguments.splits,
                  from.batch),
             block_rows,
             sharer_tokens,
             from.n,
             ceil_div(extent(from.k), kDepth),
-            from.splits,
-            from.prefetch_steps,
+            arguments.splits,
+            arguments.prefetch_steps,
             token_tiles == 1};
   }
 

@@ -40,7 +40,7 @@ class Sm90Collectives {
       Spec::kBlockwise, BlockwiseMainloop<Spec, Stock>,
       cute::conditional_t<Spec::kPromotionBuffers != 0, PromotingMainloop<Spec, Stock>, Stock>>;
 
-  static void translate(const Arguments& from, typename Mainloop::Arguments& mainloop,
+  static void translate(const Problem& from, typename Mainloop::Arguments& mainloop,
                         typename Epilogue::Arguments& epilogue) {
     if constexpr (Spec::kBlockwise) mainloop.scales = typename Mainloop::Scales(from);
     epilogue.fusion = Fusion<Spec>(from);

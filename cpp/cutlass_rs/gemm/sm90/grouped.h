@@ -79,16 +79,17 @@ class Sm90GroupedCollectives {
   using Epilogue = Sm90GroupedEpilogue<Spec, cute::size<0>(typename Spec::Tile{}),
                                        cute::size<1>(typename Spec::Tile{})>;
 
-  static void translate(const Arguments& from, const GroupTables<Spec>& tables,
+  static void translate(const ProductArguments& arguments, const GroupTables<Spec>& tables,
                         typename Mainloop::Arguments& to) {
+    const Problem& from = arguments.problem;
     to.loaded_shapes = tables.loaded_shapes;
     to.problems = tables.problems;
     // A descriptor cannot have an empty side, so those calls go the way of a list.
-    if (!from.groups.offsets || from.m == 0 || from.n == 0 || from.k == 0) return;
+    if (!arguments.groups.offsets || from.m == 0 || from.n == 0 || from.k == 0) return;
     to.first_rows = tables.first_rows;
-    to.lookahead = {reinterpret_cast<const int*>(from.groups.offsets), from.batch,
+    to.lookahead = {reinterpret_cast<const int*>(arguments.groups.offsets), from.batch,
                     cute::ceil_div(from.m, cute::size<0>(typename Spec::Tile{})),
-                    from.prefetch_steps};
+                    arguments.prefetch_steps};
     to.weights_are_read_once = from.n / from.batch <= cute::size<1>(typename Spec::Tile{});
     to.whole_shape = {from.m, from.n, from.k, from.batch};
     translate_matrix(from.a, to.whole.ptr_A, to.whole.dA);

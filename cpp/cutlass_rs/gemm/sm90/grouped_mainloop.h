@@ -42,7 +42,7 @@ class ExpertMainloop : public Array {
 
   struct Arguments : Array::Arguments {
     const GroupShape* loaded_shapes;
-    const cutlass_rs::Arguments* problems;
+    const Problem* problems;
     // Null if the problems are listed.
     const int* first_rows = nullptr;
     Lookahead lookahead = {};
@@ -53,7 +53,7 @@ class ExpertMainloop : public Array {
 
   struct Params : Array::Params {
     const GroupShape* loaded_shapes;
-    const cutlass_rs::Arguments* problems;
+    const Problem* problems;
     const int* first_rows;
     Lookahead lookahead;
     bool weights_are_read_once;

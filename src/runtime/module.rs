@@ -4,18 +4,20 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::error::Error as _;
+use std::ffi::c_void;
 use std::ptr;
 use std::sync::{Mutex, PoisonError};
 
 use cudarc::driver::sys;
 use cutlass_rs_build::{Artifact, Unit};
-use cutlass_rs_spec::Instantiation;
+use cutlass_rs_spec::ArgumentLayout;
 
-use super::bridge::Kernel;
+use super::Spec;
+use super::abi::{self, Arguments, Kernel, Traits};
 use crate::{Error, Result};
 
 /// Returns the host half of a unit's kernel, given an index below the number of its kernels.
-pub(super) type HostTable = unsafe extern "C" fn(usize) -> *const Kernel;
+pub(super) type HostTable = unsafe extern "C" fn(usize) -> *const c_void;
 
 /// The device code of a unit.
 #[derive(Debug)]
@@ -60,23 +62,29 @@ impl Image {
     }
 }
 
-/// The two halves of one kernel.
-#[derive(Clone, Copy)]
-pub(crate) struct Code {
-    pub(super) host: &'static Kernel,
+/// The two halves of a kernel that is given `A`.
+pub(crate) struct Code<A: 'static> {
+    pub(super) host: &'static dyn Kernel<A>,
     pub(super) image: &'static Image,
 }
 
-impl Code {
+impl<A: Arguments> Code<A> {
+    /// `None` if the kernel reads other arguments.
+    ///
     /// # Safety
-    /// `table` and `image` come from one unit, which has a kernel at `index`.
-    pub(super) unsafe fn at(table: HostTable, image: &'static Image, index: usize) -> Self {
+    /// `table`, `image` and `layout` come from one unit, whose kernel at `index` is of `A`'s operation.
+    pub(super) unsafe fn at(
+        table: HostTable,
+        image: &'static Image,
+        layout: Option<ArgumentLayout>,
+        index: usize,
+    ) -> Option<Self> {
         // SAFETY: the table returns the address of a static, in code that is never unloaded.
-        Self { host: unsafe { &*table(index) }, image }
+        Some(Self { host: unsafe { abi::host(table(index), layout) }?, image })
     }
 
     /// Loads `unit` into the process, once. `None` if it does not hold `spec`.
-    pub fn from_unit(unit: &Unit, spec: &impl Instantiation) -> Result<Option<Self>> {
+    pub fn from_unit(unit: &Unit, spec: &impl Spec<Arguments = A>) -> Result<Option<Self>> {
         static LOADED: Mutex<BTreeMap<String, (HostTable, &Image)>> = Mutex::new(BTreeMap::new());
 
         let Some(index) = unit.index_of(spec) else { return Ok(None) };
@@ -85,8 +93,9 @@ impl Code {
             loaded.insert(unit.symbol().to_owned(), load(unit)?);
         }
         let (table, image) = loaded[unit.symbol()];
-        // SAFETY: the symbol is a digest of the unit's contents, and the manifest gave the index.
-        Ok(Some(unsafe { Self::at(table, image, index) }))
+        // SAFETY: the symbol is a digest of the unit's contents, and the manifest gave the layout and
+        // the index. No two operations have a kernel's name in common.
+        Ok(unsafe { Self::at(table, image, unit.layout(), index) })
     }
 
     /// The same host half with other device code.
@@ -99,7 +108,7 @@ impl Code {
         Self { image: Box::leak(Box::new(unsafe { Image::new(cubin.into()) })), ..self }
     }
 
-    pub fn traits(&self) -> super::abi::Traits {
+    pub fn traits(&self) -> Traits {
         self.host.traits()
     }
 }

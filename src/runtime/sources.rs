@@ -7,8 +7,8 @@ use std::{env, fs};
 use cutlass_rs_build::{At, Compiler, Header, Unit, digest, settings};
 use cutlass_rs_spec::{Arch, Instantiation, KernelSpec, SetupSpec, Target};
 
-use super::built_in;
 use super::module::Code;
+use super::{Spec, built_in};
 use crate::{Error, Result, ToolchainError};
 
 const PRECOMPILED: &str = "CUTLASS_RS_KERNELS";
@@ -29,12 +29,12 @@ pub(crate) struct Sources {
 
 impl Sources {
     /// The code of each spec, in order. Those that need compiling are compiled together.
-    pub fn find(&self, specs: &[impl Instantiation], target: Target) -> Result<Vec<Code>> {
+    pub fn find<S: Spec>(&self, specs: &[S], target: Target) -> Result<Vec<Code<S::Arguments>>> {
         let ready = |spec| match self.find_precompiled(spec, target)? {
             Some(unit) => Code::from_unit(&unit, spec),
             None => Ok(built_in::find(spec, target)),
         };
-        let found: Vec<Option<Code>> = specs.iter().map(ready).collect::<Result<_>>()?;
+        let found: Vec<Option<_>> = specs.iter().map(ready).collect::<Result<_>>()?;
         let missing: Vec<_> = specs
             .iter()
             .zip(&found)
@@ -63,7 +63,7 @@ impl Sources {
             .collect()
     }
 
-    fn unavailable(&self, spec: &impl Instantiation, target: Target, reason: &str) -> Error {
+    fn unavailable(&self, spec: &impl Spec, target: Target, reason: &str) -> Error {
         let exists_for = |&other: &Target| {
             built_in::find(spec, other).is_some()
                 || matches!(self.find_precompiled(spec, other), Ok(Some(_)))

@@ -8,9 +8,9 @@ use cudarc::driver::{CudaStream, DriverError, result};
 use cutlass_rs_spec::ClusterShape;
 use cutlass_rs_spec::select::MAX_GRID_YZ;
 
-use super::abi::{Arguments, Launch};
+use super::abi::{Arguments, Driver, Launch};
 use super::module::Code;
-
+use crate::device::Device;
 use crate::{Error, Result};
 
 /// The most blocks in a cluster, unless a kernel asks for more.
@@ -24,32 +24,45 @@ pub(crate) struct LaunchStyle {
     pub is_dependent: bool,
     /// Whether blocks that share tiles may wait for any other, and not just for earlier ones.
     pub is_persistent: bool,
+    /// Whether a grid of no blocks means that there is nothing to do, rather than a fault.
+    pub may_be_empty: bool,
 }
 
 impl LaunchStyle {
     pub fn unclustered(is_dependent: bool) -> Self {
-        Self { cluster: ClusterShape { m: 1, n: 1 }, is_dependent, is_persistent: false }
+        Self {
+            cluster: ClusterShape { m: 1, n: 1 },
+            is_dependent,
+            is_persistent: false,
+            may_be_empty: false,
+        }
     }
 }
 
-pub(crate) struct LoadedKernel {
+pub(crate) struct LoadedKernel<A: 'static> {
     name: String,
     /// The address of 16 zero bytes that live as long as the kernel.
     pub zeros: u64,
-    code: Code,
+    code: Code<A>,
+    driver: Driver,
     function: sys::CUfunction,
     threads: u32,
     shared_bytes: u32,
 }
 
 // SAFETY: the driver allows a `CUfunction` to be used from any thread, and nothing here changes.
-unsafe impl Send for LoadedKernel {}
+unsafe impl<A> Send for LoadedKernel<A> {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for LoadedKernel {}
+unsafe impl<A> Sync for LoadedKernel<A> {}
 
-impl LoadedKernel {
-    /// Loads `code` into the current context.
-    pub fn new(name: String, code: Code, extra_shared_bytes: u32) -> Result<Self> {
+impl<A: Arguments> LoadedKernel<A> {
+    /// Loads `code` into the context of `device`, which is current.
+    pub fn new(
+        name: String,
+        code: Code<A>,
+        device: &Device,
+        extra_shared_bytes: u32,
+    ) -> Result<Self> {
         let library = code.image.library()?;
         let symbol =
             CString::new(name.as_str()).expect("a kernel's name is letters, digits and '_'");
@@ -70,7 +83,15 @@ impl LoadedKernel {
             let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             sys::cuFuncSetAttribute(function, limit, shared_bytes as i32).result()?;
         }
-        Ok(Self { name, zeros, code, function, threads: traits.threads, shared_bytes })
+        Ok(Self {
+            name,
+            zeros,
+            code,
+            driver: device.driver,
+            function,
+            threads: traits.threads,
+            shared_bytes,
+        })
     }
 
     /// Allows such clusters, and says how many the device runs at once, at one block an SM.
@@ -95,7 +116,7 @@ impl LoadedKernel {
         Ok((clusters as u32).min(sm_count / cluster.blocks()))
     }
 
-    pub fn workspace_bytes(&self, arguments: &Arguments) -> usize {
+    pub fn workspace_bytes(&self, arguments: &A) -> usize {
         self.code.host.workspace_bytes(arguments)
     }
 
@@ -106,25 +127,19 @@ impl LoadedKernel {
     /// family's checks, and their memory outlives the kernel.
     pub unsafe fn launch(
         &self,
-        arguments: &Arguments,
+        arguments: &A,
         stream: &CudaStream,
-        LaunchStyle { cluster, is_dependent, is_persistent }: LaunchStyle,
+        LaunchStyle { cluster, is_dependent, is_persistent, may_be_empty }: LaunchStyle,
     ) -> Result<()> {
-        let mut launch = Launch {
-            params: [0; _],
-            grid: [0; 3],
-            driver_error: 0,
-            clear_address: 0,
-            clear_bytes: 0,
-        };
-        // SAFETY: checked arguments carry the driver's own `encode_tiled`.
-        unsafe { self.code.host.prepare(arguments, &mut launch) };
+        let mut launch = Launch::EMPTY;
+        // SAFETY: the device gave `encode_tiled`, and the caller vouches for the arguments.
+        unsafe { self.code.host.prepare(arguments, &self.driver, &mut launch) };
         if launch.driver_error != 0 {
             log::error!("cuTensorMapEncodeTiled returned {}", launch.driver_error);
             return Err(DriverError(sys::CUresult::CUDA_ERROR_INVALID_VALUE).into());
         }
         let grid @ [x, y, z] = launch.grid;
-        if grid.contains(&0) && arguments.custom != 0 {
+        if may_be_empty && grid.contains(&0) {
             return Ok(());
         }
         let is_whole_clusters = x.is_multiple_of(cluster.m) && y.is_multiple_of(cluster.n);
@@ -205,7 +220,7 @@ fn attribute(id: Id) -> sys::CUlaunchAttribute {
     sys::CUlaunchAttribute { id, ..unsafe { mem::zeroed() } }
 }
 
-impl fmt::Debug for LoadedKernel {
+impl<A> fmt::Debug for LoadedKernel<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
     }

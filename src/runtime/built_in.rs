@@ -1,7 +1,8 @@
 //! The kernels that `build.rs` compiled and linked in.
 
-use cutlass_rs_spec::{Instantiation, Target};
+use cutlass_rs_spec::Target;
 
+use super::Spec;
 use super::module::{Code, HostTable, Image};
 
 struct BuiltInUnit {
@@ -15,7 +16,7 @@ struct BuiltInUnit {
 macro_rules! unit {
     ($target:ident, $symbol:ident, $cubin:literal, $kernels:expr) => {{
         unsafe extern "C" {
-            fn $symbol(index: usize) -> *const super::bridge::Kernel;
+            fn $symbol(index: usize) -> *const std::ffi::c_void;
         }
         static IMAGE: Image =
             // SAFETY: the file is a cubin, as ptxas wrote it.
@@ -31,11 +32,11 @@ pub fn built_in_kernels() -> impl Iterator<Item = (&'static str, Target)> {
     UNITS.iter().flat_map(|unit| unit.kernels.iter().map(|&name| (name, unit.target)))
 }
 
-pub(super) fn find(spec: &impl Instantiation, target: Target) -> Option<Code> {
+pub(super) fn find<S: Spec>(spec: &S, target: Target) -> Option<Code<S::Arguments>> {
     let name = spec.to_string();
     UNITS.iter().filter(|unit| unit.target == target).find_map(|unit| {
         let index = unit.kernels.iter().position(|&kernel| kernel == name)?;
-        // SAFETY: build.rs wrote all three from one unit's manifest.
-        Some(unsafe { Code::at(unit.table, unit.image, index) })
+        // SAFETY: build.rs wrote all three from one unit, which it compiled from these headers.
+        unsafe { Code::at(unit.table, unit.image, Some(S::LAYOUT), index) }
     })
 }

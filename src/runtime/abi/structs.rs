@@ -1,14 +1,29 @@
 //! The plain structs that cross to C++. cxx generates the C++ definitions from these.
 //!
-//! Precompiled kernels depend on their layout. Changing one needs a new manifest format.
+//! Precompiled kernels depend on their layout. An operation's arguments grow only as [`super`] says,
+//! and changing any other struct needs a new manifest format.
 
+use cudarc::driver::{DeviceRepr, ValidAsZeroBits};
 pub(crate) use ffi::{
-    Activation, Arguments, Blocks, Decomposition, Groups, Launch, Matrix, Traits, Vector,
-    VectorElement, Vectors,
+    Activation, Blocks, Constant, CustomArguments, Decomposition, Driver, Groups, Launch, Matrix,
+    Problem, ProductArguments, QuantizerArguments, Report, Traits, Vector, VectorElement, Vectors,
 };
 
 #[cxx::bridge(namespace = "cutlass_rs")]
 mod ffi {
+    /// Numbers that both languages need.
+    #[repr(i32)]
+    enum Constant {
+        /// A gated weight has this many gate rows, then as many up rows, and so on.
+        GateRun = 8,
+        /// The most problems in the parameters of one setup kernel.
+        ListedProblems = 12,
+        /// The rows of a blockwise block, and of a tile of NVFP4 or MX scales.
+        ScaleRows = 128,
+        /// The most blocks that measure a whole tensor, each of which stores its largest number.
+        Maxima = 1024,
+    }
+
     /// An operand in device memory. Strides count elements.
     #[derive(Clone, Copy, Default)]
     struct Matrix {
@@ -80,15 +95,25 @@ mod ffi {
         offsets: u64,
         /// Where to say which offset is bad, or zero.
         report: u64,
-        /// The host address of the `Arguments` of `count` listed problems, from number `first` on.
+        /// The host address of `count` listed `Problem`s, from number `first` on.
         listed: usize,
         first: i32,
         count: i32,
     }
 
-    /// One call, as the template sees it: any swap of the operands has been applied.
+    /// What a setup kernel found in the experts' offsets.
+    #[derive(Clone, Copy, Debug, Default)]
+    struct Report {
+        /// Unless this is zero, the other fields describe the first bad offset.
+        is_bad: i32,
+        index: i32,
+        value: i32,
+        rows: i32,
+    }
+
+    /// What is multiplied, as the template sees it: any swap of the operands has been applied.
     #[derive(Clone, Copy, Default)]
-    struct Arguments {
+    struct Problem {
         m: i32,
         n: i32,
         k: i32,
@@ -100,10 +125,19 @@ mod ffi {
         token_blocks: Blocks,
         channel_blocks: Blocks,
         vectors: Vectors,
-        groups: Groups,
         alpha: f64,
         beta: f64,
         activation: Activation,
+        /// The host address of the words that a custom epilogue takes, or zero.
+        custom: usize,
+    }
+
+    /// One call of a product: its problem, and how the kernel is to run it.
+    #[derive(Clone, Copy, Default)]
+    struct ProductArguments {
+        problem: Problem,
+        groups: Groups,
+        workspace: u64,
         raster_along_m: bool,
         decomposition: Decomposition,
         swizzle: i32,
@@ -112,14 +146,38 @@ mod ffi {
         block_rows: i32,
         /// Steps along K whose weights a block pulls into L2 before it waits for the previous kernel.
         prefetch_steps: i32,
-        driver_version: i32,
-        workspace: u64,
         sm_count: i32,
         max_active_clusters: i32,
-        /// The address of the driver's `cuTensorMapEncodeTiled`.
+    }
+
+    /// One pass of a quantizer.
+    struct QuantizerArguments {
+        input: Matrix,
+        values: Matrix,
+        /// Where the scales along each row go.
+        blocks: Blocks,
+        /// Where each row's scale goes, or the tensor's.
+        scales: u64,
+        /// Room for `Constant::Maxima` numbers.
+        maxima: u64,
+        rows: i32,
+        columns: i32,
+        /// The tensor's scale, or zero if it is measured.
+        fixed_scale: f32,
+    }
+
+    /// One call of a user's kernel.
+    struct CustomArguments {
+        /// Each argument is in the low bytes of a word.
+        words: [u64; 12],
+    }
+
+    /// What CUTLASS's host code would ask of the driver.
+    #[derive(Clone, Copy, Debug)]
+    struct Driver {
+        /// The address of `cuTensorMapEncodeTiled`.
         encode_tiled: usize,
-        /// The host address of the values that a user's own code takes, each in a `u64`.
-        custom: usize,
+        version: i32,
     }
 
     /// What a kernel needs enqueued for one call.
@@ -145,7 +203,18 @@ mod ffi {
     }
 }
 
-// If one of these fails, raise the manifest's format before you update it.
-const _: () = assert!(
-    size_of::<Arguments>() == 328 && size_of::<Launch>() == 4224 && size_of::<Traits>() == 16
-);
+impl Constant {
+    pub const fn get(self) -> usize {
+        self.repr as usize
+    }
+}
+
+impl Launch {
+    pub const EMPTY: Self =
+        Self { params: [0; _], grid: [0; _], driver_error: 0, clear_address: 0, clear_bytes: 0 };
+}
+
+// SAFETY: it is four integers, with no padding.
+unsafe impl DeviceRepr for Report {}
+// SAFETY: as for `DeviceRepr`.
+unsafe impl ValidAsZeroBits for Report {}

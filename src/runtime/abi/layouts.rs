@@ -1,0 +1,88 @@
+//! Holds every struct to the layout that precompiled kernels read.
+
+use std::mem::offset_of;
+
+use cutlass_rs_spec::ArgumentLayout;
+
+use super::structs::*;
+
+/// Asserts the offset of every field of a struct. For an operation's arguments the fields are listed
+/// by the version that added them, and the last version must be the current one.
+macro_rules! pin {
+    ($name:ident { $($field:ident: $offset:literal),+ } in $bytes:literal bytes) => {
+        pin!(@fields $name $($field $offset)+);
+        const _: () = assert!(size_of::<$name>() == $bytes);
+    };
+    ($name:ident is $layout:ident $(, version $version:literal { $($field:ident: $offset:literal),+ })+) => {
+        pin!(@fields $name $($($field $offset)+)+);
+        const _: () = assert!(matches!([$($version),+], [.., last] if last == ArgumentLayout::$layout.version));
+    };
+    (@fields $name:ident $($field:ident $offset:literal)+) => {
+        $(const _: () = assert!(offset_of!($name, $field) == $offset);)+
+        const _: fn($name) = |$name { $($field: _),+ }| ();
+    };
+}
+
+pin! {
+    ProductArguments is PRODUCT,
+    version 1 {
+        problem: 0, groups: 256, workspace: 288, raster_along_m: 296, decomposition: 297,
+        swizzle: 300, splits: 304, block_rows: 308, prefetch_steps: 312, sm_count: 316,
+        max_active_clusters: 320
+    }
+}
+
+pin! {
+    QuantizerArguments is QUANTIZER,
+    version 1 {
+        input: 0, values: 24, blocks: 48, scales: 64, maxima: 72, rows: 80, columns: 84,
+        fixed_scale: 88
+    }
+}
+
+pin! { CustomArguments is CUSTOM, version 1 { words: 0 } }
+
+// These cannot grow: they lie inside other structs, or in arrays, or a kernel writes them whole.
+pin! {
+    Problem {
+        m: 0, n: 4, k: 8, batch: 12, a: 16, b: 40, c: 64, d: 88, token_blocks: 112,
+        channel_blocks: 128, vectors: 144, alpha: 224, beta: 232, activation: 240, custom: 248
+    } in 256 bytes
+}
+pin! { Driver { encode_tiled: 0, version: 8 } in 16 bytes }
+
+// Format 1 has these too.
+pin! { Matrix { address: 0, ld: 8, batch_stride: 16 } in 24 bytes }
+pin! { Vector { address: 0, stride_bytes: 8, element: 9 } in 16 bytes }
+pin! { Blocks { address: 0, row_stride: 8, group_stride: 12 } in 16 bytes }
+pin! { Groups { offsets: 0, report: 8, listed: 16, first: 24, count: 28 } in 32 bytes }
+pin! { Report { is_bad: 0, index: 4, value: 8, rows: 12 } in 16 bytes }
+pin! { Traits { threads: 0, shared_bytes: 4, stages: 8, params_bytes: 12 } in 16 bytes }
+pin! {
+    Vectors { token_scales: 0, channel_scales: 16, bias: 32, alpha: 48, output_scale: 64 }
+    in 80 bytes
+}
+pin! {
+    Launch { params: 0, grid: 4096, driver_error: 4108, clear_address: 4112, clear_bytes: 4120 }
+    in 4224 bytes
+}
+
+// Kernels were compiled with these numbers, as they were with the offsets.
+const _: () = {
+    use Constant as C;
+    assert!(C::GateRun.repr == 8 && C::ScaleRows.repr == 128);
+    assert!(C::ListedProblems.repr == 12 && C::Maxima.repr == 1024);
+
+    use Activation as A;
+    assert!(matches!(
+        [A::Identity.repr, A::Relu.repr, A::Gelu.repr, A::GeluTanh.repr, A::Silu.repr],
+        [0, 1, 2, 3, 4]
+    ));
+    use Decomposition as D;
+    assert!(matches!(
+        [D::DataParallel.repr, D::Heuristic.repr, D::StreamK.repr, D::SplitK.repr],
+        [0, 1, 2, 3]
+    ));
+    use VectorElement as V;
+    assert!(matches!([V::F32.repr, V::F16.repr, V::Bf16.repr, V::F64.repr], [0, 1, 2, 3]));
+};
