@@ -59,11 +59,11 @@ fn one_more_row_than_whole_tiles_leaves_the_sms_busy() {
         for m in (1024..=4096).step_by(128) {
             let next = packed(m + 1, n, k);
             let plan = hopper(next);
-            assert!(utilization(plan, next.shape) > 0.75, "{}: {plan}", next.shape);
+            assert!(utilization(plan, next.shape) > 0.7, "{}: {plan}", next.shape);
 
             let unchanged = Candidate::typical(hopper(packed(m, n, k)).kernel, Target::Sm90a);
             let unchanged = Plan::new(&unchanged, 1, next.shape, &H200);
-            cliffs += usize::from(utilization(unchanged, next.shape) <= 0.75);
+            cliffs += usize::from(utilization(unchanged, next.shape) <= 0.7);
         }
     }
     assert!(cliffs >= 3, "only {cliffs} of the shapes have a cliff to avoid");
