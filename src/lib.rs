@@ -28,6 +28,13 @@ pub use runtime::{built_in_kernels, precompile};
 pub use tune::{Progress, Tuning, TuningError};
 pub use {cudarc, float8, half};
 
+// Only this crate can see which version cudarc chose: its build script tells no other.
+const _: () = assert!(
+    cudarc::driver::sys::CUDA_VERSION >= 12000,
+    "cudarc was built for CUDA 11, and cutlass-rs needs its bindings for CUDA 12 or later. Put a \
+     newer nvcc first on PATH and run `cargo clean -p cudarc`, or set CUDARC_CUDA_VERSION=12080"
+);
+
 /// Kernel configurations, as types and as values, and the rules that they obey.
 ///
 /// ```
