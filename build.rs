@@ -3,18 +3,15 @@
 use std::error::Error;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::{env, fs};
 
-use cutlass_rs_build::{Artifact, Compiler, Header, Unit, run, settings};
+use cutlass_rs_build::{Artifact, Compiler, Header, Unit, compute_capabilities, settings};
 use cutlass_rs_spec::{ComputeCapability, DataType, KernelSpec, Target, catalogue};
 use walkdir::WalkDir;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const COMPUTE_CAP: &str = "CUDA_COMPUTE_CAP";
-/// It comes first. candle reads the other too, and allows only one number there.
-const OWN_COMPUTE_CAP: &str = "CUTLASS_RS_COMPUTE_CAP";
 const BRIDGES: [&str; 2] = ["src/runtime/abi/structs.rs", "src/runtime/abi/kernel.rs"];
 const ABI_HEADER: &str = "cutlass-rs/src/runtime/abi/structs.rs.h";
 
@@ -29,7 +26,7 @@ fn main() -> ExitCode {
 }
 
 fn build() -> Result<()> {
-    for variable in settings::all().chain([OWN_COMPUTE_CAP, COMPUTE_CAP]) {
+    for variable in settings::all() {
         println!("cargo::rerun-if-env-changed={variable}");
     }
     for path in BRIDGES.into_iter().chain(["cpp"]) {
@@ -84,43 +81,28 @@ fn wanted_kernels() -> Result<Vec<(Target, Vec<KernelSpec>)>> {
             .into_iter()
             .filter_map(|(enabled, element)| enabled.then_some(element))
             .collect();
-    let listed = [OWN_COMPUTE_CAP, COMPUTE_CAP]
-        .into_iter()
-        .flat_map(env::var)
-        .find(|list| !list.trim().is_empty());
-    let Some(targets) = listed.map(|list| parse_targets(&list)).transpose()?.or_else(local_targets)
-    else {
+    let capabilities = compute_capabilities()?;
+    if capabilities.is_empty() {
         println!(
             "cargo::warning=found no GPU, so only the two reference sm100 kernels are \
-             built in. Set {COMPUTE_CAP} (such as 90 or 90,100) to build for another machine"
+             built in. Set CUDA_COMPUTE_CAP (such as 90 or 90,100) to build for another machine"
         );
         let reference =
             catalogue::REFERENCE.into_iter().filter(|spec| elements.contains(&spec.signature().a));
         return Ok(vec![(Target::Sm100a, reference.collect())]);
-    };
+    }
     let kernels =
         |target: Target| elements.iter().flat_map(move |&e| catalogue::built_in(target.arch(), e));
-    Ok(targets.into_iter().map(|target| (target, kernels(target).collect())).collect())
+    Ok(targets(capabilities)
+        .into_iter()
+        .map(|target| (target, kernels(target).collect()))
+        .collect())
 }
 
-fn local_targets() -> Option<Vec<Target>> {
-    let query = ["--query-gpu=compute_cap", "--format=csv,noheader"];
-    let list = run(Command::new("nvidia-smi").args(query)).ok()?;
-    parse_targets(&list).ok()
-}
-
-/// Reads a list such as `90`, `9.0;10.0` or `sm_90a, sm_100a`, and skips GPUs that have no kernels.
-fn parse_targets(list: &str) -> Result<Vec<Target>> {
+/// Skips GPUs that have no kernels.
+fn targets(capabilities: Vec<ComputeCapability>) -> Vec<Target> {
     let mut targets = Vec::new();
-    for word in
-        list.to_ascii_lowercase().split([',', ';', ' ', '\r', '\n']).filter(|word| !word.is_empty())
-    {
-        let digits =
-            word.trim_start_matches("sm").trim_start_matches('_').trim_end_matches(['a', 'f']);
-        let number: u32 = (digits.replace('.', "").parse()).map_err(|_| {
-            format!("{word:?}, in {OWN_COMPUTE_CAP} or {COMPUTE_CAP}, is no compute capability like 90 or 10.0")
-        })?;
-        let capability = ComputeCapability { major: number / 10, minor: number % 10 };
+    for capability in capabilities {
         match Target::for_device(capability) {
             Some(target) if targets.contains(&target) => {}
             Some(target) => targets.push(target),
@@ -129,7 +111,7 @@ fn parse_targets(list: &str) -> Result<Vec<Target>> {
             }
         }
     }
-    Ok(targets)
+    targets
 }
 
 fn headers_table(headers: &[Header]) -> String {

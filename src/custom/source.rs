@@ -15,7 +15,7 @@ const MISSING_RETURN: u32 = 940;
 /// C++ to compile: files, after the constants and types that they use.
 ///
 /// CuTe and CUTLASS's numeric types are already included, and any other header of theirs can be.
-/// Add your own headers as files, since the cache cannot see a change to one that is `#include`d.
+/// Add your own headers as files, or `#include` them by an absolute path or through `CPATH`.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Source {

@@ -2,40 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::env::consts::ARCH;
-use std::os::unix::fs::symlink;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{fs, panic, thread};
 
 use cutlass_rs_spec::{Arch, Instantiation, Target};
 
+use crate::build_folder::{BuildFolder, FLAGS};
+use crate::claims::Claims;
 use crate::digest::digest;
-use crate::error::{At, Error};
+use crate::error::Error;
+use crate::includes::Includes;
 use crate::parallel::COMPILER_SLOTS;
-use crate::publish::open_or_fill;
-use crate::{Artifact, Nvcc, Unit, cutlass, generate, map_in_parallel, run, settings};
+use crate::publish::{open_or_fill, remove_abandoned};
+use crate::{Artifact, Nvcc, Unit, cutlass, generate, map_in_parallel, nvcc, settings};
 
-/// The same in every Cargo profile: a debug flag would silently drop `setmaxnreg`.
-const FLAGS: [&str; 7] = [
-    "-std=c++17",
-    "-O3",
-    "-DNDEBUG",
-    "--expt-relaxed-constexpr",
-    // Without these, the wait for the previous kernel compiles to nothing.
-    "-DCUTLASS_ENABLE_GDC_FOR_SM90",
-    "-DCUTLASS_ENABLE_GDC_FOR_SM100",
-    // Hidden, so that a kernel that is both linked in and loaded keeps two separate copies.
-    "-Xcompiler=-fPIC,-fvisibility=hidden,-fno-strict-aliasing",
-];
-
-/// Parsing CUTLASS costs as much as three kernels, so kernels share a file. The number is fixed so
-/// that every machine forms the same units.
-fn kernels_per_unit(target: Target) -> usize {
-    // Six for sm100 take up to 10 GB to compile, which is more than a job is given.
-    if target.arch() == Arch::Sm100 { 3 } else { 6 }
-}
-
-const CUTLASS_LINK: &str = "cutlass-include";
+/// The cache's folder of [`Directory`]s.
+const KERNELS: &str = "kernels";
 
 /// One of the crate's own C++ headers.
 #[derive(Clone, Debug)]
@@ -46,6 +28,21 @@ pub struct Header {
     pub text: String,
 }
 
+impl Header {
+    fn is_included_by(&self, source: &str) -> bool {
+        source.contains(&format!("#include \"{}\"", self.path))
+    }
+}
+
+/// The cache directory for the kernels of one prelude.
+struct Directory {
+    /// Covers the toolchain, the prelude and the crate's headers.
+    key: String,
+    /// Any other files that the prelude includes. Each version of them has its own `path`.
+    includes: Includes,
+    path: PathBuf,
+}
+
 /// nvcc, CUTLASS and the crate's headers, in front of the cache.
 #[derive(Debug)]
 pub struct Compiler {
@@ -54,6 +51,7 @@ pub struct Compiler {
     cutlass_fingerprint: String,
     headers: Vec<Header>,
     cache: PathBuf,
+    compiling: Claims,
 }
 
 impl Compiler {
@@ -62,11 +60,18 @@ impl Compiler {
     /// # Errors
     /// If nvcc or CUTLASS cannot be had.
     pub fn new(headers: Vec<Header>, bundled_cutlass: &Path) -> Result<Self, Error> {
-        let nvcc = Nvcc::locate()?;
         let cache = settings::cache_folder()?;
+        nvcc::require_usable_cache(&cache)?;
+        let nvcc = Nvcc::locate()?;
         let cutlass_include = cutlass::locate(bundled_cutlass, &cache)?;
         let cutlass_fingerprint = cutlass::fingerprint(&cutlass_include)?;
-        Ok(Self { nvcc, cutlass_include, cutlass_fingerprint, headers, cache })
+        // Nothing may ever be compiled again in the directory where a compile was killed.
+        remove_abandoned(&cache);
+        for directory in fs::read_dir(cache.join(KERNELS)).into_iter().flatten().flatten() {
+            remove_abandoned(&directory.path());
+        }
+        let compiling = Claims::default();
+        Ok(Self { nvcc, cutlass_include, cutlass_fingerprint, headers, cache, compiling })
     }
 
     /// The CUDA compiler in use.
@@ -88,58 +93,85 @@ impl Compiler {
         specs: &[impl Instantiation],
         target: Target,
     ) -> Result<Vec<Unit>, Error> {
-        self.nvcc.require_support_for(target)?;
-        let mut groups = BTreeMap::<String, Vec<_>>::new();
-        for spec in specs {
-            let group = groups.entry(spec.cpp_prelude()).or_default();
-            if !group.contains(spec) {
-                group.push(*spec);
-            }
-        }
-        let files: Vec<_> =
-            groups.values().flat_map(|group| group.chunks(kernels_per_unit(target))).collect();
-        map_in_parallel(&files, |specs| self.unit(specs, target)).into_iter().collect()
+        let families = self.families(specs, target)?;
+        let files: Vec<_> = (families.iter())
+            .flat_map(|(directory, specs)| split(specs, target).map(move |file| (directory, file)))
+            .collect();
+        let unit = |&(directory, specs): &_| self.unit(directory, specs, target);
+        map_in_parallel(&files, unit).into_iter().collect()
     }
 
-    /// Units that hold `specs` and perhaps more, compiling only what the cache lacks.
+    /// Units that hold `specs` and perhaps more, compiling only what the cache lacks and no other
+    /// thread is compiling.
     ///
     /// # Errors
     /// As for [`compile`](Self::compile).
     pub fn gather(&self, specs: &[impl Instantiation], target: Target) -> Result<Vec<Unit>, Error> {
-        let (mut units, mut missing) = (Vec::<Unit>::new(), Vec::new());
-        for spec in specs {
-            if units.iter().all(|unit| unit.index_of(spec).is_none()) {
-                match self.cached(spec, target) {
-                    Some(unit) => units.push(unit),
-                    None => missing.push(*spec),
+        let key = |spec: &_| format!("{spec} for {target}");
+        let (mut units, mut missing) = (Vec::<Unit>::new(), specs.to_vec());
+        while !missing.is_empty() {
+            for (directory, specs) in self.families(&std::mem::take(&mut missing), target)? {
+                for spec in specs {
+                    if units.iter().all(|unit| unit.index_of(&spec).is_none()) {
+                        match directory.find(&spec, target) {
+                            Some(unit) => units.push(unit),
+                            None => missing.push(spec),
+                        }
+                    }
                 }
             }
+            let claim = self.compiling.take(&Vec::from_iter(missing.iter().map(key)));
+            let ours: Vec<_> = missing.extract_if(.., |spec| claim.holds(&key(spec))).collect();
+            units.extend(self.compile(&ours, target)?);
         }
-        units.extend(self.compile(&missing, target)?);
         Ok(units)
     }
 
-    fn cached(&self, spec: &impl Instantiation, target: Target) -> Option<Unit> {
-        // A name alone does not show that another version of the generator meant the same by it.
-        let defines_it = |unit: &Unit| {
-            let source = fs::read_to_string(unit.path(Artifact::Source));
-            source.is_ok_and(|source| source.contains(&spec.cpp_definition()))
-        };
-        let candidates = Unit::search(&self.shelf(spec), spec, target, Artifact::CACHED).ok()?;
-        // A damaged entry is a miss.
-        candidates.into_iter().flatten().find(defines_it)
+    /// The distinct `specs`, grouped by the prelude that lets them share a file.
+    fn families<K: Instantiation>(
+        &self,
+        specs: &[K],
+        target: Target,
+    ) -> Result<Vec<(Directory, Vec<K>)>, Error> {
+        self.nvcc.require_support_for(target)?;
+        let mut families = BTreeMap::<String, Vec<_>>::new();
+        for spec in specs {
+            let family = families.entry(spec.cpp_prelude()).or_default();
+            if !family.contains(spec) {
+                family.push(*spec);
+            }
+        }
+        let locate = |specs: Vec<K>| Ok((self.directory(specs[0], target)?, specs));
+        families.into_values().map(locate).collect()
     }
 
-    /// The cache folder for kernels of this one's family, made by this toolchain from these sources.
-    fn shelf<K: Instantiation>(&self, spec: &K) -> PathBuf {
+    fn directory<K: Instantiation>(&self, spec: K, target: Target) -> Result<Directory, Error> {
+        // The host compiler is left out: any that nvcc accepts makes code that does the same.
         let toolchain = [ARCH, self.nvcc.version(), &self.cutlass_fingerprint];
         let (device, host) = (generate::device_source::<K>(&[]), generate::host_source::<K>(&[]));
         let prelude = spec.cpp_prelude();
-        let sources = self.with_included_headers(vec![&device, &host, &prelude]);
-        // Rewording a comment should not cost an hour of compiling.
-        let code = (sources.into_iter().flat_map(str::lines).map(str::trim))
-            .filter(|line| !line.is_empty() && !line.starts_with("//"));
-        self.cache.join("kernels").join(digest(toolchain.into_iter().chain(FLAGS).chain(code)))
+        let is_ours = |line: &str| self.headers.iter().any(|header| header.is_included_by(line));
+        // Looking for the bare word errs on the safe side of any way to spell the directive.
+        let includes_others = code(&prelude).any(|line| line.contains("include") && !is_ours(line));
+        let mut sources = vec![device.as_str(), &host, &prelude];
+        if includes_others {
+            // Those may include any header of ours.
+            sources.extend(self.headers.iter().map(|header| header.text.as_str()));
+        }
+        let lines = self.with_included_headers(sources).into_iter().flat_map(code);
+        let key = digest(toolchain.into_iter().chain(FLAGS).chain(lines));
+
+        let kernels = self.cache.join(KERNELS);
+        if !includes_others {
+            return Ok(Directory { path: kernels.join(&key), key, includes: Includes::default() });
+        }
+        let record = kernels.join(&key).join(format!("includes-{target}"));
+        let includes = open_or_fill(&record, Includes::open, |folder| {
+            self.build_folder(folder, &[spec], target)?.list_includes()?;
+            Includes::seal(folder)
+        })?;
+        let path = kernels.join(digest([key.as_str()].into_iter().chain(includes.digests())));
+        Ok(Directory { key, includes, path })
     }
 
     /// Adds the text of each header of ours that `sources` include, directly or not.
@@ -147,8 +179,7 @@ impl Compiler {
         let mut next = 0;
         while let Some(&source) = sources.get(next) {
             for header in &self.headers {
-                let included = source.contains(&format!("#include \"{}\"", header.path));
-                if included && !sources.contains(&header.text.as_str()) {
+                if header.is_included_by(source) && !sources.contains(&header.text.as_str()) {
                     sources.push(&header.text);
                 }
             }
@@ -157,72 +188,84 @@ impl Compiler {
         sources
     }
 
-    fn unit(&self, specs: &[impl Instantiation], target: Target) -> Result<Unit, Error> {
-        let shelf = self.shelf(&specs[0]);
-        let shelf_name = shelf.file_name().unwrap_or_default().display().to_string();
-        let key = digest([shelf_name, target.to_string(), generate::device_source(specs)]);
+    fn unit(
+        &self,
+        directory: &Directory,
+        specs: &[impl Instantiation],
+        target: Target,
+    ) -> Result<Unit, Error> {
+        // The name stays when an included file changes, so that precompiling replaces the old unit.
+        // The symbol does not, because a process loads each symbol once.
+        let name = digest([&directory.key, &target.to_string(), &generate::device_source(specs)]);
+        let version = digest([name.as_str()].into_iter().chain(directory.includes.digests()));
+        let symbol = format!("cutlass_rs_unit_{version}");
+        let fill = |folder: &Path| {
+            let _slot = COMPILER_SLOTS.take();
+            for spec in specs {
+                log::info!("compiling {spec} for {target}");
+            }
+            self.build_folder(folder, specs, target)?.compile(&symbol)?;
+            directory.includes.require_unchanged()?;
+            Unit::seal(folder, symbol, specs, target)
+        };
         open_or_fill(
-            &shelf.join(&key),
+            &directory.path.join(name),
             |folder| Unit::open(folder, Artifact::CACHED),
-            |folder| self.fill(folder, format!("cutlass_rs_unit_{key}"), specs, target),
+            fill,
         )
     }
 
-    fn fill(
-        &self,
-        folder: &Path,
-        symbol: String,
+    fn build_folder<'a>(
+        &'a self,
+        path: &'a Path,
         specs: &[impl Instantiation],
         target: Target,
-    ) -> Result<(), Error> {
-        let _slot = COMPILER_SLOTS.take();
-        for spec in specs {
-            log::info!("compiling {spec} for {target}");
-        }
-        let sources = [
-            (Artifact::Source.file_name(), generate::device_source(specs)),
-            ("host.cu", generate::host_source(specs)),
-        ];
-        let headers = self.headers.iter().map(|header| (header.path.as_str(), header.text.clone()));
-        for (path, text) in sources.into_iter().chain(headers) {
-            let path = folder.join(path);
-            fs::create_dir_all(path.parent().unwrap_or(folder)).at(folder)?;
-            fs::write(&path, text).at(&path)?;
-        }
-        // nvcc hands its arguments to a shell and splits some at commas, so it gets no user's path.
-        let link = folder.join(CUTLASS_LINK);
-        symlink(&self.cutlass_include, &link).at(&link)?;
-        thread::scope(|scope| {
-            let host = scope.spawn(|| self.compile_host(folder, &symbol));
-            self.compile_device(folder, target)?;
-            host.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
-        })?;
-        fs::remove_file(&link).at(&link)?;
-        Unit::seal(folder, symbol, specs, target)
+    ) -> Result<BuildFolder<'a>, Error> {
+        let folder = BuildFolder { path, nvcc: &self.nvcc, target };
+        folder.write_sources(specs, &self.headers, &self.cutlass_include)?;
+        Ok(folder)
     }
+}
 
-    fn compile_device(&self, folder: &Path, target: Target) -> Result<(), Error> {
-        let [source, ptx] = [Artifact::Source, Artifact::Ptx].map(Artifact::file_name);
-        let architecture = format!("--gpu-architecture={target}").replace("sm_", "compute_");
-        run(self.front_end(folder).args(["--ptx", &architecture, source, "-o", ptx]))?;
-        let report = folder.join(Artifact::Report.file_name());
-        fs::write(&report, self.nvcc.assemble(folder, target)?).at(&report)
+impl Directory {
+    fn find(&self, spec: &impl Instantiation, target: Target) -> Option<Unit> {
+        // A name alone does not show that another version of the generator meant the same by it.
+        let defines_it = |unit: &Unit| {
+            let source = fs::read_to_string(unit.path(Artifact::Source));
+            source.is_ok_and(|source| source.contains(&spec.cpp_definition()))
+        };
+        let candidates = Unit::search(&self.path, spec, target, Artifact::CACHED).ok()?;
+        // A damaged entry is a miss.
+        candidates.into_iter().flatten().find(defines_it)
     }
+}
 
-    fn compile_host(&self, folder: &Path, symbol: &str) -> Result<(), Error> {
-        let [object, shared_object] =
-            [Artifact::Object, Artifact::SharedObject].map(Artifact::file_name);
-        let name = format!("-DCUTLASS_RS_UNIT={symbol}");
-        run(self.front_end(folder).args([&name, "--compile", "host.cu", "-o", object]))?;
-        let mut link = self.nvcc.command();
-        link.args(["--shared", "--cudart=none", "--cudadevrt=none", "--no-device-link"]);
-        link.args(["-Xlinker=--no-undefined,--strip-all", object, "-o", shared_object]);
-        run(link.current_dir(folder)).map(drop)
-    }
+/// The lines that matter: rewording a comment should not cost an hour of compiling.
+fn code(source: &str) -> impl Iterator<Item = &str> {
+    source.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("//"))
+}
 
-    fn front_end(&self, folder: &Path) -> Command {
-        let mut command = self.nvcc.command();
-        command.current_dir(folder).args(FLAGS).args(["-I.", "-I", CUTLASS_LINK]);
-        command
+/// Parsing CUTLASS costs as much as three kernels, so kernels share as few files as memory allows.
+/// The files are of even size, since the largest sets the time when they compile side by side.
+/// Nothing here depends on the machine, so that every machine forms the same units.
+fn split<K>(mut specs: &[K], target: Target) -> impl Iterator<Item = &[K]> {
+    // Six for sm100 take up to 10 GB to compile, which is more than a job is given.
+    let most = if target.arch() == Arch::Sm100 { 3 } else { 6 };
+    let files = specs.len().div_ceil(most);
+    (1..=files).rev().filter_map(move |left| specs.split_off(..specs.len().div_ceil(left)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_are_spread_evenly_over_the_fewest_files() {
+        let sizes =
+            |kernels, target| Vec::from_iter(split(&vec![(); kernels], target).map(<[_]>::len));
+        assert_eq!(sizes(6, Target::Sm90a), [6]);
+        assert_eq!(sizes(7, Target::Sm90a), [4, 3]);
+        assert_eq!(sizes(13, Target::Sm90a), [5, 4, 4]);
+        assert_eq!(sizes(4, Target::Sm100a), [2, 2]);
     }
 }

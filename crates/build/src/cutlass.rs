@@ -14,6 +14,8 @@ use crate::{run, settings};
 pub(crate) const VERSION: &str = "4.3.5";
 const COMMIT: &str = "4faf1a1568cf1e4ad8ff71846a13e16f2a6a6f6b";
 const REPOSITORY: &str = "https://github.com/NVIDIA/cutlass";
+/// These carry settings such as a proxy or a mirror, so git keeps them for a submodule too.
+const GIT_SETTINGS: [&str; 2] = ["GIT_CONFIG_PARAMETERS", "GIT_CONFIG_COUNT"];
 
 /// The include folder, from `CUTLASS_DIR`, else `bundled`, else the cache.
 pub(crate) fn locate(bundled: &Path, cache: &Path) -> Result<PathBuf, Error> {
@@ -64,23 +66,41 @@ fn version_in(include: &Path) -> Option<String> {
 fn fetch(folder: &Path) -> Result<(), Error> {
     settings::require_network("CUTLASS", settings::CUTLASS_DIR)?;
     log::info!("fetching CUTLASS {VERSION}");
-    let download = folder.join("download");
-    if let Some(conda) = ["micromamba", "mamba", "conda"].iter().find_map(|c| which::which(c).ok())
-    {
-        run(Command::new(conda)
-            .args(["create", "--yes", "--quiet", "--no-deps", "--override-channels"])
-            .args(["--channel", "conda-forge", &format!("cutlass={VERSION}"), "--prefix"])
-            .arg(&download))?;
-    } else {
-        let git =
-            |arguments: &[&str]| run(Command::new("git").arg("-C").arg(&download).args(arguments));
-        fs::create_dir(&download).at(&download)?;
-        git(&["init", "--quiet"])?;
-        git(&["fetch", "--quiet", "--depth=1", REPOSITORY, COMMIT])?;
-        git(&["checkout", "--quiet", COMMIT, "--", "include"])?;
+    let mut causes = Vec::new();
+    for download in [download_with_conda, download_with_git] {
+        let scratch = tempfile::tempdir_in(folder).at(folder)?;
+        let root = scratch.path().join("cutlass");
+        match download(&root).and_then(|()| open(&root)) {
+            Ok(include) => return fs::rename(&include, folder.join("include")).at(&include),
+            Err(cause) => causes.push(cause.to_string()),
+        }
     }
-    fs::rename(download.join("include"), folder.join("include")).at(&download)?;
-    fs::remove_dir_all(&download).at(&download)
+    Err(Error::CutlassUnavailable { causes: causes.join("\n") })
+}
+
+fn download_with_conda(root: &Path) -> Result<(), Error> {
+    let faster = ["micromamba", "mamba"].into_iter().find(|client| which::which(client).is_ok());
+    let mut conda = Command::new(faster.unwrap_or("conda"));
+    conda.args(["create", "--yes", "--quiet", "--no-deps", "--override-channels"]);
+    conda.args(["--channel", "conda-forge", &format!("cutlass={VERSION}"), "--prefix"]);
+    run(conda.arg(root)).map(drop)
+}
+
+fn download_with_git(root: &Path) -> Result<(), Error> {
+    // Inside a hook these point at the user's repository, and they override `-C`.
+    let repository_variables = run(Command::new("git").args(["rev-parse", "--local-env-vars"]))?;
+    let git = |arguments: &[&str]| {
+        let mut git = Command::new("git");
+        for variable in repository_variables.lines().filter(|name| !GIT_SETTINGS.contains(name)) {
+            git.env_remove(variable);
+        }
+        // The hook that started this build may be a global one, and would start another.
+        run(git.arg("-C").arg(root).args(["-c", "core.hooksPath=/dev/null"]).args(arguments))
+    };
+    fs::create_dir(root).at(root)?;
+    git(&["init", "--quiet"])?;
+    git(&["fetch", "--quiet", "--depth=1", REPOSITORY, COMMIT])?;
+    git(&["checkout", "--quiet", COMMIT, "--", "include"]).map(drop)
 }
 
 #[cfg(test)]

@@ -27,6 +27,25 @@ pub enum Error {
     #[non_exhaustive]
     NvccTooOld { path: PathBuf, found: (u32, u32), needed: (u32, u32) },
 
+    /// A path has characters that nvcc would hand to a shell, or put in a search path, as they are.
+    #[error("nvcc cannot work with the {found:?} in {}. Set {variable} to a path without it", path.display())]
+    #[non_exhaustive]
+    UnusablePath { path: PathBuf, found: &'static str, variable: &'static str },
+
+    /// A list of GPUs has a word that names none.
+    #[error("{word:?}, in {variable}, is not a compute capability such as 90, 10.0 or native")]
+    #[non_exhaustive]
+    BadComputeCap { variable: &'static str, word: String },
+
+    /// Every way of downloading CUTLASS failed.
+    #[error(
+        "CUTLASS {} could not be fetched. Set {} to a copy of it\n{causes}",
+        crate::cutlass::VERSION,
+        settings::CUTLASS_DIR
+    )]
+    #[non_exhaustive]
+    CutlassUnavailable { causes: String },
+
     /// A folder does not hold the right CUTLASS.
     #[error(
         "{} holds {found}, and CUTLASS {} is needed. Point CUTLASS_DIR at the folder above its \

@@ -4,11 +4,16 @@
 
 #![forbid(unsafe_code)]
 
+mod build_folder;
+mod claims;
 mod compiler;
+mod compute_cap;
 mod cutlass;
 mod digest;
 mod error;
 mod generate;
+mod host_compiler;
+mod includes;
 mod nvcc;
 mod parallel;
 mod process;
@@ -17,6 +22,7 @@ pub mod settings;
 mod unit;
 
 pub use compiler::{Compiler, Header};
+pub use compute_cap::compute_capabilities;
 pub use digest::digest;
 pub use error::{At, Error};
 pub use nvcc::Nvcc;

@@ -7,10 +7,12 @@ use cutlass_rs_spec::Target;
 
 use crate::error::{At, Error};
 use crate::publish::open_or_fill;
-use crate::{Artifact, run, settings};
+use crate::{Artifact, host_compiler, run, settings};
 
-/// The release that is installed if there is no other. Earlier ones do not compile against glibc 2.42.
+/// The release that is installed if there is no other. 13.0 does not compile against glibc 2.42.
 const PINNED: &str = "13.2.86";
+/// What earlier versions installed. It serves if the pinned release may not be downloaded.
+const FORMERLY_PINNED: &str = "13.0.88";
 
 const WHEELS: [&str; 7] = [
     "nvidia-cuda-nvcc",
@@ -28,13 +30,19 @@ const WHEEL_NVCC: &str = "nvidia/cu13/bin/nvcc";
 const DEGRADATIONS: [&str; 3] =
     ["Potential Performance Loss", "are serialized", "'setmaxnreg' ignored"];
 
+/// nvcc puts its own folder in `PATH`, and between double quotes in the commands that it gives a shell.
+const BREAKS_TOOLKIT: [&str; 4] = [":", "$", "\"", "`"];
+/// It quotes its working folder too, but only for debug information, so most changes do no harm.
+const BREAKS_WORKING_FOLDER: [&str; 2] = ["$(", "`"];
+
 /// A CUDA compiler.
 #[derive(Debug)]
 pub struct Nvcc {
     path: PathBuf,
-    /// Such as `13.0.88`.
+    /// Such as `13.2.86`.
     version: String,
     release: (u32, u32),
+    host_compiler: Option<PathBuf>,
 }
 
 impl Nvcc {
@@ -47,10 +55,14 @@ impl Nvcc {
             return Self::open(&which::which(&path).unwrap_or(path));
         }
         let toolkits = settings::TOOLKIT.into_iter().filter_map(settings::path);
-        let installed = settings::cache_folder()?.join(format!("nvcc-{PINNED}"));
+        let cache = settings::cache_folder()?;
+        let [installed, former] =
+            [PINNED, FORMERLY_PINNED].map(|version| cache.join(format!("nvcc-{version}")));
+        let may_install = settings::is_on(settings::INSTALL_NVCC);
         let candidates = (toolkits.map(|toolkit| toolkit.join("bin/nvcc")))
             .chain(which::which("nvcc"))
-            .chain([PathBuf::from("/usr/local/cuda/bin/nvcc"), installed.join(WHEEL_NVCC)]);
+            .chain([PathBuf::from("/usr/local/cuda/bin/nvcc"), installed.join(WHEEL_NVCC)])
+            .chain((!may_install || settings::is_offline()).then(|| former.join(WHEEL_NVCC)));
         let mut first_refusal = None;
         for path in candidates.filter(|path| path.is_file()) {
             // A distribution's old nvcc on PATH should not hide a newer one.
@@ -61,9 +73,10 @@ impl Nvcc {
                 Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
             }
         }
-        if !settings::is_on(settings::INSTALL_NVCC) {
+        if !may_install {
             return Err(first_refusal.unwrap_or(Error::NvccMissing));
         }
+        require_usable(&installed, &BREAKS_TOOLKIT, settings::CACHE)?;
         open_or_fill(&installed, |folder| Self::open(&folder.join(WHEEL_NVCC)), install)
     }
 
@@ -72,10 +85,12 @@ impl Nvcc {
         let Some((version, release)) = parse_version(&output) else {
             return Err(Error::Tool { tool: format!("{} --version", path.display()), output });
         };
-        Ok(Self { path: path::absolute(path).at(path)?, version, release })
+        let path = path::absolute(path).at(path)?;
+        require_usable(&path, &BREAKS_TOOLKIT, settings::NVCC)?;
+        Ok(Self { path, version, release, host_compiler: host_compiler::locate()? })
     }
 
-    /// The full version, such as `13.0.88`.
+    /// The full version, such as `13.2.86`.
     pub fn version(&self) -> &str {
         &self.version
     }
@@ -85,6 +100,9 @@ impl Nvcc {
         let mut command = Command::new(&self.path);
         // The cache key does not cover these, and a `-G` in them would drop `setmaxnreg`.
         command.env_remove("NVCC_PREPEND_FLAGS").env_remove("NVCC_APPEND_FLAGS");
+        if let Some(host_compiler) = &self.host_compiler {
+            command.arg("--compiler-bindir").arg(host_compiler);
+        }
         // The front end touches gigabytes. Huge pages take a quarter off its time.
         command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
         command
@@ -124,7 +142,23 @@ impl Nvcc {
     }
 }
 
-/// Reads `Cuda compilation tools, release 13.0, V13.0.88`.
+/// Fails if nvcc could not run in a folder of this cache.
+pub(crate) fn require_usable_cache(cache: &Path) -> Result<(), Error> {
+    require_usable(cache, &BREAKS_WORKING_FOLDER, settings::CACHE)
+}
+
+fn require_usable(
+    path: &Path,
+    breaking: &[&'static str],
+    variable: &'static str,
+) -> Result<(), Error> {
+    match breaking.iter().find(|&text| path.to_string_lossy().contains(text)) {
+        Some(found) => Err(Error::UnusablePath { path: path.to_owned(), found, variable }),
+        None => Ok(()),
+    }
+}
+
+/// Reads `Cuda compilation tools, release 13.2, V13.2.86`.
 fn parse_version(output: &str) -> Option<(String, (u32, u32))> {
     let version = output.split_once(", V")?.1.split_whitespace().next()?;
     let mut numbers = version.split('.').map(|number| number.parse().ok());
@@ -147,7 +181,7 @@ mod tests {
     fn b300_needs_a_newer_toolkit_than_b200() {
         let (version, release) =
             parse_version("Cuda compilation tools, release 12.8, V12.8.93\n").unwrap();
-        let nvcc = Nvcc { path: "nvcc".into(), version, release };
+        let nvcc = Nvcc { path: "nvcc".into(), version, release, host_compiler: None };
         assert!(nvcc.require_support_for(Target::Sm100a).is_ok());
         let refusal = nvcc.require_support_for(Target::Sm103a).unwrap_err().to_string();
         assert!(refusal.contains("from CUDA 12.8, and these kernels need 12.9"), "{refusal}");

@@ -7,6 +7,9 @@ use std::{fs, panic, thread};
 /// The peak of one file's two compilers together.
 const KIB_PER_JOB: usize = 7 << 20;
 
+/// Counted once: later, the compilers that other threads run would make the machine look small.
+static WORKERS: LazyLock<usize> = LazyLock::new(workers);
+
 /// Applies `job`, which runs nvcc, to every item. The results are in the items' order.
 pub fn map_in_parallel<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let next = AtomicUsize::new(0);
@@ -15,7 +18,7 @@ pub fn map_in_parallel<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> R + Sy
         indices.map_while(|index| Some((index, job(items.get(index)?)))).collect::<Vec<_>>()
     };
     let mut results: Vec<_> = thread::scope(|scope| {
-        let workers: Vec<_> = (0..workers().min(items.len())).map(|_| scope.spawn(work)).collect();
+        let workers: Vec<_> = (0..WORKERS.min(items.len())).map(|_| scope.spawn(work)).collect();
         let join = |worker: thread::ScopedJoinHandle<_>| {
             worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
         };
@@ -26,7 +29,7 @@ pub fn map_in_parallel<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> R + Sy
 }
 
 /// Shared by the whole process, or threads that each build a `Gemm` would together run out of memory.
-pub(crate) static COMPILER_SLOTS: LazyLock<Slots> = LazyLock::new(|| Slots::new(workers()));
+pub(crate) static COMPILER_SLOTS: LazyLock<Slots> = LazyLock::new(|| Slots::new(*WORKERS));
 
 /// A limit on how many jobs run at once.
 pub(crate) struct Slots {

@@ -15,12 +15,17 @@ pub const OFFLINE: [&str; 2] = ["CUTLASS_RS_OFFLINE", "CARGO_NET_OFFLINE"];
 pub const CUTLASS_DIR: &str = "CUTLASS_DIR";
 /// The CUDA compiler.
 pub const NVCC: &str = "NVCC";
+/// The C++ compiler for nvcc alone. It comes before `CXX`.
+pub const HOST_COMPILER: &str = "NVCC_CCBIN";
+/// The GPUs to build kernels in for. candle reads the second too, and allows only one number there.
+pub const COMPUTE_CAP: [&str; 2] = ["CUTLASS_RS_COMPUTE_CAP", "CUDA_COMPUTE_CAP"];
 /// The names under which a CUDA toolkit's folder is commonly given.
 pub const TOOLKIT: [&str; 4] = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_TOOLKIT_ROOT_DIR"];
 
 /// Every variable above.
 pub fn all() -> impl Iterator<Item = &'static str> {
-    [CACHE, INSTALL_NVCC, CUTLASS_DIR, NVCC].into_iter().chain(OFFLINE).chain(TOOLKIT)
+    let single = [CACHE, INSTALL_NVCC, CUTLASS_DIR, NVCC, HOST_COMPILER];
+    single.into_iter().chain(OFFLINE).chain(COMPUTE_CAP).chain(TOOLKIT)
 }
 
 /// Whether `variable` is set to anything but an empty string, `0`, `false`, `no` or `off`.
@@ -41,7 +46,11 @@ pub(crate) fn cache_folder() -> Result<PathBuf, Error> {
     path::absolute(&folder).at(&folder)
 }
 
+pub(crate) fn is_offline() -> bool {
+    OFFLINE.into_iter().any(is_on)
+}
+
 /// Fails if `what` may not be downloaded. `variable` is the way to supply it by hand.
 pub(crate) fn require_network(what: &'static str, variable: &'static str) -> Result<(), Error> {
-    if OFFLINE.into_iter().any(is_on) { Err(Error::Offline { what, variable }) } else { Ok(()) }
+    if is_offline() { Err(Error::Offline { what, variable }) } else { Ok(()) }
 }

@@ -212,7 +212,7 @@ impl Unit {
                 .write(folder, Artifact::SHIPPED)
         };
         let is_current = |folder: &Path| match Self::open(folder, Artifact::SHIPPED)? {
-            unit if unit.manifest.revision == revision => Ok(()),
+            unit if unit.manifest.revision == revision && unit.symbol() == self.symbol() => Ok(()),
             _ => Err(Error::Damaged {
                 path: folder.to_owned(),
                 cause: "another version wrote it".to_owned(),
