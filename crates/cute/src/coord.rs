@@ -1,7 +1,7 @@
 //! From coordinates to offsets, and slices.
 
 use crate::layout::Axis;
-use crate::tree::Tree;
+use crate::tree::{Leaf, Tree};
 use crate::{Error, IntTuple, Layout, Result, ToCoord, ToIntTuple, layout_left};
 
 /// A coordinate in which `_` can stand for a whole mode. Rust code writes that as `..`.
@@ -20,6 +20,8 @@ pub(crate) enum Index {
     At(i64),
     All,
 }
+
+impl Leaf for Index {}
 
 impl Coord {
     /// Converts an integer or `..`, or Rust's tuples, arrays and slices of them.

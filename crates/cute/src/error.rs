@@ -1,6 +1,6 @@
 //! Every way in which an operation can be refused.
 
-use crate::{Coord, IntTuple, Layout, MAX_CELLS, MAX_DEPTH, MAX_LEAVES};
+use crate::{Coord, IntTuple, Layout, MAX_CELLS, MAX_DEPTH, MAX_LEAVES, MAX_TEXT_BYTES};
 
 /// The result of an operation on layouts.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -181,6 +181,9 @@ pub enum Error {
         /// The width.
         bits: i64,
     },
+    /// The cause of a [`Parse`](Self::Parse) error, when the text is over [`MAX_TEXT_BYTES`].
+    #[error("the text is longer than the limit of {MAX_TEXT_BYTES} bytes")]
+    TooLong,
 }
 
 fn quoted(found: Option<char>) -> String {

@@ -5,7 +5,7 @@ use std::iter;
 use std::ops::Range;
 
 use crate::arithmetic::{abs, add, mul, positive};
-use crate::tree::Tree;
+use crate::tree::{Leaf, Tree};
 use crate::{Error, IntTuple, Result};
 
 /// A mode that is not nested.
@@ -14,6 +14,8 @@ pub(crate) struct Axis {
     pub(crate) extent: i64,
     pub(crate) stride: i64,
 }
+
+impl Leaf for Axis {}
 
 impl Axis {
     /// `1:0`, which adds nothing to a layout.

@@ -42,6 +42,7 @@ pub use draw::{Drawing, MAX_CELLS};
 pub use error::{Error, Result};
 pub use int_tuple::IntTuple;
 pub use layout::Layout;
+pub use notation::MAX_TEXT_BYTES;
 pub use swizzle::Swizzle;
 pub use swizzled::SwizzledLayout;
 pub use tiler::Tiler;

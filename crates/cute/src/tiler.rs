@@ -1,7 +1,7 @@
 //! The right-hand side of a composition, a divide or a product.
 
 use crate::arithmetic::positive;
-use crate::tree::Tree;
+use crate::tree::{Leaf, Tree};
 use crate::{Layout, Result, ToTiler};
 
 /// A layout that applies to a whole layout, or a tuple of tilers that apply to its modes in turn.
@@ -37,6 +37,15 @@ pub(crate) enum Tile {
     /// Not yet a layout, because CuTe reads 1 as `1:1` in a composition and as `1:0` elsewhere.
     Extent(i64),
     All,
+}
+
+impl Leaf for Tile {
+    fn leaf_count(&self) -> usize {
+        match self {
+            Self::Layout(layout) => layout.0.leaf_count(),
+            Self::Extent(_) | Self::All => 1,
+        }
+    }
 }
 
 impl Tile {

@@ -7,8 +7,19 @@ use crate::{Error, Result};
 /// How deep tuples can nest, in text, in code and in a result. `(2,(3,4))` has depth 2.
 pub const MAX_DEPTH: usize = 32;
 
-/// How many leaves a tuple can hold, at all depths together. An empty tuple counts as one.
+/// How many leaves a tuple can hold, at all depths together. An empty tuple counts as one, and a
+/// layout in a tiler counts as all of its own.
 pub const MAX_LEAVES: usize = 1024;
+
+/// What a tree holds.
+pub(crate) trait Leaf {
+    /// How much of [`MAX_LEAVES`] it takes.
+    fn leaf_count(&self) -> usize {
+        1
+    }
+}
+
+impl Leaf for i64 {}
 
 /// A tree grows only through [`Tree::try_tuple`], so recursion over any tree is bounded.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -17,7 +28,7 @@ pub(crate) enum Tree<T> {
     Tuple(Vec<Self>),
 }
 
-impl<T> Tree<T> {
+impl<T: Leaf> Tree<T> {
     /// Stops reading `modes` as soon as they pass a limit.
     pub(crate) fn try_tuple(modes: impl IntoIterator<Item = Result<Self>>) -> Result<Self> {
         let mut leaves = 0;
@@ -35,6 +46,15 @@ impl<T> Tree<T> {
         modes.into_iter().map(within_limits).collect::<Result<_>>().map(Self::Tuple)
     }
 
+    pub(crate) fn leaf_count(&self) -> usize {
+        match self {
+            Self::Leaf(leaf) => leaf.leaf_count(),
+            Self::Tuple(modes) => modes.iter().map(Self::leaf_count).sum::<usize>().max(1),
+        }
+    }
+}
+
+impl<T> Tree<T> {
     /// A leaf is its own only mode.
     pub(crate) fn modes(&self) -> &[Self] {
         match self {
@@ -47,13 +67,6 @@ impl<T> Tree<T> {
         match self {
             Self::Leaf(_) => 0,
             Self::Tuple(modes) => 1 + modes.iter().map(Self::depth).max().unwrap_or(0),
-        }
-    }
-
-    fn leaf_count(&self) -> usize {
-        match self {
-            Self::Leaf(_) => 1,
-            Self::Tuple(modes) => modes.iter().map(Self::leaf_count).sum::<usize>().max(1),
         }
     }
 
@@ -76,7 +89,10 @@ impl<T> Tree<T> {
     }
 
     /// Replaces each leaf with a tree, from left to right.
-    pub(crate) fn graft<U>(&self, f: &mut impl FnMut(&T) -> Result<Tree<U>>) -> Result<Tree<U>> {
+    pub(crate) fn graft<U: Leaf>(
+        &self,
+        f: &mut impl FnMut(&T) -> Result<Tree<U>>,
+    ) -> Result<Tree<U>> {
         match self {
             Self::Leaf(leaf) => f(leaf),
             Self::Tuple(modes) => Tree::try_tuple(modes.iter().map(|mode| mode.graft(f))),

@@ -3,8 +3,11 @@
 use std::{iter, mem};
 
 use crate::arithmetic::overflow;
-use crate::tree::Tree;
+use crate::tree::{Leaf, Tree};
 use crate::{Error, MAX_DEPTH, Result};
+
+/// How long a text can be. Anything within the other limits prints far shorter.
+pub const MAX_TEXT_BYTES: usize = 1 << 20;
 
 /// An error quotes this much of a number that is too long.
 const QUOTED_DIGITS: usize = 40;
@@ -19,6 +22,10 @@ pub(super) struct Cursor<'a> {
 impl Cursor<'_> {
     /// Reads all of `text` by one rule.
     pub(super) fn parse<T>(text: &str, rule: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
+        // Looking ahead reads a text once for each level of nesting, spaces and all.
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(Error::Parse { position: MAX_TEXT_BYTES, cause: Error::TooLong.into() });
+        }
         let mut cursor = Cursor { rest: text.trim_start(), text_length: text.len() };
         let value = rule(&mut cursor)?;
         if cursor.rest.is_empty() { Ok(value) } else { Err(cursor.expected("the end of the text")) }
@@ -76,7 +83,7 @@ impl Cursor<'_> {
     }
 
     /// Reads the modes of a tuple inside `depth` others, if `open` is next.
-    pub(super) fn tuple<T>(
+    pub(super) fn tuple<T: Leaf>(
         &mut self,
         [open, close]: [&str; 2],
         depth: usize,

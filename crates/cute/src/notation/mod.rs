@@ -3,3 +3,5 @@
 mod cursor;
 mod parse;
 mod print;
+
+pub use cursor::MAX_TEXT_BYTES;

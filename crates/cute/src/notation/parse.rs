@@ -5,7 +5,7 @@ use std::str::FromStr;
 use super::cursor::Cursor;
 use crate::coord::Index;
 use crate::tiler::Tile;
-use crate::tree::Tree;
+use crate::tree::{Leaf, Tree};
 use crate::{Coord, Error, IntTuple, Layout, Result, Swizzle, SwizzledLayout, Tiler, make_layout};
 
 const PARENTHESES: [&str; 2] = ["(", ")"];
@@ -34,7 +34,7 @@ from_str! {
     SwizzledLayout: swizzled_layout,
 }
 
-fn nested<T>(
+fn nested<T: Leaf>(
     cursor: &mut Cursor,
     depth: usize,
     leaf: fn(&mut Cursor) -> Result<T>,

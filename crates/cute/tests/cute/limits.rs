@@ -1,8 +1,8 @@
 //! Input that is too deep, too wide or too large is an error, and never a crash.
 
 use cutlass_rs_cute::{
-    Coord, Error, IntTuple, Layout, MAX_DEPTH, MAX_LEAVES, Result, Swizzle, SwizzledLayout, Tiler,
-    layout_left, layout_right, make_layout,
+    Coord, Error, IntTuple, Layout, MAX_DEPTH, MAX_LEAVES, MAX_TEXT_BYTES, Result, Swizzle,
+    SwizzledLayout, Tiler, layout_left, layout_right, make_layout,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -18,7 +18,7 @@ fn parenthesized(text: &str, depth: usize) -> String {
 #[test]
 fn text_nests_to_the_limit_and_no_further() {
     assert_eq!(parenthesized("4", MAX_DEPTH).parse::<IntTuple>().unwrap().depth(), MAX_DEPTH);
-    for depth in [MAX_DEPTH + 1, 1_000_000] {
+    for depth in [MAX_DEPTH + 1, 100_000] {
         let text = parenthesized("4", depth);
         let message = "at byte 32: tuples nest deeper than the limit of 32";
         assert_refused(text.parse::<IntTuple>(), message);
@@ -51,9 +51,47 @@ fn tuples_widen_to_the_limit_and_no_further() {
     let table = vec![&row; MAX_LEAVES];
     assert_eq!(IntTuple::new(vec![&table; MAX_LEAVES]), Err(Error::TooManyLeaves));
     assert_refused(
-        format!("({}1)", "1,".repeat(1_000_000)).parse::<IntTuple>(),
+        format!("({}1)", "1,".repeat(100_000)).parse::<IntTuple>(),
         "at byte 0: a tuple has more leaves than the limit of 1024",
     );
+}
+
+#[test]
+fn the_layouts_in_a_tiler_share_its_leaves() {
+    let half = layout_left([1; MAX_LEAVES / 2]).unwrap();
+    let widest = Tiler::new((&half, &half)).unwrap();
+    assert_eq!(widest.to_string().parse().as_ref(), Ok(&widest));
+    assert_eq!(Tiler::new((&widest, ..)), Err(Error::TooManyLeaves));
+    assert_eq!(Tiler::new(vec![&half; MAX_LEAVES]), Err(Error::TooManyLeaves));
+    assert_refused(
+        format!("<{half},{half},2>").parse::<Tiler>(),
+        "at byte 0: a tuple has more leaves than the limit of 1024",
+    );
+}
+
+#[test]
+fn text_is_read_to_the_limit_and_no_further() {
+    let padded = |text: &str, len: usize| " ".repeat(len - text.len()) + text;
+    assert_eq!(padded("4:1", MAX_TEXT_BYTES).parse(), Ok(layout("4:1")));
+
+    let long = |text| padded(text, MAX_TEXT_BYTES + 1);
+    let message = "at byte 1048576: the text is longer than the limit of 1048576 bytes";
+    assert_refused(long("4").parse::<IntTuple>(), message);
+    assert_refused(long("_").parse::<Coord>(), message);
+    assert_refused(long("4:1").parse::<Layout>(), message);
+    assert_refused(long("<4:1>").parse::<Tiler>(), message);
+    assert_refused(long("Sw<3,3,3>").parse::<Swizzle>(), message);
+    assert_refused(long("Sw<3,3,3> o 4:1").parse::<SwizzledLayout>(), message);
+}
+
+#[test]
+fn the_longest_layout_that_prints_can_be_read() {
+    let longest = |leaf| {
+        let mode = parenthesized(leaf, MAX_DEPTH - 1);
+        format!("({})", vec![mode; MAX_LEAVES].join(","))
+    };
+    let text = format!("{}:{}", longest("1"), longest("-9223372036854775808"));
+    assert_eq!(layout(&text).to_string(), text);
 }
 
 /// Layouts at the edges of `i64`, and some with an empty mode.
