@@ -3,6 +3,7 @@
 
 mod random;
 mod refused;
+mod spills;
 
 use std::iter::repeat_with;
 use std::process::ExitCode;
@@ -12,7 +13,7 @@ use clap::Parser;
 use cutlass_rs::ToolchainError;
 use cutlass_rs::config::{KernelSpec, Target};
 use cutlass_rs::internal::{compiler, measure};
-use cutlass_rs_build::{Artifact, Unit, map_in_parallel};
+use cutlass_rs_build::{Unit, map_in_parallel};
 use cutlass_rs_support::samples;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -40,7 +41,10 @@ fn main() -> Result<ExitCode> {
     let wanted = |spec: &KernelSpec| spec.to_string().contains(&options.filter);
     let mut random = SmallRng::seed_from_u64(options.seed);
     let legal = repeat_with(|| random_kernel(&mut random)).take(options.random);
-    let accepted: Vec<_> = samples::accepted().into_iter().chain(legal).filter(wanted).collect();
+    let mut fixed = samples::accepted();
+    fixed.retain(|sample| spills::known_limit(sample).is_none());
+    fixed.extend(spills::known());
+    let accepted: Vec<_> = fixed.iter().copied().chain(legal).filter(wanted).collect();
     let mut refused = if options.accepted_only { Vec::new() } else { refused::samples() };
     refused.retain(|sample| wanted(&sample.spec()));
 
@@ -51,8 +55,10 @@ fn main() -> Result<ExitCode> {
         eprintln!("compiling {} kernels for {target}", batch.len());
         compiler()?.gather(&batch, target).ok();
     }
-    let mut agreed =
-        map_in_parallel(&accepted, |spec| report(spec.to_string(), check_accepted(spec)));
+    let mut agreed = map_in_parallel(&accepted, |spec| {
+        let usual = if fixed.contains(spec) { 0 } else { spills::RANDOM_LIMIT };
+        report(spec.to_string(), check_accepted(spec, spills::known_limit(spec).unwrap_or(usual)))
+    });
     agreed.extend(map_in_parallel(&refused, |sample| {
         report(sample.spec().to_string(), check_refused(sample))
     }));
@@ -79,7 +85,7 @@ fn compile(spec: &KernelSpec) -> Result<Unit> {
     Ok(compiler()?.gather(&[*spec], target_of(spec))?.remove(0))
 }
 
-fn check_accepted(spec: &KernelSpec) -> Result<String> {
+fn check_accepted(spec: &KernelSpec, spill_limit: u32) -> Result<String> {
     let unit = compile(spec)?;
     let measured = measure(&unit, spec)?.context("the unit lacks its kernel")?;
     let predicted = (spec.stages(), spec.resources().shared_bytes, spec.resources().threads);
@@ -88,7 +94,9 @@ fn check_accepted(spec: &KernelSpec) -> Result<String> {
         predicted == actual,
         "stages, bytes and threads are {actual:?}, predicted {predicted:?}"
     );
-    Ok(format!("{} bytes as predicted, {} spilled", actual.1, spilled_bytes(&unit, spec)?))
+    let spilled = spills::measure(&unit, spec)?;
+    ensure!(spilled <= spill_limit, "it spills {spilled} bytes, and its limit is {spill_limit}");
+    Ok(format!("{} bytes as predicted, {spilled} spilled", actual.1))
 }
 
 fn check_refused(sample: &Refused) -> Result<String> {
@@ -100,7 +108,7 @@ fn check_refused(sample: &Refused) -> Result<String> {
         (Ok(unit), Some(reason)) => {
             return Ok(format!(
                 "{rule:?}; compiles with {} bytes spilled, but {reason}",
-                spilled_bytes(&unit, &spec)?
+                spills::measure(&unit, &spec)?
             ));
         }
         (Ok(_), None) => bail!("refused for {rule:?}, but it compiles"),
@@ -115,13 +123,4 @@ fn check_refused(sample: &Refused) -> Result<String> {
         }
         _ => Err(error),
     }
-}
-
-fn spilled_bytes(unit: &Unit, spec: &KernelSpec) -> Result<u32> {
-    let report = String::from_utf8(unit.read(Artifact::Report)?)?;
-    let count = || {
-        let section = report.split_once(&format!("Function properties for {spec}\n"))?.1;
-        section.split_once(" bytes spill stores")?.0.rsplit(' ').next()?.parse().ok()
-    };
-    count().context("ptxas reported no count of spills")
 }

@@ -133,15 +133,27 @@ const ACCEPTED: &str = "
 ";
 
 pub fn accepted() -> Vec<KernelSpec> {
-    let validate = |(signature, config)| {
-        KernelSpec::new(signature, config)
-            .unwrap_or_else(|violation| panic!("{config}: {violation}"))
-    };
-    parse(ACCEPTED).into_iter().map(validate).collect()
+    kernels(ACCEPTED)
 }
 
+/// The kernels of a table, which must be legal.
+pub fn kernels(table: &str) -> Vec<KernelSpec> {
+    lines(table).map(kernel).collect()
+}
+
+/// The kernel of one line, which must be legal.
+pub fn kernel(line: &str) -> KernelSpec {
+    let (signature, config) = parse_line(line);
+    KernelSpec::new(signature, config).unwrap_or_else(|violation| panic!("{config}: {violation}"))
+}
+
+/// The lines of a table, legal or not.
 pub fn parse(table: &str) -> Vec<(Signature, Config)> {
-    table.lines().filter(|line| !line.trim().is_empty()).map(parse_line).collect()
+    lines(table).map(parse_line).collect()
+}
+
+fn lines(table: &str) -> impl Iterator<Item = &str> {
+    table.lines().filter(|line| !line.trim().is_empty())
 }
 
 fn parse_line(line: &str) -> (Signature, Config) {

@@ -1,0 +1,35 @@
+//! How many bytes of registers a kernel may spill.
+
+use anyhow::{Context, Result};
+use cutlass_rs::config::KernelSpec;
+use cutlass_rs_build::{Artifact, Unit};
+use cutlass_rs_support::samples::kernel;
+
+/// The kernels that are known to spill, each with the most that it may. No other sample may spill.
+const KNOWN: [(&str, u32); 2] = [
+    ("sm90_cooperative_128x64x32_c2x1_streamk tf32 f32  crc source", 256),
+    ("sm90_pingpong_128x192x64_c1x2           bf16 bf16 rcr source", 256),
+];
+
+/// The rules count a thread's accumulators, and set 32 registers aside for all else. That is an
+/// estimate, which a random epilogue can pass. To spill as much again shows that they miscounted.
+pub const RANDOM_LIMIT: u32 = 32 * 4;
+
+pub fn known() -> impl Iterator<Item = KernelSpec> {
+    KNOWN.into_iter().map(|(line, _)| kernel(line))
+}
+
+/// The limit of `spec`, if it is known to spill.
+pub fn known_limit(spec: &KernelSpec) -> Option<u32> {
+    KNOWN.into_iter().find(|(line, _)| kernel(line) == *spec).map(|(_, bytes)| bytes)
+}
+
+/// The bytes of spill stores that ptxas reported.
+pub fn measure(unit: &Unit, spec: &KernelSpec) -> Result<u32> {
+    let report = String::from_utf8(unit.read(Artifact::Report)?)?;
+    let count = || {
+        let section = report.split_once(&format!("Function properties for {spec}\n"))?.1;
+        section.split_once(" bytes spill stores")?.0.rsplit(' ').next()?.parse().ok()
+    };
+    count().context("ptxas reported no count of spills")
+}
