@@ -7,11 +7,13 @@ mod lower;
 mod tensor_map;
 
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::Result;
-use cutlass_rs_build::{Artifact, Nvcc, run};
+use cutlass_rs_build::{Artifact, Nvcc, digest, run};
 use cutlass_rs_spec::{DataType, KernelSpec, Order, Target};
 pub use lower::isolate;
+use tempfile::NamedTempFile;
 pub use tensor_map::encode_tiled;
 
 /// Shared memory that an emulated kernel needs after its own, for one scratch barrier.
@@ -39,6 +41,7 @@ pub struct Emulator<'a> {
     nvcc: &'a Nvcc,
     /// The PTX of `instructions.cu`, without and with stream-K.
     libraries: [String; 2],
+    cache: Option<PathBuf>,
 }
 
 impl<'a> Emulator<'a> {
@@ -55,7 +58,14 @@ impl<'a> Emulator<'a> {
             run(nvcc.command().args(flags).arg("instructions.cu").current_dir(&folder))?;
             Ok(fs::read_to_string(folder.path().join("instructions.ptx"))?)
         };
-        Ok(Self { nvcc, libraries: [compile("-DSTREAM_K=0")?, compile("-DSTREAM_K=1")?] })
+        let libraries = [compile("-DSTREAM_K=0")?, compile("-DSTREAM_K=1")?];
+        Ok(Self { nvcc, libraries, cache: None })
+    }
+
+    /// Keeps cubins in `folder`, and assembles none that it holds.
+    #[must_use]
+    pub fn with_cache(self, folder: PathBuf) -> Self {
+        Self { cache: Some(folder), ..self }
     }
 
     /// The cubin for one kernel's PTX, as [`isolate`] gives it.
@@ -64,8 +74,25 @@ impl<'a> Emulator<'a> {
     /// If the kernel has an instruction that neither Hopper nor the emulation implements.
     pub fn assemble(&self, spec: &KernelSpec, kernel: &str) -> Result<Vec<u8>> {
         let library = &self.libraries[usize::from(spec.config().stream_k)];
+        let lowered = lower::lower(kernel, library)?;
+        let Some(cache) = &self.cache else { return self.run_ptxas(&lowered) };
+
+        let entry = cache.join(digest([self.nvcc.version(), &lowered]));
+        if let Ok(cubin) = fs::read(&entry) {
+            return Ok(cubin);
+        }
+        let cubin = self.run_ptxas(&lowered)?;
+        // A rename, so that no reader sees half of it.
+        fs::create_dir_all(cache)?;
+        let scratch = NamedTempFile::new_in(cache)?;
+        fs::write(&scratch, &cubin)?;
+        scratch.persist(entry)?;
+        Ok(cubin)
+    }
+
+    fn run_ptxas(&self, ptx: &str) -> Result<Vec<u8>> {
         let folder = tempfile::tempdir()?;
-        fs::write(folder.path().join(Artifact::Ptx.file_name()), lower::lower(kernel, library)?)?;
+        fs::write(folder.path().join(Artifact::Ptx.file_name()), ptx)?;
         self.nvcc.assemble(folder.path(), Target::Sm90a)?;
         Ok(fs::read(folder.path().join(Artifact::Cubin.file_name()))?)
     }

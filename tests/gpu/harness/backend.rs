@@ -1,18 +1,16 @@
 //! The ways in which a kernel can be run.
 
-use std::fs;
-use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, RwLock};
+use std::sync::{LazyLock, RwLock};
 
 use anyhow::Result;
 use cudarc::driver::CudaContext;
 use cutlass_rs::config::{Arch, ComputeCapability, KernelSpec, Signature, Target};
-use cutlass_rs::internal::StandIn;
-use cutlass_rs::{Builder, Epilogue, Gemm, Inputs, Layouts, Output, built_in_kernels, gpu_count};
-use libtest_mimic::Trial;
+use cutlass_rs::{Builder, Gemm, Inputs, gpu_count};
 
-use crate::harness::kernels;
-use crate::harness::rig::Rig;
+use super::emulation::Emulation;
+use super::kernels;
+use super::rig::Rig;
+use super::trial::Trial;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
@@ -75,6 +73,16 @@ impl Backend {
         })
     }
 
+    /// A test of one kernel, which is named for its suite and for that kernel.
+    pub fn kernel_trial(
+        self,
+        suite: &str,
+        spec: KernelSpec,
+        test: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Trial {
+        self.trial(&format!("{suite}::{spec}"), self.obstacle(&spec), test).running([spec])
+    }
+
     /// A test of a `Gemm` that has no configuration, if this backend is tested with its signature.
     pub fn automatic_trial(
         self,
@@ -82,9 +90,10 @@ impl Backend {
         signature: Signature,
         test: impl FnOnce(&Rig) -> Result<()> + Send + 'static,
     ) -> Option<Trial> {
-        let obstacle =
-            kernels::automatic(self.arch(), signature)?.iter().find_map(|spec| self.obstacle(spec));
-        Some(self.trial(&format!("automatic::{name}"), obstacle, move || test(&Rig::new(self)?)))
+        let specs = kernels::automatic(self.arch(), signature)?;
+        let obstacle = specs.iter().find_map(|spec| self.obstacle(spec));
+        let test = move || test(&Rig::new(self)?);
+        Some(self.trial(&format!("automatic::{name}"), obstacle, test).running(specs))
     }
 
     /// A test that runs while no other does.
@@ -111,10 +120,12 @@ impl Backend {
             && DEVICE.is_some_and(|target| self == Self::Sm80 && target.arch() != Arch::Sm80);
         let how = if self.is_emulated() { "emulated" } else { "native" };
         let note = obstacle.map(|reason| format!(" ({reason})")).unwrap_or_default();
-        Trial::test(format!("{}_{how}::{name}{note}", self.arch()), || {
-            test().map_err(|error| format!("{error:#}").into())
-        })
-        .with_ignored_flag(!self.is_available() || is_outclassed || obstacle.is_some())
+        let test =
+            libtest_mimic::Trial::test(format!("{}_{how}::{name}{note}", self.arch()), || {
+                test().map_err(|error| format!("{error:#}").into())
+            })
+            .with_ignored_flag(!self.is_available() || is_outclassed || obstacle.is_some());
+        Trial { test, backend: self, kernels: Vec::new(), compile: None }
     }
 
     /// Points `builder` at `spec`, and at this backend's code for it.
@@ -123,62 +134,11 @@ impl Backend {
         builder: Builder<Gemm<I, D, L, E>>,
         spec: &KernelSpec,
     ) -> Builder<Gemm<I, D, L, E>> {
-        self.supply(builder.runtime_config(spec.config()), &[*spec])
+        self.supply(builder.runtime_config(spec.config()))
     }
 
-    /// Points `builder`, which has no configuration, at this backend's code.
-    pub fn automatic<I: Inputs, D: Output, L: Layouts, E: Epilogue>(
-        self,
-        builder: Builder<Gemm<I, D, L, E>>,
-    ) -> Builder<Gemm<I, D, L, E>> {
-        let specs = kernels::automatic(self.arch(), Gemm::<I, D, L, E>::SIGNATURE);
-        self.supply(builder, &specs.expect("the signature is among those under test"))
-    }
-
-    /// Points `builder` at this backend's code for `specs`.
-    pub fn supply<G>(self, mut builder: Builder<G>, specs: &[KernelSpec]) -> Builder<G> {
-        let is_built_in = |spec: &KernelSpec| {
-            built_in_kernels().any(|kernel| kernel == (&spec.to_string(), self.target()))
-        };
-        if !specs.iter().all(is_built_in) {
-            builder = builder.precompiled(kernels::folder().join("precompiled"));
-        }
-        if self.is_emulated() {
-            builder = builder.stand_in(Arc::new(Emulation(kernels::folder().join("emulated"))));
-        }
-        builder
-    }
-}
-
-/// A small B200, whose kernels are the lowered cubins in a folder.
-#[derive(Debug)]
-pub struct Emulation(pub PathBuf);
-
-impl Emulation {
-    /// Few enough that a small problem has several waves, and enough for the largest cluster.
-    pub const SM_COUNT: u32 = 16;
-}
-
-// SAFETY: each image is the real kernel's PTX with single instructions replaced. The planted faults
-// change only what is multiplied or when, and every store still goes through D's TMA descriptor.
-unsafe impl StandIn for Emulation {
-    fn compute_capability(&self) -> ComputeCapability {
-        Target::Sm100a.compute_capability()
-    }
-
-    fn sm_count(&self) -> u32 {
-        Self::SM_COUNT
-    }
-
-    fn image(&self, spec: &KernelSpec) -> Vec<u8> {
-        fs::read(self.0.join(format!("{spec}.cubin"))).expect("the kernel has been lowered")
-    }
-
-    fn encode_tiled(&self, real: usize) -> usize {
-        cutlass_rs_emulator::encode_tiled(real)
-    }
-
-    fn extra_shared_bytes(&self) -> u32 {
-        cutlass_rs_emulator::EXTRA_SHARED_BYTES
+    /// Points `builder` at this backend's code.
+    pub fn supply<G>(self, builder: Builder<G>) -> Builder<G> {
+        if self.is_emulated() { builder.stand_in(Emulation::faithful()) } else { builder }
     }
 }

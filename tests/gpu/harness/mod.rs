@@ -3,8 +3,11 @@
 pub mod backend;
 pub mod case;
 pub mod check;
+pub mod emulation;
 pub mod erased;
 pub mod factor;
 pub mod kernels;
+pub mod prepare;
 pub mod rig;
+pub mod trial;
 mod types;

@@ -28,7 +28,7 @@ impl Rig {
         &self,
         builder: Builder<Gemm<I, D, L, E>>,
     ) -> Result<Gemm<I, D, L, E>> {
-        Ok(self.backend.automatic(builder).build(&self.context)?)
+        Ok(self.backend.supply(builder).build(&self.context)?)
     }
 
     pub fn upload(&self, len: usize, value: impl Fn(usize) -> f32) -> Result<CudaSlice<bf16>> {

@@ -52,7 +52,7 @@ impl ErasedGemm {
                         .layouts::<<L as Layouts>::A, <L as Layouts>::B, <L as Layouts>::D>();
                     let builder = match &spec {
                         Some(spec) => backend.configure(with!($epilogue, builder), spec),
-                        None => backend.automatic(with!($epilogue, builder)),
+                        None => backend.supply(with!($epilogue, builder)),
                     };
                     return Ok(Self::new(builder.build(context)?));
                 }

@@ -12,7 +12,6 @@ use cutlass_rs::{
     Shape, Tuning,
 };
 use cutlass_rs_support::samples;
-use libtest_mimic::Trial;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
@@ -22,6 +21,7 @@ use crate::harness::check::check;
 use crate::harness::erased::ErasedGemm;
 use crate::harness::kernels;
 use crate::harness::rig::Rig;
+use crate::harness::trial::Trial;
 use crate::oracle::problem::{Fusion, Problem, Source, Values};
 
 pub fn trials(backend: Backend) -> Vec<Trial> {
@@ -37,10 +37,12 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         samples::signature("bf16 bf16 rcr source"),
         a_fused_rows_bits_can_be_independent_of_m,
     ));
+    let plain = kernels::automatic(backend.arch(), Gemm::<bf16>::SIGNATURE).unwrap_or_default();
     macro_rules! add {
         ($kind:ident, $obstacle:expr; $($test:ident),+) => {$(
             let name = concat!("automatic::", stringify!($test));
-            trials.push(backend.$kind(name, $obstacle, move || $test(&Rig::new(backend)?)));
+            let trial = backend.$kind(name, $obstacle, move || $test(&Rig::new(backend)?));
+            trials.push(trial.running(plain.clone()));
         )+};
     }
     add!(trial, None;
@@ -62,7 +64,7 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
 }
 
 fn builder(rig: &Rig) -> Builder<Gemm<bf16>> {
-    rig.backend.automatic(Gemm::builder::<bf16>())
+    rig.backend.supply(Gemm::builder::<bf16>())
 }
 
 /// Shapes of every size, and operands of every alignment.

@@ -1,24 +1,21 @@
 //! A user's function, in each of the epilogues that can call one.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
 use anyhow::{Result, ensure};
-use cutlass_rs::config::{Arch, KernelSpec, Target};
+use cutlass_rs::config::KernelSpec;
 use cutlass_rs::custom::Source;
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::compile_epilogue;
 use cutlass_rs::{
     Activation, Builder, Epilogue, Gemm, LinearLayouts, MatMut, MatRef, Matmul, RowMajor,
 };
-use cutlass_rs_build::{Artifact, map_in_parallel};
+use cutlass_rs_build::Artifact;
 use cutlass_rs_emulator::isolate;
 use cutlass_rs_support::samples;
-use libtest_mimic::Trial;
 
-use crate::harness::backend::{Backend, Emulation};
-use crate::harness::kernels;
+use crate::harness::backend::Backend;
+use crate::harness::emulation::{self, Emulation};
 use crate::harness::rig::Rig;
+use crate::harness::trial::Trial;
 
 const KERNELS: &str = "
     sm80_multistage_64x64x32_c1x1        bf16 f32 rcr source
@@ -44,54 +41,41 @@ fn source() -> Source {
     Source::new("table.cu", FUNCTION).constant("kFactor", FACTOR)
 }
 
-fn under_test(is_wanted: impl Fn(Arch) -> bool) -> Vec<KernelSpec> {
-    let specs = samples::parse(KERNELS)
-        .into_iter()
-        .map(|(types, config)| KernelSpec::expect(types, config));
-    specs.filter(|spec| is_wanted(spec.arch())).collect()
-}
-
-pub fn precompile(target: Target, folder: &Path) -> Result<()> {
-    let ship = |spec: &KernelSpec| {
-        Ok(compile_epilogue::<Parameters>(&source(), spec, target)?.ship(folder, "")?)
-    };
-    map_in_parallel(&under_test(|arch| target.runs(arch)), ship).into_iter().collect()
-}
-
-/// For each sm100 kernel, the folder for its lowered cubin, and its PTX.
-pub fn sources(folder: &Path) -> Result<Vec<(PathBuf, KernelSpec, String)>> {
-    let source = |spec| {
-        let unit = compile_epilogue::<Parameters>(&source(), &spec, Target::Sm100a)?;
-        let ptx = isolate(&String::from_utf8(unit.read(Artifact::Ptx)?)?, &unit.kernels()[0])?;
-        Ok((folder.join("custom"), spec, ptx))
-    };
-    under_test(|arch| arch == Arch::Sm100).into_iter().map(source).collect()
-}
-
 pub fn trials(backend: Backend) -> impl Iterator<Item = Trial> {
-    under_test(|arch| arch == backend.arch()).into_iter().map(move |spec| {
-        backend.trial(&format!("custom::{spec}"), backend.obstacle(&spec), move || {
-            let builder = Gemm::builder::<bf16>().output::<f32>().runtime_config(spec.config());
+    let specs = samples::kernels(KERNELS).into_iter();
+    specs.filter(move |spec| spec.arch() == backend.arch()).map(move |spec| {
+        let trial = backend.trial(&format!("custom::{spec}"), backend.obstacle(&spec), move || {
+            let mut builder = Gemm::builder::<bf16>().output::<f32>().runtime_config(spec.config());
+            if let Some(cubin) = compile(backend, &spec)? {
+                builder = builder.stand_in(Emulation::substituting(cubin));
+            }
             let rig = Rig::new(backend)?;
             if spec.signature().gated {
                 check(&rig, builder.gated(), |call| call)
             } else {
                 check(&rig, builder.with_source(), |call| call.accumulate(1.0))
             }
-        })
+        });
+        trial.compiling(move || compile(backend, &spec))
     })
+}
+
+/// Brings the kernel into the cache. Under emulation, it returns the cubin to run in its place.
+fn compile(backend: Backend, spec: &KernelSpec) -> Result<Option<Vec<u8>>> {
+    let unit = compile_epilogue::<Parameters>(&source(), spec, backend.target())?;
+    let lower = || {
+        let ptx = isolate(&String::from_utf8(unit.read(Artifact::Ptx)?)?, &unit.kernels()[0])?;
+        emulation::lower(spec, &ptx)
+    };
+    backend.is_emulated().then(lower).transpose()
 }
 
 /// The function comes after the activation and the gating, and before C is added.
 fn check<E: Epilogue>(
     rig: &Rig,
-    mut builder: Builder<Gemm<bf16, f32, LinearLayouts, E>>,
+    builder: Builder<Gemm<bf16, f32, LinearLayouts, E>>,
     add_source: fn(Call<'_, E>) -> Call<'_, E>,
 ) -> Result<()> {
-    builder = builder.precompiled(kernels::folder().join("precompiled"));
-    if rig.backend.is_emulated() {
-        builder = builder.stand_in(Arc::new(Emulation(kernels::folder().join("custom"))));
-    }
     // SAFETY: the source has no host code.
     let gemm = unsafe { builder.custom_epilogue::<Parameters>().build(&source(), &rig.context) }?;
 

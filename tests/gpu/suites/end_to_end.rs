@@ -9,7 +9,6 @@ use cutlass_rs::{
     Activation, Builder, ColMajor, Epilogue, Error, Gated, Gemm, Inputs, Layout, LinearLayouts,
     MatMut, MatRef, RowMajor, Shape, interleave,
 };
-use libtest_mimic::Trial;
 
 use crate::harness::backend::Backend;
 use crate::harness::check::check;
@@ -17,6 +16,7 @@ use crate::harness::erased::{AnyGemm, ErasedGemm};
 use crate::harness::factor::DeviceMatrix;
 use crate::harness::kernels;
 use crate::harness::rig::Rig;
+use crate::harness::trial::Trial;
 use crate::oracle::format::{Decoded, KnownFormat};
 use crate::oracle::host_matrix::{HostMatrix, Placement};
 use crate::oracle::problem::{Fusion, Problem};
@@ -185,9 +185,9 @@ fn tuning<I: Inputs, E: Epilogue>(
 where
     Layer<I, RowMajor, E>: AnyGemm,
 {
-    kernels::automatic(backend.arch(), Layer::<I, RowMajor, E>::SIGNATURE)?;
+    let specs = kernels::automatic(backend.arch(), Layer::<I, RowMajor, E>::SIGNATURE)?;
     let obstacle = backend.is_emulated().then_some("too slow under emulation");
-    Some(backend.solo_trial(
+    let trial = backend.solo_trial(
         &format!("automatic::a_tuning_is_followed::{name}"),
         obstacle,
         move || {
@@ -202,5 +202,6 @@ where
                 check(&ErasedGemm::new(tuned.clone()), &rig.stream, &problem)
             })
         },
-    ))
+    );
+    Some(trial.running(specs))
 }

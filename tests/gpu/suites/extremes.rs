@@ -6,13 +6,13 @@ use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::quant::Scaled;
 use cutlass_rs::{ColMajor, Gemm, MatMut, MatRef, RowMajor, Shape};
 use cutlass_rs_support::samples;
-use libtest_mimic::Trial;
 
 use crate::harness::backend::Backend;
 use crate::harness::check::check;
 use crate::harness::erased::ErasedGemm;
 use crate::harness::kernels;
 use crate::harness::rig::Rig;
+use crate::harness::trial::Trial;
 use crate::oracle::number::encode;
 use crate::oracle::problem::{Fusion, Problem, Values};
 use crate::suites::sweep;
@@ -35,11 +35,8 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
     for spec in
         kernels::under_test(backend.arch()).into_iter().filter(|spec| is_wanted(spec.signature()))
     {
-        trials.push(backend.trial(
-            &format!("extremes::{spec}"),
-            backend.obstacle(&spec),
-            move || sweep::solve(backend, spec, &problems(backend)),
-        ));
+        let test = move || sweep::solve(backend, spec, &problems(backend));
+        trials.push(backend.kernel_trial("extremes", spec, test));
     }
     trials.extend(backend.automatic_trial(
         "small_fp8_products_survive_beside_large_ones",

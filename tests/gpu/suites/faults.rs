@@ -11,13 +11,14 @@ use cutlass_rs::half::bf16;
 use cutlass_rs::{
     Error, Gemm, LinearLayouts, MatMut, MatRef, Operand, Shape, Split, Traversal, WithSource,
 };
-use libtest_mimic::Trial;
+use cutlass_rs_support::samples;
 
 use crate::harness::backend::Backend;
 use crate::harness::check::check;
 use crate::harness::erased::ErasedGemm;
 use crate::harness::kernels;
 use crate::harness::rig::Rig;
+use crate::harness::trial::Trial;
 use crate::oracle::problem::Problem;
 
 pub fn trials(backend: Backend) -> Vec<Trial> {
@@ -35,7 +36,6 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         offsets_pass_32_bits,
         the_callers_stream_is_used,
         two_threads_split_k_at_once,
-        a_kernel_can_be_built_in_and_loaded,
         a_stale_error_is_left_for_its_owner,
     ];
     // Another test's waiting for the context would end the capture.
@@ -44,24 +44,36 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         None,
         move || a_graph_replays_after_its_gemm_is_dropped(&Rig::new(backend)?),
     ));
+    let specs = [false, true].map(|stream_k| spec(backend, stream_k));
+    let mut trials = Vec::from_iter(trials.into_iter().map(|trial| trial.running(specs)));
+
+    let usual = kernels::built_in(backend.arch())[0];
+    let is_missing = backend.is_available() && !kernels::is_built_in(&usual, backend.target());
+    let twice = backend.trial(
+        "fault::a_kernel_can_be_built_in_and_loaded",
+        is_missing.then_some("it is not built in"),
+        move || a_kernel_can_be_built_in_and_loaded(&Rig::new(backend)?, usual),
+    );
+    trials.push(twice.running([usual]));
     trials
 }
 
 type SourceGemm = Gemm<bf16, bf16, LinearLayouts, WithSource>;
 
-impl Rig {
-    fn spec(&self, stream_k: bool) -> KernelSpec {
-        let config = match (self.backend.arch(), stream_k) {
-            (Arch::Sm90, false) => "sm90_pingpong_128x128x64_c2x1",
-            (Arch::Sm90, true) => "sm90_cooperative_128x128x64_c1x1_streamk",
-            (_, false) => "sm100_2sm_256x128x64_c2x1",
-            (_, true) => "sm100_1sm_128x64x64_c1x1_streamk",
-        };
-        kernels::sample(&format!("{config} bf16 bf16 rcr source"))
-    }
+fn spec(backend: Backend, stream_k: bool) -> KernelSpec {
+    let config = match (backend.arch(), stream_k) {
+        (Arch::Sm90, false) => "sm90_pingpong_128x128x64_c2x1",
+        (Arch::Sm90, true) => "sm90_cooperative_128x128x64_c1x1_streamk",
+        (_, false) => "sm100_2sm_256x128x64_c2x1",
+        (_, true) => "sm100_1sm_128x64x64_c1x1_streamk",
+    };
+    samples::kernel(&format!("{config} bf16 bf16 rcr source"))
+}
 
+impl Rig {
     fn gemm(&self, stream_k: bool) -> Result<SourceGemm> {
-        let builder = self.backend.configure(Gemm::builder::<bf16>(), &self.spec(stream_k));
+        let builder =
+            self.backend.configure(Gemm::builder::<bf16>(), &spec(self.backend, stream_k));
         Ok(builder.with_source().build(&self.context)?)
     }
 }
@@ -139,7 +151,7 @@ fn dependent_launches_give_the_same_bits(rig: &Rig) -> Result<()> {
         rig.upload(SIDE * SIDE, |index| f32::from((index / SIDE + 1) % SIDE == index % SIDE))?;
     let start = |index: usize| (index % 251) as f32;
     for dependent in [false, true] {
-        let builder = rig.backend.configure(Gemm::builder::<bf16>(), &rig.spec(false));
+        let builder = rig.backend.configure(Gemm::builder::<bf16>(), &spec(rig.backend, false));
         let gemm = builder.with_source().dependent_launch(dependent).build(&rig.context)?;
         let (mut from, mut to) =
             (rig.upload(SIDE * SIDE, start)?, rig.upload(SIDE * SIDE, |_| f32::NAN)?);
@@ -187,7 +199,7 @@ fn offsets_pass_32_bits(rig: &Rig) -> Result<()> {
 
 fn the_callers_stream_is_used(rig: &Rig) -> Result<()> {
     // The stream does not synchronize with the default one, and this kernel has no dependent launch.
-    let builder = rig.backend.configure(Gemm::builder::<bf16>(), &rig.spec(false));
+    let builder = rig.backend.configure(Gemm::builder::<bf16>(), &spec(rig.backend, false));
     let gemm = builder.with_source().dependent_launch(false).build(&rig.context)?;
     let (mut input, mut d) = (rig.upload(SIDE * SIDE, |_| 0.0)?, rig.upload(SIDE * SIDE, |_| 0.0)?);
     rig.fill_late(&mut input, 1.0)?;
@@ -216,10 +228,11 @@ fn two_threads_split_k_at_once(rig: &Rig) -> Result<()> {
     })
 }
 
-fn a_kernel_can_be_built_in_and_loaded(rig: &Rig) -> Result<()> {
-    let spec = kernels::built_in(rig.backend.arch())[0];
+fn a_kernel_can_be_built_in_and_loaded(rig: &Rig, spec: KernelSpec) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    cutlass_rs::precompile(&[spec], rig.backend.target(), &folder)?;
     let built_in = rig.backend.configure(Gemm::builder::<bf16>(), &spec);
-    let loaded = built_in.clone().precompiled(kernels::folder().join("precompiled"));
+    let loaded = built_in.clone().precompiled(folder.path());
     let gemms = [built_in.build(&rig.context)?, loaded.build(&rig.context)?].map(ErasedGemm::new);
     let problem = Problem::new(Shape::new(200, 136, 72));
     gemms.iter().chain(&gemms).try_for_each(|gemm| check(gemm, &rig.stream, &problem))

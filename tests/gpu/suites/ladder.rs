@@ -3,25 +3,30 @@
 use anyhow::{Result, ensure};
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
 use cutlass_rs::half::bf16;
-use cutlass_rs_support::examples::ladder::{GRANULE, STEPS, Step};
-use libtest_mimic::Trial;
+use cutlass_rs_support::examples::ladder::{GRANULE, Kernel, STEPS, Step};
 
 use crate::harness::backend::Backend;
 use crate::harness::rig::Rig;
+use crate::harness::trial::Trial;
 
 pub fn trials(backend: Backend) -> impl Iterator<Item = Trial> {
     let home = |step: &Step| if step.runs_on.contains(&8) { Backend::Sm80 } else { Backend::Sm90 };
     STEPS.iter().filter(move |step| home(step) == backend).map(move |step| {
-        backend.trial(&format!("ladder::{}", step.name), None, move || {
-            check(&Rig::new(backend)?, step)
-        })
+        let name = format!("ladder::{}", step.name);
+        backend
+            .trial(&name, None, move || check(&Rig::new(backend)?, step))
+            .compiling(move || build(&Rig::new(backend)?, step))
     })
 }
 
-fn check(rig: &Rig, step: &Step) -> Result<()> {
+fn build(rig: &Rig, step: &Step) -> Result<Kernel> {
     let source = step.source(rig.context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?);
     // SAFETY: the host code only makes descriptors.
-    let kernel = unsafe { step.builder().build(&source, &rig.context) }?;
+    Ok(unsafe { step.builder().build(&source, &rig.context) }?)
+}
+
+fn check(rig: &Rig, step: &Step) -> Result<()> {
+    let kernel = build(rig, step)?;
     // One cluster; a pipeline that wraps; and more tiles than blocks, in several strips.
     for [m, n, k] in
         [[1, 1, 1], [3, 2, 3], [10, 9, 1]].map(|sides| sides.map(|side| side * GRANULE))

@@ -8,10 +8,10 @@ use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::bf16;
 use cutlass_rs::quant::{Blockwise, Checkpoint, Groupwise, Quantized, Scaled};
 use cutlass_rs::{Element, Gemm, MatMut, MatRef};
-use libtest_mimic::Trial;
 
 use crate::harness::backend::Backend;
 use crate::harness::rig::Rig;
+use crate::harness::trial::Trial;
 
 const K: usize = 128;
 

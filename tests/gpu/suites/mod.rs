@@ -1,35 +1,30 @@
 //! The tests themselves.
 
 mod automatic;
-pub mod custom;
+mod custom;
 mod end_to_end;
 mod extremes;
 mod faults;
-pub mod grouped;
+mod grouped;
 mod ladder;
 mod late_writes;
 pub mod planted;
-pub mod quantizers;
+mod quantizers;
 mod sharding;
 mod sweep;
 
-use libtest_mimic::Trial;
-
 use crate::harness::backend::Backend;
 use crate::harness::kernels;
+use crate::harness::trial::Trial;
 
 pub fn trials(backend: Backend) -> Vec<Trial> {
     let mut trials = Vec::new();
     for spec in kernels::under_test(backend.arch()) {
-        let name = format!("kernel::{spec}");
-        trials
-            .push(backend.trial(&name, backend.obstacle(&spec), move || sweep::run(backend, spec)));
+        trials.push(backend.kernel_trial("kernel", spec, move || sweep::run(backend, spec)));
     }
     if matches!(backend, Backend::Sm90 | Backend::Sm100) {
         trials.extend(kernels::only_automatic(backend.arch()).into_iter().map(|spec| {
-            backend.trial(&format!("catalogue::{spec}"), None, move || {
-                sweep::run_briefly(backend, spec)
-            })
+            backend.kernel_trial("catalogue", spec, move || sweep::run_briefly(backend, spec))
         }));
     }
     trials.extend(automatic::trials(backend));

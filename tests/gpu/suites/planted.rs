@@ -1,22 +1,24 @@
 //! Shows that emulated tests can fail. Each fault is planted in a kernel that otherwise passes, and
 //! runs in a process of its own, since a trap takes the context with it.
 
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use cudarc::driver::CudaContext;
 use cutlass_rs::config::KernelSpec;
 use cutlass_rs::{Gemm, Shape, half::bf16};
-use libtest_mimic::Trial;
+use cutlass_rs_support::samples;
 use regex::Regex;
+use tempfile::NamedTempFile;
 
-use crate::harness::backend::{Backend, Emulation};
+use crate::harness::backend::Backend;
 use crate::harness::check::check;
+use crate::harness::emulation::{self, Emulation};
 use crate::harness::erased::ErasedGemm;
-use crate::harness::kernels;
+use crate::harness::trial::Trial;
 use crate::oracle::problem::Problem;
 
 struct Fault {
@@ -52,8 +54,8 @@ const FAULTS: &[Fault] = &[
         name: "wrong_cluster_shape",
         victim: "sm100_2sm_256x128x64_c2x2 bf16 bf16 rcr",
         plant: |spec| {
-            let other = kernels::sample("sm100_2sm_256x128x64_c2x1 bf16 bf16 rcr");
-            Ok(kernels::ptx(&other)?.replace(&other.to_string(), &spec.to_string()))
+            let other = samples::kernel("sm100_2sm_256x128x64_c2x1 bf16 bf16 rcr");
+            Ok(emulation::ptx(&other)?.replace(&other.to_string(), &spec.to_string()))
         },
         symptoms: &[WRONG_RESULT, TRAP],
     },
@@ -61,7 +63,7 @@ const FAULTS: &[Fault] = &[
         name: "deadlock",
         victim: ONE_SM,
         plant: |spec| {
-            Ok(Regex::new(r"tcgen05\.commit[^;]*;")?.replace_all(&kernels::ptx(spec)?, "").into())
+            Ok(Regex::new(r"tcgen05\.commit[^;]*;")?.replace_all(&emulation::ptx(spec)?, "").into())
         },
         symptoms: &[TRAP],
     },
@@ -76,31 +78,30 @@ const FAULTS: &[Fault] = &[
 
 fn edit_mma(spec: &KernelSpec, replacement: &str) -> Result<String> {
     let mma = Regex::new(r"(?<opcode>tcgen05\.mma\S+ \S+) (?<a>\S+), (?<b>\S+), (?<idesc>\S+),")?;
-    Ok(mma.replace_all(&kernels::ptx(spec)?, replacement).into())
+    Ok(mma.replace_all(&emulation::ptx(spec)?, replacement).into())
 }
 
-/// For each fault, the folder for its cubin, the kernel that it poses as, and its PTX.
-pub fn sources(folder: &Path, among: &[KernelSpec]) -> Result<Vec<(PathBuf, KernelSpec, String)>> {
-    let source = |fault: &Fault| {
-        let victim = kernels::sample(fault.victim);
-        Ok((folder.join(fault.name), victim, (fault.plant)(&victim)?))
-    };
-    FAULTS
-        .iter()
-        .filter(|fault| among.contains(&kernels::sample(fault.victim)))
-        .map(source)
-        .collect()
+impl Fault {
+    fn cubin(&self) -> Result<Vec<u8>> {
+        let victim = samples::kernel(self.victim);
+        emulation::lower(&victim, &(self.plant)(&victim)?)
+    }
 }
 
 pub fn trials() -> impl Iterator<Item = Trial> {
     FAULTS.iter().map(|fault| {
-        Backend::Sm100Emulated.trial(&format!("planted::{}", fault.name), None, || is_caught(fault))
+        Backend::Sm100Emulated
+            .trial(&format!("planted::{}", fault.name), None, || is_caught(fault))
+            .running([samples::kernel(fault.victim)])
+            .compiling(|| fault.cubin())
     })
 }
 
 fn is_caught(fault: &Fault) -> Result<()> {
+    let cubin = NamedTempFile::new()?;
+    fs::write(&cubin, fault.cubin()?)?;
     let mut child = Command::new(std::env::current_exe()?);
-    child.args(["--plant", fault.name]).env(kernels::PREPARED, kernels::folder());
+    child.args(["--plant", fault.victim]).arg(cubin.path());
     let start = Instant::now();
     let output = child.output()?;
     let said = String::from_utf8_lossy(&output.stderr);
@@ -113,12 +114,12 @@ fn is_caught(fault: &Fault) -> Result<()> {
     Ok(())
 }
 
-pub fn run_in_this_process(name: &str) -> Result<()> {
-    let fault = FAULTS.iter().find(|fault| fault.name == name).context("no such fault")?;
+/// Checks the kernel that a sample's line describes, with `cubin` in place of its code.
+pub fn run_in_this_process(victim: &str, cubin: &Path) -> Result<()> {
     let context = CudaContext::new(0)?;
-    let gemm = Backend::Sm100Emulated
-        .configure(Gemm::builder::<bf16>(), &kernels::sample(fault.victim))
-        .stand_in(Arc::new(Emulation(kernels::folder().join(name))))
+    let gemm = Gemm::builder::<bf16>()
+        .runtime_config(samples::kernel(victim).config())
+        .stand_in(Emulation::substituting(fs::read(cubin)?))
         .build(&context)?;
     check(
         &ErasedGemm::new(gemm),

@@ -1,24 +1,21 @@
 //! Each quantizer, on inputs of every shape and on the ends of their range.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, ensure};
-use cutlass_rs::config::{DataType, Order, Target};
+use cutlass_rs::config::{DataType, Order};
 use cutlass_rs::float8::{F8E4M3, F8E5M2};
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::{
     Blockwise, Groupwise, Mxfp4, Mxfp8, Nvfp4, Quantize, Quantized, Quantizer, Scaled, TensorScaled,
 };
 use cutlass_rs::{EightBit, Float, MatRef};
-use libtest_mimic::Trial;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
 use crate::harness::backend::Backend;
 use crate::harness::factor::DeviceMatrix;
-use crate::harness::kernels;
 use crate::harness::rig::Rig;
+use crate::harness::trial::Trial;
 use crate::oracle::format::{Decoded, KnownFormat, Sharing};
 use crate::oracle::host_matrix::{HostMatrix, Placement};
 use crate::oracle::number::{largest, power_of_two, subnormals};
@@ -26,18 +23,14 @@ use crate::oracle::quantized_reference::verify;
 
 macro_rules! quantizers {
     ($($name:ident: $input:ty => $format:ty: $($test:ident),+;)+) => {
-        pub fn precompile(target: Target, folder: &Path) -> Result<()> {
-            $(Quantizer::builder::<$input, $format>().precompile(target, folder)?;)+
-            Ok(())
-        }
-
         pub fn trials(backend: Backend) -> Vec<Trial> {
             vec![$($({
                 let name = concat!("quantizer::", stringify!($name), "::", stringify!($test));
-                backend.trial(name, None, move || {
+                let trial = backend.trial(name, None, move || {
                     let rig = Rig::new(backend)?;
                     $test(&rig, &load::<$input, $format>(&rig)?)
-                })
+                });
+                trial.compiling(move || load::<$input, $format>(&Rig::new(backend)?))
             }),+),+]
         }
     };
@@ -59,8 +52,7 @@ quantizers! {
 }
 
 pub fn load<X: Float, F: KnownFormat>(rig: &Rig) -> Result<Quantizer<X, F>> {
-    let builder = Quantizer::builder::<X, F>().precompiled(kernels::folder().join("precompiled"));
-    Ok(builder.build(&rig.context)?)
+    Ok(Quantizer::builder::<X, F>().build(&rig.context)?)
 }
 
 fn usual<X: Float, F: KnownFormat>(rig: &Rig, quantizer: &Quantizer<X, F>) -> Result<()> {

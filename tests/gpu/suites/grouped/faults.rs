@@ -5,11 +5,11 @@ use cudarc::driver::CudaSlice;
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
 use cutlass_rs::{Error, Gemm, GroupedGemm, MatMut, MatRef, OffsetReport, Shape};
-use libtest_mimic::Trial;
 
 use super::AUTOMATIC;
 use crate::harness::backend::Backend;
 use crate::harness::rig::Rig;
+use crate::harness::trial::Trial;
 
 pub fn trials(backend: Backend) -> Vec<Trial> {
     macro_rules! named {

@@ -4,15 +4,17 @@ mod erased;
 mod faults;
 mod sweep;
 
+use std::iter;
+
 use anyhow::Result;
 use cutlass_rs::config::{Arch, KernelSpec, Signature};
 use cutlass_rs::{Builder, Epilogue, Gemm, GroupedGemm, Inputs, Layouts, Output};
 use cutlass_rs_spec::catalogue;
 use cutlass_rs_support::samples;
-use libtest_mimic::Trial;
 
 use crate::harness::backend::Backend;
 use crate::harness::rig::Rig;
+use crate::harness::trial::Trial;
 
 /// The signature that is tested with no configuration.
 const AUTOMATIC: Signature = GroupedGemm::<cutlass_rs::half::bf16>::SIGNATURE;
@@ -22,7 +24,7 @@ fn automatic(arch: Arch) -> Vec<KernelSpec> {
 }
 
 /// The samples of `arch`, and the kernels that a call chooses from.
-pub fn under_test(arch: Arch) -> Vec<KernelSpec> {
+fn under_test(arch: Arch) -> Vec<KernelSpec> {
     let mut specs = samples::accepted();
     specs.retain(|spec| spec.signature().grouped && spec.arch() == arch);
     specs.retain(|spec| !automatic(arch).contains(spec));
@@ -31,16 +33,16 @@ pub fn under_test(arch: Arch) -> Vec<KernelSpec> {
 
 pub fn trials(backend: Backend) -> Vec<Trial> {
     let sweep = |spec: KernelSpec| {
-        backend.trial(&format!("grouped::{spec}"), backend.obstacle(&spec), move || {
-            sweep::run(&Rig::new(backend)?, spec)
-        })
+        backend.kernel_trial("grouped", spec, move || sweep::run(&Rig::new(backend)?, spec))
     };
-    let mut trials: Vec<_> = under_test(backend.arch()).into_iter().map(sweep).collect();
-    trials.push(backend.trial("grouped::any_routing_with_no_configuration", None, move || {
-        sweep::automatically(&Rig::new(backend)?)
-    }));
-    trials.extend(faults::trials(backend));
-    trials
+    let any_routing =
+        backend.trial("grouped::any_routing_with_no_configuration", None, move || {
+            sweep::automatically(&Rig::new(backend)?)
+        });
+    let unconfigured = iter::once(any_routing)
+        .chain(faults::trials(backend))
+        .map(|trial| trial.running(automatic(backend.arch())));
+    under_test(backend.arch()).into_iter().map(sweep).chain(unconfigured).collect()
 }
 
 impl Rig {
@@ -56,7 +58,7 @@ impl Rig {
         }
         let builder = match spec {
             Some(spec) => self.backend.configure(builder, &spec),
-            None => self.backend.supply(builder, &automatic(self.backend.arch())),
+            None => self.backend.supply(builder),
         };
         Ok(Some(builder.grouped().build(&self.context)?))
     }
