@@ -48,7 +48,7 @@ impl Layer {
         router_weight: &[bf16],
         [gate, up, down]: [&[bf16]; 3],
     ) -> Result<Self> {
-        let context = stream.context();
+        let (context, router) = (stream.context(), Router::new(stream)?);
         let gated = Gemm::builder::<bf16>().gated().grouped().build(context)?;
         let plain = Gemm::builder::<bf16>().grouped().build(context)?;
         let largest = |n, k| Shape::new(MAX_TOKENS * TOP, n, k).batched(EXPERTS);
@@ -62,7 +62,7 @@ impl Layer {
             dense: Gemm::builder::<bf16>().build(context)?,
             gated,
             plain,
-            router: Router::new(stream)?,
+            router,
             router_weight: stream.clone_htod(router_weight)?,
             // Interleaving the whole stacks interleaves each expert.
             gate_up: interleave(stream, stack(&gate)?, stack(&up)?)?,

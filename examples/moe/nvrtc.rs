@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use cudarc::driver::{CudaContext, CudaModule};
 use cudarc::nvrtc::{Ptx, result, sys};
 
@@ -15,7 +15,10 @@ pub fn load(context: &Arc<CudaContext>, source: &str) -> Result<Arc<CudaModule>>
 }
 
 /// A cubin, because a driver refuses the PTX of an NVRTC that is newer than itself.
-fn compile(source: &str, architecture: &str) -> Result<Vec<u8>> {
+pub fn compile(source: &str, architecture: &str) -> Result<Vec<u8>> {
+    // SAFETY: NVRTC's initializers are meant to run when it is loaded.
+    let is_present = unsafe { sys::is_culib_present() };
+    ensure!(is_present, "libnvrtc.so was not found; install NVRTC, or add it to LD_LIBRARY_PATH");
     let source = CString::new(source)?;
     let program = result::create_program(&source, None)?;
     // SAFETY: the program is live until it is destroyed at the end, its log ends in a NUL, and the

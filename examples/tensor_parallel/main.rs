@@ -26,7 +26,8 @@ fn main() -> Result<()> {
         return Ok(());
     }
     // SAFETY: NCCL's initializers are meant to run when it is loaded.
-    ensure!(unsafe { nccl::sys::is_culib_present() }, "libnccl.so was not found; install NCCL");
+    let is_present = unsafe { nccl::sys::is_culib_present() };
+    ensure!(is_present, "libnccl.so was not found; install NCCL, or add it to LD_LIBRARY_PATH");
     let (mlp, shards) = (Mlp::random(), shards.map_or(gpus.max(4), usize::from));
 
     // The products come before any collective, in which the other ranks would wait for one that failed.

@@ -15,12 +15,14 @@ use cutlass_rs::{Gemm, GroupedGemm, MatMut, MatRef, Shape};
 use cutlass_rs_support::bench::ceilings::copy_rate;
 use cutlass_rs_support::bench::harness::{Harness, each_shape};
 use cutlass_rs_support::bench::noise::Noise;
+use cutlass_rs_support::libraries::Library;
 use layer::Layer;
 use report::{Report, Row};
 use routing::Routing;
 
 /// Each shape's M is the tokens before they are routed.
 pub fn run(harness: &Harness, shapes: &[Shape], config: Option<Config>) -> Result<Report> {
+    Library::Cublas.require()?;
     let builder = Gemm::builder::<bf16>().dependent_launch(harness.dependent_launch);
     let builder =
         config.into_iter().fold(builder, |builder, config| builder.runtime_config(config));

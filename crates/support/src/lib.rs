@@ -5,4 +5,5 @@
 pub mod bench;
 pub mod cublaslt;
 pub mod examples;
+pub mod libraries;
 pub mod samples;

@@ -16,6 +16,8 @@ pub use problem::{Addresses, Problem};
 pub use scale_mode::ScaleMode;
 pub use usable::Usable;
 
+use crate::libraries::Library;
+
 const WORKSPACE_BYTES: usize = 32 << 20;
 const HEURISTICS: usize = 8;
 
@@ -27,6 +29,7 @@ pub struct CublasLt {
 
 impl CublasLt {
     pub fn new(stream: &Arc<CudaStream>) -> Result<Self> {
+        Library::CublasLt.require()?;
         let workspace = stream.alloc_zeros(WORKSPACE_BYTES)?;
         Ok(Self { handle: result::create_handle()?, stream: stream.clone(), workspace })
     }
