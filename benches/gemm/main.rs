@@ -8,6 +8,7 @@ mod quantizers;
 
 use std::fmt::Display;
 use std::fs::File;
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -17,9 +18,8 @@ use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::{Blockwise, Scaled};
 use cutlass_rs::{FastAccumulation, Tf32};
 use cutlass_rs_support::bench::harness::Harness;
-use cutlass_rs_support::bench::shapes::{self, Set};
 use options::{Dtype, Mode, Options};
-use product::Recipe;
+use product::{Recipe, chart};
 use serde::Serialize;
 
 fn main() -> Result<()> {
@@ -32,18 +32,17 @@ fn main() -> Result<()> {
         File::create(path).with_context(|| format!("cannot write {}", path.display()))
     };
     let json = options.json.as_ref().map(create).transpose()?;
-    let harness = Harness::new(!options.no_dependent_launch, options.quick)?;
+    options.chart.as_ref().map(create).transpose()?;
+    let harness = Harness::new(options.method())?;
     match options.mode {
         Mode::Gemm => {
             let report = measure_products(&harness, &options)?;
             publish(&report, json)?;
-            options.chart.map_or(Ok(()), |path| product::chart::draw(&report, &path))
+            let draw = if options.sweep.is_some() { chart::curve } else { chart::bars };
+            options.chart.map_or(Ok(()), |path| draw(&report, &path))
         }
-        Mode::Mlp => publish(&mlp::run(&harness, &options.shapes_or(shapes::llama_mlp()))?, json),
-        Mode::Moe => {
-            let shapes = options.shapes_or(shapes::qwen_experts());
-            publish(&moe::run(&harness, &shapes, options.config)?, json)
-        }
+        Mode::Mlp => publish(&mlp::run(&harness, &options.shapes(), options.tune)?, json),
+        Mode::Moe => publish(&moe::run(&harness, &options.shapes(), options.config)?, json),
         Mode::Quantizers => publish(&quantizers::run(&harness)?, json),
     }
 }
@@ -60,13 +59,15 @@ fn measure_products(harness: &Harness, options: &Options) -> Result<product::Rep
         Dtype::Fp8Tensor | Dtype::Fp8Token => product::run::<Scaled<F8E4M3>>,
         Dtype::Fp8Blockwise => product::run::<Blockwise>,
     };
-    let Options { dtype, bias_gelu, config, set, .. } = *options;
-    let recipe = Recipe { scale_modes: dtype.scale_modes(), bias_gelu, config };
-    let shapes = options.shapes_or(set.unwrap_or(Set::Suite).shapes());
-    run(harness, options.product_name(), recipe, &shapes)
+    let Options { dtype, bias_gelu, config, tune, .. } = *options;
+    let recipe = Recipe { scale_modes: dtype.scale_modes(), bias_gelu, config, tune };
+    run(harness, options.product_name(), recipe, &options.shapes())
 }
 
 fn publish(report: &(impl Display + Serialize), json: Option<File>) -> Result<()> {
     print!("{report}");
-    Ok(json.map_or(Ok(()), |file| serde_json::to_writer_pretty(file, report))?)
+    if let Some(mut file) = json {
+        file.write_all(&serde_json::to_vec_pretty(report)?)?;
+    }
+    Ok(())
 }

@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use cutlass_rs::Shape;
 use cutlass_rs::config::Config;
-use cutlass_rs_support::bench::shapes;
+use cutlass_rs_support::bench::method::{Effort, Method};
+use cutlass_rs_support::bench::shapes::{self, Set};
 use cutlass_rs_support::cublaslt::ScaleMode;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -53,13 +54,20 @@ pub struct Options {
     /// What to measure.
     #[arg(long, value_enum, ignore_case = true, default_value = "gemm")]
     pub mode: Mode,
-    /// The shapes to measure [default: suite].
-    #[arg(long, value_enum, ignore_case = true)]
-    pub set: Option<shapes::Set>,
-    /// A shape to measure in place of the set. It can be repeated. An MLP's is its tokens, its
-    /// intermediate size and its hidden size. With experts, M is the tokens before they are routed.
-    #[arg(long, value_name = "MxNxK", value_parser = shapes::parse)]
-    pub shape: Vec<Shape>,
+    /// The shapes to measure [default: suite]. An MLP takes only the random set.
+    #[arg(long, value_enum, ignore_case = true, group = "shapes")]
+    set: Option<Set>,
+    /// Draws the random set [default: 1].
+    #[arg(long)]
+    seed: Option<u64>,
+    /// A shape to measure in place of the set. It can be repeated. A product's can end in xB for a
+    /// batch. An MLP's is its tokens, its intermediate size and its hidden size. With experts, M is
+    /// the tokens before they are routed.
+    #[arg(long, value_name = "MxNxK", value_parser = shapes::parse, group = "shapes")]
+    shape: Vec<Shape>,
+    /// A layer to measure at every M from 1 to 1024, in place of the set.
+    #[arg(long, value_name = "NxK", value_parser = shapes::parse_layer, group = "shapes")]
+    pub sweep: Option<[usize; 2]>,
     /// The type of X, W and Y.
     #[arg(long, value_enum, ignore_case = true, default_value = "bf16")]
     pub dtype: Dtype,
@@ -72,12 +80,18 @@ pub struct Options {
     /// Times this one configuration, such as sm90_pingpong_128x128x64_c2x1.
     #[arg(long, value_name = "NAME")]
     pub config: Option<Config>,
+    /// Also tunes each shape, and times the tuned plan.
+    #[arg(long)]
+    pub tune: bool,
+    /// Launches an ordinary kernel before each call, on both sides, so that no calls overlap.
+    #[arg(long)]
+    ordinary_kernel: bool,
     /// Turns dependent launch off.
     #[arg(long)]
-    pub no_dependent_launch: bool,
+    no_dependent_launch: bool,
     /// Cuts the rounds and the replays to a third, for exploring.
     #[arg(long)]
-    pub quick: bool,
+    quick: bool,
     /// Also writes the results to this file.
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
@@ -92,23 +106,26 @@ pub struct Options {
 impl Options {
     /// Refuses options that do not go together.
     pub fn check(&self) -> Result<()> {
-        let only_for_gemm = [
-            ("--set", self.set.is_some()),
-            ("a --dtype other than bf16", self.dtype != Dtype::Bf16),
-            ("--bias-gelu", self.bias_gelu),
-            ("--chart", self.chart.is_some()),
+        use Mode::{Gemm, Mlp, Moe};
+        let is_random = self.set == Some(Set::Random);
+        let restricted: [(_, _, &[Mode]); _] = [
+            ("--set random", is_random, &[Gemm, Mlp]),
+            ("a --set other than random", self.set.is_some() && !is_random, &[Gemm]),
+            ("--shape", !self.shape.is_empty(), &[Gemm, Mlp, Moe]),
+            ("a batch", self.shape.iter().any(|shape| shape.batch > 1), &[Gemm]),
+            ("--sweep", self.sweep.is_some(), &[Gemm]),
+            ("a --dtype other than bf16", self.dtype != Dtype::Bf16, &[Gemm]),
+            ("--bias-gelu", self.bias_gelu, &[Gemm]),
+            ("--config", self.config.is_some(), &[Gemm, Moe]),
+            ("--tune", self.tune, &[Gemm, Mlp]),
+            ("--ordinary-kernel", self.ordinary_kernel, &[Gemm, Mlp]),
+            ("--chart", self.chart.is_some(), &[Gemm]),
         ];
-        for (option, is_given) in only_for_gemm {
-            ensure!(self.mode == Mode::Gemm || !is_given, "{option} needs --mode gemm");
+        for (option, is_given, modes) in restricted {
+            let names = Vec::from_iter(modes.iter().map(name)).join(" or ");
+            ensure!(!is_given || modes.contains(&self.mode), "{option} needs --mode {names}");
         }
-        ensure!(
-            self.mode != Mode::Quantizers || self.shape.is_empty(),
-            "--shape needs --mode gemm, mlp or moe"
-        );
-        ensure!(
-            self.config.is_none() || matches!(self.mode, Mode::Gemm | Mode::Moe),
-            "--config needs --mode gemm or moe"
-        );
+        ensure!(self.seed.is_none() || is_random, "--seed needs --set random");
         ensure!(
             !self.fast_accumulation || matches!(self.dtype, Dtype::Fp8Tensor | Dtype::Fp8Token),
             "--fast-accumulation needs --dtype fp8-tensor or fp8-token"
@@ -120,19 +137,44 @@ impl Options {
         Ok(())
     }
 
-    /// The shapes that were asked for, or else `usual`.
-    pub fn shapes_or(&self, usual: Vec<Shape>) -> Vec<Shape> {
-        if self.shape.is_empty() { usual } else { self.shape.clone() }
+    pub fn method(&self) -> Method {
+        let effort = match self.mode {
+            Mode::Gemm if self.sweep.is_some() => Effort::SWEEP,
+            Mode::Gemm => Effort::PRODUCTS,
+            Mode::Mlp | Mode::Moe | Mode::Quantizers => Effort::LAYERS,
+        };
+        Method {
+            dependent_launch: !self.no_dependent_launch,
+            ordinary_kernel: self.ordinary_kernel,
+            effort: if self.quick { effort.quick() } else { effort },
+        }
+    }
+
+    /// The shapes that were asked for, or else the mode's own.
+    pub fn shapes(&self) -> Vec<Shape> {
+        let seed = self.seed.unwrap_or(1);
+        match (self.mode, self.sweep) {
+            _ if !self.shape.is_empty() => self.shape.clone(),
+            (Mode::Gemm, Some(layer)) => shapes::sweep(layer),
+            (Mode::Gemm, None) => self.set.unwrap_or(Set::Suite).shapes(seed),
+            (Mode::Mlp, _) => shapes::llama_mlp(self.set.map(|_| seed)),
+            (Mode::Moe, _) => shapes::qwen_experts(),
+            (Mode::Quantizers, _) => Vec::new(),
+        }
     }
 
     /// The type and its options, for the report.
     pub fn product_name(&self) -> String {
-        let dtype = self.dtype.to_possible_value().expect("no value is skipped");
         let options = match self {
             Self { fast_accumulation: true, .. } => " with fast accumulation",
             Self { bias_gelu: true, .. } => " with bias and GELU",
             _ => "",
         };
-        format!("{}{options}", dtype.get_name())
+        format!("{}{options}", name(&self.dtype))
     }
+}
+
+/// As the command line spells it.
+fn name(value: &impl ValueEnum) -> String {
+    value.to_possible_value().expect("no value is skipped").get_name().to_owned()
 }

@@ -16,6 +16,7 @@ use contest::Contest;
 use cutlass_rs::Shape;
 use cutlass_rs_support::bench::ceilings::Ceilings;
 use cutlass_rs_support::bench::harness::Harness;
+use cutlass_rs_support::bench::method::{Effort, Method};
 use roofline::Point;
 use rungs::{LARGEST_SIDE, Rung, Skipped};
 use steps::GRANULE;
@@ -62,7 +63,11 @@ fn main() -> Result<()> {
         names.iter().for_each(|name| println!("{name:12} skipped: there is no GPU"));
         return Ok(());
     }
-    let harness = Harness::new(true, false)?;
+    let harness = Harness::new(Method {
+        dependent_launch: true,
+        ordinary_kernel: false,
+        effort: Effort::LAYERS,
+    })?;
     print!("{}", harness.header("ladder", "bf16".into())?);
     let rungs = build(&names, &harness)?;
 

@@ -17,7 +17,7 @@ pub struct Fused {
 
 impl Fused {
     pub fn new(harness: &Harness) -> Result<Self> {
-        let builder = Gemm::builder::<bf16>().dependent_launch(harness.dependent_launch);
+        let builder = Gemm::builder::<bf16>().dependent_launch(harness.method.dependent_launch);
         Ok(Self {
             gate_up: builder.clone().gated().build(harness.context())?,
             down: builder.with_source().build(harness.context())?,
@@ -40,12 +40,13 @@ impl Fused {
     /// Checks the result, and then captures that many calls.
     pub fn replay(
         &self,
+        harness: &Harness,
         layer: &mut Layer<'_>,
         interleaved: &[CudaSlice<bf16>],
         calls: usize,
     ) -> Result<Replay> {
         layer.verify(|layer| self.launch(layer, interleaved, 0))?;
-        Replay::capture(layer.stream(), calls, |call| self.launch(layer, interleaved, call))
+        harness.capture(calls, |call| self.launch(layer, interleaved, call))
     }
 
     fn launch(

@@ -3,9 +3,8 @@
 use std::fmt;
 
 use cutlass_rs::Shape;
-use cutlass_rs_support::bench::summary::{
-    Header, geometric_mean, worst, write_ratios, write_ratios_heading,
-};
+use cutlass_rs_support::bench::header::Header;
+use cutlass_rs_support::bench::summary::{Score, Summary};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -14,6 +13,7 @@ pub struct Report {
     pub header: Header,
     /// Bytes read and written by a copy of 1 GiB.
     pub terabytes_per_second: f64,
+    pub summary: Summary,
     pub rows: Vec<Row>,
 }
 
@@ -27,14 +27,15 @@ pub struct Row {
     /// The same again in the same rounds, to show the noise.
     pub baseline_again: f64,
     pub untuned: f64,
-    pub tuned: f64,
+    /// With `--tune`, like its plans.
+    pub tuned: Option<f64>,
     /// The baseline's elementwise kernel alone, with nothing in L2.
     pub elementwise: f64,
     /// Its bytes a second over the copy's.
     pub elementwise_share: f64,
     /// The gated product's, and the down projection's.
     pub untuned_plans: [String; 2],
-    pub tuned_plans: [String; 2],
+    pub tuned_plans: Option<[String; 2]>,
     /// Why any of cuBLASLt's algorithms was skipped.
     pub notes: Vec<String>,
 }
@@ -44,8 +45,29 @@ impl Row {
         Shape::new(self.tokens, self.intermediate, self.hidden)
     }
 
-    fn ratios(&self) -> [f64; 2] {
-        [self.baseline / self.untuned, self.baseline / self.tuned]
+    pub fn score(&self) -> Score {
+        let ratio = |ours| self.baseline / ours;
+        Score { shape: self.shape(), untuned: ratio(self.untuned), tuned: self.tuned.map(ratio) }
+    }
+
+    /// Our columns of the table.
+    fn write_ours(&self, f: &mut fmt::Formatter<'_>, time: f64, plans: &[String]) -> fmt::Result {
+        writeln!(f, " {time:8.1} {:6.3}  {}", self.baseline / time, plans.join("; "))
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { baseline, elementwise, .. } = self;
+        let noise = 100.0 * (self.baseline_again / baseline - 1.0).abs();
+        let (shape, share) = (self.shape(), 100.0 * self.elementwise_share);
+        write!(f, "{shape:>18} {baseline:8.1} {noise:5.1}% {elementwise:11.1} {share:6.0}%")?;
+        self.write_ours(f, self.untuned, &self.untuned_plans)?;
+        if let Some((time, plans)) = self.tuned.zip(self.tuned_plans.as_ref()) {
+            write!(f, "{:>54}", "tuned")?;
+            self.write_ours(f, time, plans)?;
+        }
+        Ok(())
     }
 }
 
@@ -58,26 +80,12 @@ impl fmt::Display for Report {
              The baseline is cuBLASLt's best for each product, and an elementwise kernel. That is also\n\
              timed alone, out of L2, against the copy rate; at small M its launch is most of its time.\n\
              Times are microseconds. Ratios are the baseline's time over ours.\n\n             \
-             MxNxK baseline  noise elementwise of copy    tuned untuned  tuned  tuned plans"
+             MxNxK baseline  noise elementwise of copy     ours  ratio  plans"
         )?;
-        for row in &self.rows {
-            let Row { baseline, elementwise, tuned, tuned_plans: [gate_up, down], .. } = row;
-            let noise = 100.0 * (row.baseline_again / baseline - 1.0).abs();
-            let (share, [untuned_ratio, tuned_ratio]) =
-                (100.0 * row.elementwise_share, row.ratios());
-            writeln!(
-                f,
-                "{:>18} {baseline:8.1} {noise:5.1}% {elementwise:11.1} {share:6.0}% {tuned:8.1} \
-                 {untuned_ratio:7.3} {tuned_ratio:6.3}  {gate_up}; {down}",
-                row.shape()
-            )?;
-        }
+        self.rows.iter().try_for_each(|row| write!(f, "{row}"))?;
         for row in &self.rows {
             row.notes.iter().try_for_each(|note| writeln!(f, "Note on {}: {note}", row.shape()))?;
         }
-        let ratios: Vec<_> = self.rows.iter().map(Row::ratios).collect();
-        write_ratios_heading(f)?;
-        write_ratios(f, "Geometric mean", &ratios, geometric_mean)?;
-        write_ratios(f, "Worst", &ratios, worst)
+        write!(f, "{}", self.summary)
     }
 }

@@ -4,7 +4,6 @@ use anyhow::{Context, Result};
 use cudarc::driver::{CudaSlice, DevicePtr};
 use cutlass_rs::Inputs;
 use cutlass_rs::half::bf16;
-use cutlass_rs::internal::Replay;
 use cutlass_rs_support::bench::harness::Harness;
 use cutlass_rs_support::bench::verify::Expected;
 use cutlass_rs_support::cublaslt::Usable;
@@ -100,8 +99,7 @@ impl<'a> Fastest<'a> {
             expected.check(y, problem.shape.n)
         })?;
         let calls = harness.calls(addresses.len(), |call| launch(algorithms[0], call))?;
-        let capture =
-            |&algorithm| Replay::capture(&harness.stream, calls, |call| launch(algorithm, call));
+        let capture = |&algorithm| harness.capture(calls, |call| launch(algorithm, call));
         let replays: Vec<_> = algorithms.iter().map(capture).collect::<Result<_>>()?;
         let algorithm = algorithms[harness.fastest(&replays)?];
         Ok(Self { plan, addresses, algorithm, notes })

@@ -23,7 +23,7 @@ use routing::Routing;
 /// Each shape's M is the tokens before they are routed.
 pub fn run(harness: &Harness, shapes: &[Shape], config: Option<Config>) -> Result<Report> {
     Library::Cublas.require()?;
-    let builder = Gemm::builder::<bf16>().dependent_launch(harness.dependent_launch);
+    let builder = Gemm::builder::<bf16>().dependent_launch(harness.method.dependent_launch);
     let builder =
         config.into_iter().fold(builder, |builder, config| builder.runtime_config(config));
     let contest = Contest {

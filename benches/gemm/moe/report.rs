@@ -4,7 +4,8 @@ use std::fmt;
 
 use cutlass_rs::Shape;
 use cutlass_rs_support::bench::ceilings::operations;
-use cutlass_rs_support::bench::summary::{Header, geometric_mean, worst};
+use cutlass_rs_support::bench::header::Header;
+use cutlass_rs_support::bench::summary::{geometric_mean, worst};
 use serde::Serialize;
 
 use super::routing::{EXPERTS, Routing, TOP};

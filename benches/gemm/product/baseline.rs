@@ -88,9 +88,10 @@ impl<'a> Baseline<'a> {
     }
 }
 
-/// The problems to offer cuBLASLt, of which only FP8 has more than one.
+/// The problems to offer cuBLASLt, of which only FP8 has more than one. Padding would move the
+/// matrices of a batch, so that has only one.
 fn nearest_first(wanted: Problem) -> Vec<Problem> {
-    let Some(modes) = wanted.scale_modes else { return vec![wanted] };
+    let (Some(modes), 1) = (wanted.scale_modes, wanted.shape.batch) else { return vec![wanted] };
     let Shape { m, n, k, .. } = wanted.shape;
     let mut problems = Vec::new();
     for modes in [modes, [ScaleMode::Tensor; 2]] {

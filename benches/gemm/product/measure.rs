@@ -1,11 +1,12 @@
 //! Checks every contender, chooses on one set of timings, and reports another.
 
+use std::iter;
 use std::time::Instant;
 
 use anyhow::Result;
 use cutlass_rs::config::{ReferenceOneSm, ReferenceTwoSm};
 use cutlass_rs::half::f16;
-use cutlass_rs::internal::{Replay, median};
+use cutlass_rs::internal::median;
 use cutlass_rs::{Gemm, Inputs, Shape};
 use cutlass_rs_support::bench::ceilings::Ceilings;
 use cutlass_rs_support::bench::harness::Harness;
@@ -52,7 +53,8 @@ impl<I: Dtype> Contest<'_, I> {
 
     pub fn row(&self, shape: Shape, ceilings: &Ceilings) -> Result<Row> {
         let Self { harness, untuned, .. } = self;
-        let tuned = untuned.with_tuning(&untuned.tune(&[shape], |_| ())?)?;
+        let tune = || untuned.with_tuning(&untuned.tune(&[shape], |_| ())?);
+        let tuned = self.recipe.tune.then(tune).transpose()?;
         let mut operands = self.operands(shape)?;
 
         let baseline = Baseline::new(&harness.library, &mut operands)?;
@@ -60,27 +62,29 @@ impl<I: Dtype> Contest<'_, I> {
         let launch = |algorithm, call| unsafe { baseline.launch(algorithm, call) };
         let calls =
             harness.calls(operands.weight_copies, |call| launch(baseline.algorithms[0], call))?;
-        let capture =
-            |&algorithm| Replay::capture(&harness.stream, calls, |call| launch(algorithm, call));
+        let capture = |&algorithm| harness.capture(calls, |call| launch(algorithm, call));
         let theirs: Vec<_> = baseline.algorithms.iter().map(capture).collect::<Result<_>>()?;
 
-        let mut ours = Ours::new(&operands, &[untuned, &tuned])?;
-        let untuned_replay = ours.replay(untuned, &mut operands, calls)?;
-        let tuned_replay = ours.replay(&tuned, &mut operands, calls)?;
+        let mut ours = Ours::new(&operands, iter::once(untuned).chain(&tuned))?;
+        let mut replay = |gemm| ours.replay(harness, gemm, &mut operands, calls);
+        let (untuned_replay, tuned_replay) =
+            (replay(untuned)?, tuned.as_ref().map(replay).transpose()?);
         let best = &theirs[harness.fastest(&theirs)?];
-        let times = harness.times([&theirs[0], &untuned_replay, best, &tuned_replay, best])?;
+        let (times, tuned_time) =
+            harness.times_with([&theirs[0], best, &untuned_replay, best], tuned_replay.as_ref())?;
         Ok(Row {
             m: shape.m,
             n: shape.n,
             k: shape.k,
+            batch: shape.batch,
             cublaslt_default: times[0],
-            untuned: times[1],
-            cublaslt_best: times[2],
-            tuned: times[3],
-            cublaslt_best_again: times[4],
+            cublaslt_best: times[1],
+            untuned: times[2],
+            cublaslt_best_again: times[3],
+            tuned: tuned_time,
             floor: ceilings.floor(shape, size_of::<I::Value>(), size_of::<I::Output>()),
             untuned_plan: describe(untuned.plan(shape)?),
-            tuned_plan: describe(tuned.plan(shape)?),
+            tuned_plan: tuned.map(|tuned| tuned.plan(shape)).transpose()?.map(describe),
             notes: baseline.notes.clone(),
         })
     }
@@ -95,7 +99,7 @@ impl<I: Dtype> Contest<'_, I> {
         for shape in shapes {
             let mut operands = self.operands(shape)?;
             let baseline = Baseline::new(&self.harness.library, &mut operands)?;
-            let mut ours = Ours::new(&operands, &[&self.untuned])?;
+            let mut ours = Ours::new(&operands, [&self.untuned])?;
             let mut samples = [Vec::new(), Vec::new()];
             for side in (0..2).cycle().take(2 * ROUNDS) {
                 self.harness.stream.synchronize()?;
@@ -126,11 +130,10 @@ pub fn reference(harness: &Harness) -> Result<Vec<(String, f64)>> {
     let noise = Noise::new(&harness.stream, 1.0)?;
     let mut operands =
         Operands::new(harness, &noise, Problem::new(f16::SIGNATURE, shapes::REFERENCE))?;
-    let (mut ours, calls) =
-        (Ours::new(&operands, &[&one_sm, &two_sm])?, 2 * operands.weight_copies);
+    let (mut ours, calls) = (Ours::new(&operands, [&one_sm, &two_sm])?, 2 * operands.weight_copies);
     let replays = [
-        &ours.replay(&one_sm, &mut operands, calls)?,
-        &ours.replay(&two_sm, &mut operands, calls)?,
+        &ours.replay(harness, &one_sm, &mut operands, calls)?,
+        &ours.replay(harness, &two_sm, &mut operands, calls)?,
     ];
     let names = one_sm.kernels().chain(two_sm.kernels()).map(|kernel| kernel.to_string());
     Ok(names.zip(harness.times(replays)?).collect())

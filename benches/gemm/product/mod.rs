@@ -13,10 +13,12 @@ use cutlass_rs::config::Config;
 use cutlass_rs::{Gemm, Shape};
 use cutlass_rs_support::bench::harness::{Harness, each_shape};
 use cutlass_rs_support::bench::noise::Noise;
+use cutlass_rs_support::bench::summary::Summary;
 use cutlass_rs_support::cublaslt::ScaleMode;
 use measure::Contest;
 use ours::Dtype;
 pub use report::Report;
+use report::Row;
 use scales::FP8_DEVIATION;
 
 /// Sums of 4096 products are then about 1, where GELU bends and a bias shows.
@@ -29,9 +31,24 @@ pub struct Recipe {
     pub scale_modes: Option<[ScaleMode; 2]>,
     pub bias_gelu: bool,
     pub config: Option<Config>,
+    pub tune: bool,
 }
 
 impl Recipe {
+    /// Refuses a shape for which there would be no baseline.
+    fn check(&self, shape: Shape) -> Result<()> {
+        let Some(modes) = self.scale_modes else { return Ok(()) };
+        ensure!(
+            shape.k.is_multiple_of(16),
+            "cuBLASLt's FP8 needs K to be a multiple of 16, unlike {shape}"
+        );
+        ensure!(
+            shape.batch == 1 || modes == [ScaleMode::Tensor; 2],
+            "{shape} is a batch, which in FP8 needs --dtype fp8-tensor"
+        );
+        Ok(())
+    }
+
     fn deviation(&self) -> f32 {
         match self {
             Self { scale_modes: Some(_), .. } => FP8_DEVIATION,
@@ -47,10 +64,8 @@ pub fn run<I: Dtype>(
     recipe: Recipe,
     shapes: &[Shape],
 ) -> Result<Report> {
-    for shape in shapes.iter().filter(|_| recipe.scale_modes.is_some()) {
-        ensure!(shape.k % 16 == 0, "cuBLASLt's FP8 needs K to be a multiple of 16, unlike {shape}");
-    }
-    let mut builder = Gemm::builder::<I>().dependent_launch(harness.dependent_launch);
+    shapes.iter().try_for_each(|&shape| recipe.check(shape))?;
+    let mut builder = Gemm::builder::<I>().dependent_launch(harness.method.dependent_launch);
     if let Some(config) = recipe.config {
         builder = builder.runtime_config(config);
     }
@@ -65,6 +80,7 @@ pub fn run<I: Dtype>(
         header: harness.header("gemm", name)?,
         ceilings,
         host: contest.host_time()?,
+        summary: Summary::new(rows.iter().map(Row::score)),
         rows,
         reference: if is_blackwell { measure::reference(harness)? } else { Vec::new() },
     })

@@ -1,5 +1,6 @@
 //! Random operands for one shape, and what their product should be.
 
+use std::collections::HashMap;
 use std::f64::consts::FRAC_2_PI;
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ const ALIGNMENT: usize = 256;
 /// With FP8, the buffers have room for cuBLASLt to round M and N up to a multiple of this.
 pub const FP8_PADDING: usize = 16;
 
-/// X, several copies of W, a bias and Y. Both sides use them.
+/// X, several copies of W, a bias and Y. Both sides use them. A batch shares only the bias.
 pub struct Operands<'a, T, D> {
     pub problem: Problem,
     /// Enough that a copy has left L2 before its next turn, as a model's weights have.
@@ -51,11 +52,12 @@ impl<T> InputBuffer<T> {
 
 impl<'a, T: Number, D: Number> Operands<'a, T, D> {
     pub fn new(harness: &Harness, noise: &'a Noise<T>, problem: Problem) -> Result<Self> {
-        let Shape { m, n, k, .. } = problem.shape;
-        let weight_copies = harness.copies(n * k * size_of::<T>());
+        let Shape { m, n, k, batch, .. } = problem.shape;
+        let weight_copies = harness.copies(batch * n * k * size_of::<T>());
         let padding = if problem.input == DataType::E4m3 { FP8_PADDING } else { 1 };
         let [m_room, n_room] = [m, n].map(|extent| extent.next_multiple_of(padding));
-        let [x_len, w_len] = [m_room, n_room].map(|rows| (rows * k).next_multiple_of(ALIGNMENT));
+        let [x_len, w_len] =
+            [m_room, n_room].map(|rows| (batch * rows * k).next_multiple_of(ALIGNMENT));
         let buffer = noise.buffer(x_len + weight_copies * w_len)?;
         let bias: Vec<_> = (0..n).map(|col| D::nearest(bias(col))).collect();
         Ok(Self {
@@ -64,7 +66,7 @@ impl<'a, T: Number, D: Number> Operands<'a, T, D> {
             noise,
             inputs: InputBuffer { buffer, x_len, w_len },
             bias: harness.stream.clone_htod(&bias)?,
-            y: harness.stream.alloc_zeros(m_room * n_room)?,
+            y: harness.stream.alloc_zeros(batch * m_room * n_room)?,
         })
     }
 
@@ -86,19 +88,23 @@ impl<'a, T: Number, D: Number> Operands<'a, T, D> {
 
     /// The result of the first call, with the scales and the epilogue of `problem`.
     pub fn expected(&self, problem: &Problem) -> Expected {
-        let Shape { m, n, k, .. } = self.problem.shape;
+        let Shape { m, n, k, batch, .. } = self.problem.shape;
         let scales = problem.scale_modes.map(Scales::pair);
         let numbers = |side: usize, row: usize| {
             let values = self.noise.run([0, self.inputs.x_len][side] + row * k, k);
-            values.enumerate().map(move |(col, value)| {
+            Vec::from_iter(values.enumerate().map(|(col, value)| {
                 value * scales.map_or(1.0, |scales| scales[side].of_element(row, col))
-            })
+            }))
         };
         // Fast accumulation cuts each of K terms to 2⁻¹³ of the sum so far, and those errors add at
         // random. Four times that is 6% at K = 14336, and a wrong scale is off by about 30%.
         let truncation = if problem.fast_accumulation { (k as f64).sqrt() / 2048.0 } else { 0.0 };
-        Expected::new([m, n], ROUNDING + truncation, |row, col| {
-            let sum = Exact::dot(numbers(0, row), numbers(1, col));
+        // The checked elements share a few rows of each, and decoding those takes most of the time.
+        let [mut x_rows, mut w_rows] = [HashMap::new(), HashMap::new()];
+        Expected::new([batch * m, n], ROUNDING + truncation, |row, col| {
+            let x = x_rows.entry(row).or_insert_with_key(|&row| numbers(0, row));
+            let w = w_rows.entry(row / m * n + col).or_insert_with_key(|&row| numbers(1, row));
+            let sum = Exact::dot(x.iter().copied(), w.iter().copied());
             if problem.bias_gelu {
                 Exact { value: gelu_tanh(sum.value + f64::from(bias(col))), ..sum }
             } else {

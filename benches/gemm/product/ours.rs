@@ -9,6 +9,7 @@ use cutlass_rs::quant::{Blockwise, Checkpoint, Groupwise, Quantized, Scaled};
 use cutlass_rs::{
     Activation, FastAccumulation, Float, Gemm, Inputs, MatMut, MatRef, Shape, Tf32, Traversal,
 };
+use cutlass_rs_support::bench::harness::Harness;
 use cutlass_rs_support::bench::noise::Number;
 use cutlass_rs_support::bench::verify::Expected;
 
@@ -101,7 +102,7 @@ impl Dtype for Blockwise {
     fn scales(operands: &OperandsOf<'_, Self>) -> Result<Self::Scales> {
         let Shape { m, k, .. } = operands.problem.shape;
         let (x_scales, w_scales) = plain_scales(operands)?;
-        let values = (0..m * k).map(|index| operands.noise.at(index).to_bits()).collect();
+        let values = operands.noise.first(m * k).map(|value| value.to_bits()).collect();
         let x = Quantized::upload(operands.stream(), &Checkpoint::new(m, k, values, x_scales)?)?;
         Ok((x, w_scales))
     }
@@ -135,7 +136,10 @@ pub struct Ours<I: Dtype> {
 
 impl<I: Dtype> Ours<I> {
     /// Prepares to launch any of `gemms`.
-    pub fn new(operands: &OperandsOf<'_, I>, gemms: &[&Gemm<I>]) -> Result<Self> {
+    pub fn new<'a>(
+        operands: &OperandsOf<'_, I>,
+        gemms: impl IntoIterator<Item = &'a Gemm<I>>,
+    ) -> Result<Self> {
         let mut bytes = 1;
         for gemm in gemms {
             bytes = bytes.max(gemm.workspace_bytes(operands.problem.shape, Traversal::AUTO)?);
@@ -150,6 +154,7 @@ impl<I: Dtype> Ours<I> {
     /// Checks `gemm`'s result, and then captures that many calls.
     pub fn replay(
         &mut self,
+        harness: &Harness,
         gemm: &Gemm<I>,
         operands: &mut OperandsOf<'_, I>,
         calls: usize,
@@ -159,7 +164,7 @@ impl<I: Dtype> Ours<I> {
         stream.memset_zeros(&mut operands.y)?;
         self.launch(gemm, operands, 0).with_context(|| kernel)?;
         self.expected.check(&operands.y, shape.n).with_context(|| kernel)?;
-        Replay::capture(stream, calls, |call| self.launch(gemm, operands, call))
+        harness.capture(calls, |call| self.launch(gemm, operands, call))
     }
 
     /// Launches `gemm` with the W for this call.
@@ -169,12 +174,16 @@ impl<I: Dtype> Ours<I> {
         operands: &mut OperandsOf<'_, I>,
         call: usize,
     ) -> Result<()> {
-        let (Shape { m, n, k, .. }, stream) = (operands.problem.shape, operands.stream());
+        let (Shape { m, n, k, batch, .. }, stream) = (operands.problem.shape, operands.stream());
         let (x, w) = (operands.inputs.x(), operands.inputs.w(call % operands.weight_copies));
+        let (mut x, mut w) = (MatRef::row_major(&x, m, k)?, MatRef::row_major(&w, n, k)?);
+        let mut y = MatMut::row_major(&mut operands.y, m, n)?;
+        if batch > 1 {
+            (x, w) = (x.batched(batch, m * k)?, w.batched(batch, n * k)?);
+            y = y.batched(batch, m * n)?;
+        }
         let scales = I::borrow(&self.scales, call);
-        let (x, w) =
-            I::attach(MatRef::row_major(&x, m, k)?, MatRef::row_major(&w, n, k)?, &scales)?;
-        let y = MatMut::row_major(&mut operands.y, m, n)?;
+        let (x, w) = I::attach(x, w, &scales)?;
         let mut matmul = gemm.matmul(x, w.t(), y).workspace(&mut self.workspace);
         if operands.problem.bias_gelu {
             matmul = matmul.bias(&operands.bias).activation(Activation::GeluTanh);

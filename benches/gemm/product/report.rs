@@ -4,13 +4,9 @@ use std::fmt;
 
 use cutlass_rs::Shape;
 use cutlass_rs_support::bench::ceilings::{Ceilings, operations};
-use cutlass_rs_support::bench::summary::{
-    Header, geometric_mean, worst, write_ratios, write_ratios_heading,
-};
+use cutlass_rs_support::bench::header::Header;
+use cutlass_rs_support::bench::summary::{Score, Summary};
 use serde::Serialize;
-
-/// The most tokens in a decode step.
-const DECODE: usize = 64;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -18,6 +14,7 @@ pub struct Report {
     pub header: Header,
     pub ceilings: Ceilings,
     pub host: HostTime,
+    pub summary: Summary,
     pub rows: Vec<Row>,
     /// On Blackwell, the microseconds of each reference configuration.
     pub reference: Vec<(String, f64)>,
@@ -36,31 +33,52 @@ pub struct Row {
     pub m: usize,
     pub n: usize,
     pub k: usize,
+    pub batch: usize,
     pub cublaslt_default: f64,
     pub cublaslt_best: f64,
     /// The same algorithm timed again in the same rounds, to show the noise.
     pub cublaslt_best_again: f64,
     pub untuned: f64,
-    pub tuned: f64,
+    /// With `--tune`, like its plan.
+    pub tuned: Option<f64>,
     /// What the roofline allows.
     pub floor: f64,
     pub untuned_plan: String,
-    pub tuned_plan: String,
+    pub tuned_plan: Option<String>,
     /// What was left out or changed for cuBLASLt.
     pub notes: Vec<String>,
 }
 
 impl Row {
     pub fn shape(&self) -> Shape {
-        Shape::new(self.m, self.n, self.k)
+        Shape::new(self.m, self.n, self.k).batched(self.batch)
     }
 
-    pub fn untuned_ratio(&self) -> f64 {
-        self.cublaslt_best / self.untuned
+    pub fn score(&self) -> Score {
+        let ratio = |ours| self.cublaslt_best / ours;
+        Score { shape: self.shape(), untuned: ratio(self.untuned), tuned: self.tuned.map(ratio) }
     }
 
-    pub fn tuned_ratio(&self) -> f64 {
-        self.cublaslt_best / self.tuned
+    /// Our columns of the table.
+    fn write_ours(&self, f: &mut fmt::Formatter<'_>, time: f64, plan: &str) -> fmt::Result {
+        let (teraflops, share) =
+            (1e-6 * operations(self.shape()) / time, 100.0 * self.floor / time);
+        let ratio = self.cublaslt_best / time;
+        writeln!(f, " {time:8.1} {ratio:6.3} {teraflops:7.0} {share:7.0}%  {plan}")
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { cublaslt_default: first, cublaslt_best: best, .. } = self;
+        let noise = 100.0 * (self.cublaslt_best_again / best - 1.0).abs();
+        write!(f, "{:>18} {first:8.1} {best:8.1} {noise:5.1}%", self.shape())?;
+        self.write_ours(f, self.untuned, &self.untuned_plan)?;
+        if let Some((time, plan)) = self.tuned.zip(self.tuned_plan.as_ref()) {
+            write!(f, "{:>43}", "tuned")?;
+            self.write_ours(f, time, plan)?;
+        }
+        Ok(())
     }
 }
 
@@ -76,39 +94,13 @@ impl fmt::Display for Report {
         writeln!(f, "Times are microseconds. Ratios are cuBLASLt's best time over ours.\n")?;
         writeln!(
             f,
-            "             MxNxK Lt first  Lt best  noise    tuned TFLOP/s untuned  tuned roofline  tuned plan"
+            "             MxNxK Lt first  Lt best  noise     ours  ratio TFLOP/s roofline  plan"
         )?;
-        for row in &self.rows {
-            let Row { cublaslt_default: first, cublaslt_best: best, tuned, tuned_plan, .. } = row;
-            let noise = 100.0 * (row.cublaslt_best_again / best - 1.0).abs();
-            let (teraflops, share) =
-                (1e-6 * operations(row.shape()) / tuned, 100.0 * row.floor / tuned);
-            write!(
-                f,
-                "{:>18} {first:8.1} {best:8.1} {noise:5.1}% {tuned:8.1} {teraflops:7.0}",
-                row.shape()
-            )?;
-            writeln!(
-                f,
-                " {:7.3} {:6.3} {share:7.0}%  {tuned_plan}",
-                row.untuned_ratio(),
-                row.tuned_ratio()
-            )?;
-        }
-
+        self.rows.iter().try_for_each(|row| write!(f, "{row}"))?;
         for row in &self.rows {
             row.notes.iter().try_for_each(|note| writeln!(f, "Note on {}: {note}", row.shape()))?;
         }
-
-        let ratios = |most_tokens| -> Vec<_> {
-            let rows = self.rows.iter().filter(|row| row.m <= most_tokens);
-            rows.map(|row| [row.untuned_ratio(), row.tuned_ratio()]).collect()
-        };
-        let (all, decode) = (ratios(usize::MAX), ratios(DECODE));
-        write_ratios_heading(f)?;
-        write_ratios(f, "Geometric mean", &all, geometric_mean)?;
-        write_ratios(f, "Geometric mean, M up to 64", &decode, geometric_mean)?;
-        write_ratios(f, "Worst", &all, worst)?;
+        write!(f, "{}", self.summary)?;
         writeln!(
             f,
             "\nHost time a call: {:.2} for cuBLASLt, {:.2} for ours",

@@ -77,7 +77,7 @@ struct Sweep<'a> {
 impl Sweep<'_> {
     fn format<F: Checked>(&mut self, modes: &[Mode<F>]) -> Result<()> {
         let quantizer = Quantizer::builder::<bf16, F>()
-            .dependent_launch(self.harness.dependent_launch)
+            .dependent_launch(self.harness.method.dependent_launch)
             .build(self.harness.context())?;
         for mode in modes {
             eprintln!("{}", mode.name);

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use cutlass_rs_support::bench::summary::{Header, worst};
+use cutlass_rs_support::bench::header::Header;
+use cutlass_rs_support::bench::summary::worst;
 use serde::Serialize;
 
 #[derive(Serialize)]

@@ -36,7 +36,7 @@ impl Ceilings {
     pub fn floor(&self, shape: Shape, input_bytes: usize, output_bytes: usize) -> f64 {
         let bytes = (shape.m + shape.n) * shape.k * input_bytes + shape.m * shape.n * output_bytes;
         1e-6 * f64::max(
-            bytes as f64 / self.terabytes_per_second,
+            (shape.batch * bytes) as f64 / self.terabytes_per_second,
             operations(shape) / self.teraflops,
         )
     }
@@ -57,5 +57,5 @@ pub fn copy_rate(stream: &Arc<CudaStream>) -> Result<f64> {
 }
 
 pub fn operations(shape: Shape) -> f64 {
-    2.0 * shape.m as f64 * shape.n as f64 * shape.k as f64
+    2.0 * shape.m as f64 * shape.n as f64 * shape.k as f64 * shape.batch as f64
 }

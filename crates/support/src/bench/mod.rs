@@ -2,7 +2,10 @@
 
 pub mod ceilings;
 pub mod harness;
+pub mod header;
+pub mod method;
 pub mod noise;
+mod ordinary;
 pub mod shapes;
 pub mod summary;
 pub mod verify;

@@ -68,6 +68,11 @@ impl<T: Number> Noise<T> {
         Ok(buffer)
     }
 
+    /// The same numbers, on the host.
+    pub fn first(&self, len: usize) -> impl Iterator<Item = T> {
+        self.host.iter().copied().cycle().take(len)
+    }
+
     pub fn at(&self, index: usize) -> T {
         self.host[index % Self::PERIOD]
     }

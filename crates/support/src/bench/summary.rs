@@ -1,36 +1,86 @@
-//! The parts that every mode's report has.
+//! Sums up ratios, by range of M.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
-use cutlass_rs::Plan;
+use cutlass_rs::{Plan, Shape};
 use serde::Serialize;
 
-/// The version of the JSON layout.
-pub const FORMAT: u32 = 2;
+const RANGES: [(&str, RangeInclusive<usize>); 4] = [
+    ("All", 0..=usize::MAX),
+    ("M up to 64", 0..=64),
+    ("M from 65 to 1024", 65..=1024),
+    ("Larger M", 1025..=usize::MAX),
+];
 
-#[derive(Serialize)]
-pub struct Header {
-    pub format: u32,
-    /// As `--mode` names it. The rest of the JSON depends on it.
-    pub mode: &'static str,
-    pub gpu: String,
-    pub cuda_driver: i32,
-    pub cublaslt: usize,
-    pub dtype: String,
-    pub dependent_launch: bool,
-    pub quick: bool,
+/// The baseline's time over ours, at one shape.
+#[derive(Clone, Copy)]
+pub struct Score {
+    pub shape: Shape,
+    pub untuned: f64,
+    pub tuned: Option<f64>,
 }
 
-impl fmt::Display for Header {
+/// A line for each range that has any shapes.
+#[derive(Serialize)]
+pub struct Summary(Vec<Line>);
+
+#[derive(Serialize)]
+struct Line {
+    range: &'static str,
+    shapes: usize,
+    untuned: Figures,
+    tuned: Option<Figures>,
+}
+
+#[derive(Serialize)]
+struct Figures {
+    geometric_mean: f64,
+    worst: f64,
+    worst_shape: String,
+}
+
+impl Summary {
+    pub fn new(scores: impl Iterator<Item = Score> + Clone) -> Self {
+        let line = |(range, tokens): (_, RangeInclusive<_>)| {
+            let scores = Vec::from_iter(scores.clone().filter(|it| tokens.contains(&it.shape.m)));
+            Some(Line {
+                range,
+                shapes: scores.len(),
+                untuned: Figures::new(&scores, |score| Some(score.untuned))?,
+                tuned: Figures::new(&scores, |score| score.tuned),
+            })
+        };
+        Self(RANGES.into_iter().filter_map(line).collect())
+    }
+}
+
+impl Figures {
+    fn new(scores: &[Score], ratio: fn(&Score) -> Option<f64>) -> Option<Self> {
+        let ratios: Vec<_> = scores.iter().map(ratio).collect::<Option<_>>()?;
+        let (score, &worst) = scores.iter().zip(&ratios).min_by(|a, b| a.1.total_cmp(b.1))?;
+        let worst_shape = score.shape.to_string();
+        Some(Self { geometric_mean: geometric_mean(&ratios), worst, worst_shape })
+    }
+}
+
+impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { gpu, cuda_driver, cublaslt, dtype, .. } = self;
-        let launch = if self.dependent_launch { "on" } else { "off" };
-        writeln!(
-            f,
-            "{gpu}, driver {cuda_driver}, cuBLASLt {cublaslt}, {dtype}, dependent launch {launch}"
-        )?;
-        if self.quick {
-            writeln!(f, "A quick run, with fewer and shorter replays: not for publishing.")?;
+        type Side = fn(&Line) -> Option<&Figures>;
+        let sides: [(_, Side); 2] =
+            [("Untuned", |line| Some(&line.untuned)), ("Tuned", |line| line.tuned.as_ref())];
+        for (side, figures) in sides {
+            let lines = self.0.iter().filter_map(|line| Some((line, figures(line)?)));
+            for (index, (Line { range, shapes, .. }, figures)) in lines.enumerate() {
+                if index == 0 {
+                    writeln!(f, "\n{side:17} shapes  geometric mean  worst  at")?;
+                }
+                let Figures { geometric_mean, worst, worst_shape } = figures;
+                writeln!(
+                    f,
+                    "{range:17} {shapes:6} {geometric_mean:15.3} {worst:6.3}  {worst_shape}"
+                )?;
+            }
         }
         Ok(())
     }
@@ -45,30 +95,47 @@ pub fn describe(plan: Plan) -> String {
     }
 }
 
-/// The heading of the lines that [`write_ratios`] writes.
-pub fn write_ratios_heading(f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    writeln!(f, "\n{:28} untuned  tuned", "")
-}
-
-/// One line that sums up pairs of untuned and tuned ratios, unless there are none.
-pub fn write_ratios(
-    f: &mut fmt::Formatter<'_>,
-    name: &str,
-    ratios: &[[f64; 2]],
-    reduce: fn(&[f64]) -> f64,
-) -> fmt::Result {
-    if ratios.is_empty() {
-        return Ok(());
-    }
-    let [untuned, tuned] =
-        [0, 1].map(|side| reduce(&Vec::from_iter(ratios.iter().map(|pair| pair[side]))));
-    writeln!(f, "{name:28} {untuned:7.3} {tuned:6.3}")
-}
-
 pub fn geometric_mean(values: &[f64]) -> f64 {
     (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
 }
 
 pub fn worst(values: &[f64]) -> f64 {
     values.iter().copied().fold(f64::INFINITY, f64::min)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn summary(scores: &[(usize, f64, Option<f64>)]) -> String {
+        let score = |&(m, untuned, tuned)| Score { shape: Shape::new(m, 8, 16), untuned, tuned };
+        Summary::new(scores.iter().map(score)).to_string()
+    }
+
+    #[test]
+    fn each_range_has_its_mean_and_its_worst_shape() {
+        let scores = [(64, 2.0, None), (65, 2.0, None), (1024, 0.5, None), (1025, 8.0, None)];
+        let expected = "
+Untuned           shapes  geometric mean  worst  at
+All                    4           2.000  0.500  1024x8x16
+M up to 64             1           2.000  2.000  64x8x16
+M from 65 to 1024      2           1.000  0.500  1024x8x16
+Larger M               1           8.000  8.000  1025x8x16
+";
+        assert_eq!(summary(&scores), expected);
+    }
+
+    #[test]
+    fn tuned_figures_follow_and_empty_ranges_are_left_out() {
+        let expected = "
+Untuned           shapes  geometric mean  worst  at
+All                    2           1.000  0.500  1x8x16
+M up to 64             2           1.000  0.500  1x8x16
+
+Tuned             shapes  geometric mean  worst  at
+All                    2           2.000  1.000  2x8x16
+M up to 64             2           2.000  1.000  2x8x16
+";
+        assert_eq!(summary(&[(1, 0.5, Some(4.0)), (2, 2.0, Some(1.0))]), expected);
+    }
 }

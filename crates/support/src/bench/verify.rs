@@ -39,7 +39,7 @@ impl Expected {
     pub fn new(
         [rows, cols]: [usize; 2],
         tolerance: f64,
-        exact: impl Fn(usize, usize) -> Exact,
+        mut exact: impl FnMut(usize, usize) -> Exact,
     ) -> Self {
         let row = |row| (row, spread(cols, COLUMNS).map(|col| (col, exact(row, col))).collect());
         Self { rows: Self::rows(rows).map(row).collect(), tolerance }
@@ -70,7 +70,8 @@ pub fn download_row<T: Number>(matrix: &CudaSlice<T>, row: usize, ld: usize) -> 
     Ok(matrix.stream().clone_dtoh(&matrix.slice(row * ld..(row + 1) * ld))?)
 }
 
-/// `count` indices from the first to the last.
+/// Up to `count` indices from the first to the last.
 fn spread(extent: usize, count: usize) -> impl Iterator<Item = usize> {
-    (0..count).map(move |step| step * (extent - 1) / (count - 1))
+    let count = count.min(extent);
+    (0..count).map(move |step| step * (extent - 1) / (count - 1).max(1))
 }

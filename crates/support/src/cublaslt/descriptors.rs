@@ -41,9 +41,24 @@ impl Operation {
 }
 
 impl Layout {
-    /// A dense column-major matrix.
-    pub fn new(element: sys::cudaDataType, rows: usize, cols: usize) -> Result<Self> {
-        Ok(Self(result::create_matrix_layout(element, rows as u64, cols as u64, rows as i64)?))
+    /// `batch` dense column-major matrices, one after another.
+    pub fn new(element: sys::cudaDataType, [rows, cols]: [usize; 2], batch: usize) -> Result<Self> {
+        use sys::cublasLtMatrixLayoutAttribute_t::*;
+        let layout =
+            Self(result::create_matrix_layout(element, rows as u64, cols as u64, rows as i64)?);
+        if batch > 1 {
+            layout.set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, i32::try_from(batch)?)?;
+            layout.set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, i64::try_from(rows * cols)?)?;
+        }
+        Ok(layout)
+    }
+
+    fn set<T: Copy>(&self, name: sys::cublasLtMatrixLayoutAttribute_t, value: T) -> Result<()> {
+        // SAFETY: the descriptor is live. cuBLASLt copies the value, and refuses one of the wrong size.
+        unsafe {
+            result::set_matrix_layout_attribute(self.0, name, pointer(&value), size_of::<T>())
+        }
+        .with_context(|| format!("setting {name:?}"))
     }
 }
 

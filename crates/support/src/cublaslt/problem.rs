@@ -16,7 +16,7 @@ use super::descriptors::{Layout, Operation};
 
 const CUBLAS_OP_T: i32 = 1;
 
-/// `Y = alpha·X·Wᵀ`, with all three row-major and dense.
+/// `Y = alpha·X·Wᵀ`, with all three row-major and dense. The matrices of a batch follow one another.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Problem {
     pub shape: Shape,
@@ -78,9 +78,13 @@ impl Problem {
 
     /// W's, X's and Y's.
     pub(super) fn layouts(&self) -> Result<[Layout; 3]> {
-        let Shape { m, n, k, .. } = self.shape;
+        let Shape { m, n, k, batch, .. } = self.shape;
         let (input, output) = (element(self.input)?, element(self.output)?);
-        Ok([Layout::new(input, k, n)?, Layout::new(input, k, m)?, Layout::new(output, n, m)?])
+        Ok([
+            Layout::new(input, [k, n], batch)?,
+            Layout::new(input, [k, m], batch)?,
+            Layout::new(output, [n, m], batch)?,
+        ])
     }
 
     /// Sets the addresses that cuBLASLt keeps in the operation's descriptor.
