@@ -1,12 +1,14 @@
 //! What the machine code shows of the built-in kernels, and of some narrow and grouped ones, with no GPU.
 
+mod ladder;
+mod listing;
+
 use anyhow::{Context, Result};
 use cutlass_rs::config::{Arch, DataType, KernelSpec, Scaling, Schedule, Target};
 use cutlass_rs::internal::{compiler, measure};
 use cutlass_rs_build::{Artifact, Unit, map_in_parallel, run};
 use cutlass_rs_emulator::{Emulator, isolate};
 use cutlass_rs_spec::catalogue;
-use cutlass_rs_support::examples::ladder;
 use cutlass_rs_support::samples;
 
 fn built_in(arch: Arch) -> Vec<KernelSpec> {
@@ -29,9 +31,7 @@ const NOT_BUILT_IN: &str = "
 ";
 
 fn examined(arch: Arch) -> Vec<KernelSpec> {
-    let others = samples::parse(NOT_BUILT_IN)
-        .into_iter()
-        .map(|(types, config)| KernelSpec::expect(types, config));
+    let others = samples::kernels(NOT_BUILT_IN).into_iter();
     built_in(arch).into_iter().chain(others.filter(|spec| spec.arch() == arch)).collect()
 }
 
@@ -150,27 +150,6 @@ fn an_ignored_setmaxnreg_or_a_serialized_wgmma_fails_the_build() -> Result<()> {
         let error =
             compiler()?.nvcc().assemble(folder.path(), Target::Sm90a).unwrap_err().to_string();
         assert!(error.contains("far slower") && error.contains(warning), "{error}");
-    }
-    Ok(())
-}
-
-#[test]
-fn each_step_of_the_ladder_adds_its_instructions() -> Result<()> {
-    let instructions = ["LDGSTS", " HMMA", "UTMALDG", "HGMMA", "USETMAXREG", "MULTICAST", " STL"];
-    let expected = [0..0, 0..1, 0..2, 1..3, 2..5, 2..5, 2..6];
-    let disassemble = |step: &ladder::Step| -> Result<String> {
-        let folder = tempfile::tempdir()?;
-        step.builder().precompile(&step.source(132), Target::Sm90a, &folder)?;
-        let mut cubins = (std::fs::read_dir(&folder)?.flatten())
-            .map(|unit| unit.path().join(Artifact::Cubin.file_name()));
-        let cubin = cubins.find(|cubin| cubin.exists()).context("nothing was shipped")?;
-        Ok(run(compiler()?.nvcc().tool("cuobjdump").arg("--dump-sass").arg(cubin))?)
-    };
-    let listings = map_in_parallel(&ladder::STEPS, disassemble);
-    for ((step, sass), expected) in ladder::STEPS.iter().zip(listings).zip(expected) {
-        let sass = sass?;
-        let found = Vec::from_iter(instructions.into_iter().filter(|&name| sass.contains(name)));
-        assert_eq!(found, instructions[expected], "{}", step.name);
     }
     Ok(())
 }
