@@ -10,8 +10,18 @@ use crate::cuda::InCandle;
 const BLOCK: usize = 128;
 
 /// Despite its name, `weight_scale_inv` also multiplies the weight.
+const SCALE_NAMES: [&str; 2] = ["weight_scale", "weight_scale_inv"];
+
+/// The name under which `vb` stores scales, if it does.
 pub fn scale_name(vb: &VarBuilder) -> Option<&'static str> {
-    ["weight_scale", "weight_scale_inv"].into_iter().find(|name| vb.contains_tensor(name))
+    // Only a tensor that is stored can be had without giving its shape.
+    let is_stored = |name| !invents_tensors(vb) || vb.get_unchecked(name).is_ok();
+    SCALE_NAMES.into_iter().find(|&name| vb.contains_tensor(name) && is_stored(name))
+}
+
+/// Whether `vb` claims to contain any tensor at all, as `VarBuilder::zeros` does.
+fn invents_tensors(vb: &VarBuilder) -> bool {
+    vb.contains_tensor("no checkpoint has this name")
 }
 
 /// One layer, with its weight still on the host.
@@ -30,10 +40,16 @@ pub struct Stored {
 impl Stored {
     pub fn read(cols: usize, rows: usize, vb: &VarBuilder) -> Result<Self> {
         let (name, host) = (vb.prefix(), vb.clone().set_device(Device::Cpu));
-        let Some(scale_name) = scale_name(vb) else {
-            bail!("{name} has neither weight_scale nor weight_scale_inv, so it is not an FP8 layer")
+        let (scale_name, scales) = match scale_name(vb) {
+            Some(stored) => (stored, host.get_unchecked_dtype(stored, DType::F32)?),
+            None if invents_tensors(vb) => {
+                let usual = SCALE_NAMES[0];
+                (usual, host.get_with_hints_dtype(1, usual, Init::Const(1.0), DType::F32)?)
+            }
+            None => bail!(
+                "{name} has neither weight_scale nor weight_scale_inv, so it is not an FP8 layer"
+            ),
         };
-        let scales = host.get_unchecked_dtype(scale_name, DType::F32)?;
         let blocks = [rows.div_ceil(BLOCK), cols.div_ceil(BLOCK)];
         let (is_blockwise, scales) = match *scales.dims() {
             [] | [1] | [1, 1] => (false, scales.flatten_all()?.broadcast_as(rows)?),
@@ -106,7 +122,10 @@ impl Stored {
 mod tests {
     use std::collections::HashMap;
 
+    use cutlass_rs::quant::Scaled;
+
     use super::*;
+    use crate::{Fp8Linear, linear};
 
     fn read(rows: usize, scale_name: &str, scale_shape: &[usize]) -> Result<Stored> {
         let ones =
@@ -140,6 +159,31 @@ mod tests {
                 "{shape:?}"
             );
             assert_eq!(stored.values, vec![F8E4M3::ONE.to_bits(); 200 * 300]);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_builder_of_zeros_loads_either_kind_of_layer() -> Result<()> {
+        let zeros = VarBuilder::zeros(DType::BF16, &Device::Cpu);
+        for vb in [zeros.pp("up"), zeros.rename_f(str::to_uppercase)] {
+            assert!(!Fp8Linear::is_quantized(&vb));
+            assert_eq!(linear(300, 200, vb.clone())?.weight().dims(), [200, 300]);
+            let checkpoint = Stored::read(300, 200, &vb)?.into_checkpoint::<Scaled<F8E4M3>>()?;
+            assert_eq!(checkpoint.dequantize(), vec![0.0; 200 * 300]);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn stored_scales_are_never_ignored() -> Result<()> {
+        let scales = Tensor::ones(1, DType::F32, &Device::Cpu)?;
+        let tensors = HashMap::from([("weight_scale".to_owned(), scales)]);
+        let honest = VarBuilder::from_tensors(tensors, DType::BF16, &Device::Cpu);
+        let claiming_all = honest.clone().rename_f(|_| "weight_scale".to_owned());
+        for vb in [honest, claiming_all] {
+            let refusal = linear(300, 200, vb).unwrap_err().to_string();
+            assert!(refusal.contains("is quantized"), "{refusal}");
         }
         Ok(())
     }
