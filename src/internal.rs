@@ -1,33 +1,13 @@
 //! Support for this repository's tests and tools. None of it is stable.
 
-use std::fmt::Debug;
-
 use cutlass_rs_build::{Compiler, Unit};
-use cutlass_rs_spec::{ComputeCapability, KernelSpec, Target};
+use cutlass_rs_spec::{KernelSpec, Target};
 
 use crate::Result;
 use crate::custom::{Generated, Parameters, Source};
 use crate::runtime::Code;
-pub use crate::runtime::ship;
+pub use crate::runtime::{StandIn, ship};
 pub use crate::tune::timing::{Replay, calls_lasting, median, medians, weight_copies};
-
-/// Replaces the description of the device, and each kernel's device code.
-///
-/// # Safety
-/// Each image must be a whole cubin whose kernel of the spec's name takes the real kernel's
-/// parameters, and touches only the memory that the real one would.
-pub unsafe trait StandIn: Debug + Send + Sync {
-    /// The compute capability to claim.
-    fn compute_capability(&self) -> ComputeCapability;
-    /// The number of SMs to claim.
-    fn sm_count(&self) -> u32;
-    /// The cubin to load.
-    fn image(&self, spec: &KernelSpec) -> Vec<u8>;
-    /// The address of a function like `cuTensorMapEncodeTiled`, given that of the driver's own.
-    fn encode_tiled(&self, real: usize) -> usize;
-    /// Shared memory that the images need after the kernel's own.
-    fn extra_shared_bytes(&self) -> u32;
-}
 
 /// The compiler that `build` would use.
 ///

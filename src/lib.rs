@@ -1,10 +1,10 @@
 #![doc = include_str!("../README.md")]
 
 pub mod custom;
-mod device;
 mod element;
 mod error;
 mod gemm;
+mod interleave;
 #[doc(hidden)]
 pub mod internal;
 mod matrix;
@@ -12,20 +12,20 @@ pub mod quant;
 mod runtime;
 mod tune;
 
-pub use device::gpu_count;
 pub use element::{EightBit, Element, Float, FloatOutput, Fp8, Number, Output};
-pub use error::{Error, Operand, Result, ToolchainError};
+pub use error::{Error, Operand, Result, ToolchainError, TuningError};
 pub use gemm::{
-    Activation, Alone, Automatic, Builder, ByExpert, Configuration, Epilogue, Estimate,
-    FastAccumulation, Gated, Gemm, GroupedGemm, Inputs, Listed, Matmul, OffsetReport, Plain, Plan,
-    Raster, ScaledFp8, Shape, Split, Swizzle, Tf32, Traversal, WithSource, interleave,
+    Activation, Alone, ByExpert, Configuration, Epilogue, Estimate, FastAccumulation, Gated, Gemm,
+    GroupedGemm, Inputs, Listed, Matmul, OffsetReport, Plain, Plan, Raster, ScaledFp8, Shape,
+    Split, Swizzle, Tf32, Traversal, WithSource,
 };
+pub use interleave::interleave;
 pub use matrix::{
     Buffer, BufferMut, ColMajor, Layout, Layouts, LinearLayouts, MatMut, MatRef, RawBuffer,
     RowMajor,
 };
-pub use runtime::{built_in_kernels, precompile};
-pub use tune::{Progress, Tuning, TuningError};
+pub use runtime::{Automatic, Builder, built_in_kernels, gpu_count, precompile};
+pub use tune::{Progress, Tuning};
 pub use {cudarc, float8, half};
 
 // Only this crate can see which version cudarc chose: its build script tells no other.

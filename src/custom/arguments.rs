@@ -2,14 +2,8 @@
 
 use std::array::from_fn;
 
-use cudarc::driver::{CudaContext, CudaStream, SyncOnDrop};
-
-use crate::gemm::checks;
-use crate::matrix::{Readable, Writable};
-use crate::{Buffer, BufferMut, Element, Operand, Result};
-
-/// The most parameters, which is how many words `CustomArguments` has.
-const MOST: usize = 12;
+use crate::runtime::{Value, Values};
+use crate::{Buffer, BufferMut, Element};
 
 /// The type of a parameter: `bool`, `i32`, `u32`, `i64`, `u64`, `f32` or `f64`, or a `*const T` or
 /// `*mut T` that points to device memory.
@@ -24,10 +18,8 @@ pub trait Argument<'a, P>: sealed::Argument<'a, P> {}
 /// A tuple with an [`Argument`] for each of the [`Parameters`] `P`.
 pub trait Arguments<'a, P>: sealed::Arguments<'a, P> {}
 
-pub(crate) use sealed::Values;
-
 mod sealed {
-    use super::{MOST, Readable, Writable};
+    use super::{Value, Values};
 
     pub trait Parameter {
         const IS_WRITTEN: bool = false;
@@ -47,46 +39,6 @@ mod sealed {
 
     pub trait Arguments<'a, P> {
         fn values(self) -> Values<'a>;
-    }
-
-    pub enum Value<'a> {
-        Bits(u64),
-        Read(&'a dyn Readable),
-        Written(&'a mut dyn Writable),
-    }
-
-    pub struct Values<'a>(pub(super) [Value<'a>; MOST]);
-}
-
-use sealed::Value;
-
-/// Arguments once their addresses are known. It must live until the kernel is enqueued.
-pub(crate) struct Placed<'a> {
-    pub words: [u64; MOST],
-    guards: [SyncOnDrop<'a>; MOST],
-}
-
-impl Placed<'_> {
-    /// For `Problem::custom`.
-    pub fn address(&self) -> usize {
-        self.words.as_ptr() as usize
-    }
-}
-
-impl Values<'_> {
-    pub(crate) fn place<'a>(&'a mut self, stream: &'a CudaStream) -> Result<Placed<'a>> {
-        let mut placed = Placed { words: [0; MOST], guards: from_fn(|_| SyncOnDrop::Record(None)) };
-        for (index, value) in self.0.iter_mut().enumerate() {
-            let check = |owner: &CudaContext| {
-                checks::context(Operand::Argument(index), owner, stream.context())
-            };
-            (placed.words[index], placed.guards[index]) = match value {
-                Value::Bits(bits) => (*bits, SyncOnDrop::Record(None)),
-                Value::Read(buffer) => check(buffer.context()).map(|()| buffer.read(stream))?,
-                Value::Written(buffer) => check(buffer.context()).map(|()| buffer.write(stream))?,
-            };
-        }
-        Ok(placed)
     }
 }
 

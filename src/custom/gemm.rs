@@ -9,8 +9,8 @@ use cudarc::driver::CudaContext;
 use cutlass_rs_spec::{KernelSpec, Target};
 
 use super::{Arguments, Generated, Parameters, Source};
-use crate::gemm::KernelSet;
-use crate::runtime::abi::ProductArguments;
+use crate::gemm::Loader;
+use crate::runtime::require;
 use crate::{
     Builder, Configuration, Epilogue, FloatOutput, Gemm, Inputs, Layouts, LinearLayouts, MatMut,
     MatRef, Matmul, Plain, Plan, Result, Shape, Traversal,
@@ -50,7 +50,7 @@ impl<P: Parameters, I: Inputs, D: FloatOutput, L: Layouts, E: Epilogue> CustomGe
     /// As [`Gemm::plan`].
     ///
     /// # Errors
-    /// If the shape is too large.
+    /// If such a call would be refused.
     pub fn plan(&self, shape: Shape) -> Result<Plan> {
         self.gemm.plan(shape)
     }
@@ -83,11 +83,10 @@ impl<P: Parameters, I: Inputs, D: FloatOutput, L: Layouts, E: Epilogue, C: Confi
     ) -> Result<CustomGemm<P, I, D, L, E>> {
         const { Self::assert_legal(Gemm::<I, D, L, E>::SIGNATURE) };
         let options = self.options();
-        let find = |specs: &[KernelSpec], target| {
-            source.find(&Self::generate(source, specs)?, target, &options.sources)
-        };
-        let kernels = KernelSet::load_with(Gemm::<I, D, L, E>::SIGNATURE, &options, context, find)?;
-        Ok(CustomGemm { gemm: Gemm::untuned(kernels), parameters: PhantomData })
+        let loader = Loader::new(Gemm::<I, D, L, E>::SIGNATURE, &options, context)?;
+        let kernels = loader.load(|spec| Generated::epilogue::<P>(source, spec));
+        let gemm = Gemm::new(kernels.map_err(|error| source.diagnose(error))?);
+        Ok(CustomGemm { gemm, parameters: PhantomData })
     }
 
     /// Compiles those kernels into `folder`, for [`precompiled`](Self::precompiled). It needs no GPU,
@@ -103,12 +102,10 @@ impl<P: Parameters, I: Inputs, D: FloatOutput, L: Layouts, E: Epilogue, C: Confi
         folder: impl AsRef<Path>,
     ) -> Result<()> {
         let specs = self.clone().retype::<Gemm<I, D, L, E>, C>().kernels(target)?;
-        crate::runtime::require(target, specs.iter().map(KernelSpec::arch))?;
-        source.ship(&Self::generate(source, &specs)?, target, folder.as_ref())
-    }
-
-    fn generate(source: &Source, specs: &[KernelSpec]) -> Result<Vec<Generated<ProductArguments>>> {
-        specs.iter().map(|spec| Generated::epilogue::<P>(source, spec)).collect()
+        require(target, specs.iter().map(KernelSpec::arch))?;
+        let generate = |spec| Generated::epilogue::<P>(source, spec);
+        let kernels: Vec<_> = specs.iter().map(generate).collect::<Result<_>>()?;
+        source.ship(&kernels, target, folder.as_ref())
     }
 }
 

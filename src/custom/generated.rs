@@ -10,15 +10,15 @@ use cutlass_rs_spec::{ArgumentLayout, ClusterShape, Instantiation, KernelSpec, T
 use super::{Parameters, Source};
 use crate::Result;
 use crate::runtime::abi::{Arguments, CustomArguments, ProductArguments};
-use crate::runtime::{Code, Sources, Spec, ship};
+use crate::runtime::{Spec, ship};
 
 const HEADER: &str = "#include \"cutlass_rs/custom.h\"\n";
 
 /// nvcc's number for the warning about a conversion that loses bits.
 const NARROWING: u32 = 2361;
 
-/// One kernel, which is given `A`. Its name covers the user's code, so neither the cache nor a precompiled folder can
-/// answer with another version of it.
+/// One kernel, which is given `A`. Its name covers the user's code, so neither the cache nor a
+/// precompiled folder can answer with another version of it.
 pub(crate) struct Generated<A> {
     name: String,
     prelude: String,
@@ -91,18 +91,6 @@ impl Call {
 }
 
 impl Source {
-    /// The name and the code of each kernel that was generated from this source.
-    pub(super) fn find<A: Arguments>(
-        &self,
-        kernels: &[Generated<A>],
-        target: Target,
-        sources: &Sources,
-    ) -> Result<Vec<(String, Code<A>)>> {
-        let found = sources.find(&Vec::from_iter(kernels), target);
-        let code = found.map_err(|error| self.diagnose(error))?;
-        Ok(kernels.iter().map(Generated::to_string).zip(code).collect())
-    }
-
     pub(super) fn ship<A: Arguments>(
         &self,
         kernels: &[Generated<A>],
@@ -125,8 +113,12 @@ impl<A> fmt::Display for Generated<A> {
     }
 }
 
-impl<A: Arguments> Spec for &Generated<A> {
+impl<A: Arguments> Spec for Generated<A> {
     type Arguments = A;
+
+    fn instantiation(&self) -> impl Instantiation {
+        self
+    }
 }
 
 impl<A: Arguments> Instantiation for &Generated<A> {

@@ -10,10 +10,8 @@ use cudarc::driver::{CudaContext, CudaStream};
 use cutlass_rs_spec::{Arch, ClusterShape, Target};
 
 use super::{Arguments, Generated, Parameters, Source};
-use crate::device::{Device, in_context};
-use crate::gemm::checks;
 use crate::runtime::abi::CustomArguments;
-use crate::runtime::{LaunchStyle, LoadedKernel};
+use crate::runtime::{Device, Finder, LaunchStyle, LoadedKernel, in_context, require};
 use crate::{Builder, Error, Result};
 
 /// No GPU schedules more blocks in a cluster.
@@ -56,14 +54,12 @@ impl<P: Parameters> CustomKernel<P> {
         stream: &CudaStream,
     ) -> Result<()> {
         let Loaded { device, kernel, style } = &*self.loaded;
-        checks::stream(&device.context, stream.context())?;
         let mut values = arguments.values();
-        in_context(stream.context(), || {
-            let placed = values.place(stream)?;
-            let arguments = CustomArguments { words: placed.words };
-            // SAFETY: the context is current and is the stream's, cudarc keeps the buffers alive, and
-            // the caller vouches for what the kernel does with them.
-            unsafe { kernel.launch(&arguments, stream, *style) }
+        device.submit(stream, |queue| {
+            let (words, _guards) = values.place(queue)?;
+            // SAFETY: the queue is from the kernel's device, the guards keep the buffers alive, and the
+            // caller vouches for what the kernel does with them.
+            unsafe { kernel.launch(&CustomArguments { words }, queue, *style) }
         })
     }
 }
@@ -98,7 +94,8 @@ impl<P: Parameters> Builder<CustomKernel<P>> {
             let device = Device::query(context)?;
             let target = device.target(self.options.arch)?;
             let (cluster, generated) = self.generate(source)?;
-            let (name, code) = source.find(&[generated], target, &self.options.sources)?.remove(0);
+            let found = Finder::new(&self.options.sources)?.find(&[generated], target);
+            let code = found.map_err(|error| source.diagnose(error))?.remove(0);
 
             let shared_bytes = code.traits().shared_bytes;
             let limit = context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
@@ -106,7 +103,7 @@ impl<P: Parameters> Builder<CustomKernel<P>> {
                 let (device, limit) = (device.name, limit as u32);
                 return Err(Error::SharedMemoryTooLarge { device, shared_bytes, limit });
             }
-            let kernel = LoadedKernel::new(name, code, &device, 0)?;
+            let kernel = LoadedKernel::new(code, &device, 0)?;
             if kernel.active_clusters(cluster, device.hardware.sm_count)? == 0 {
                 return Err(Error::ClusterTooLarge { device: device.name, cluster, shared_bytes });
             }
@@ -129,7 +126,7 @@ impl<P: Parameters> Builder<CustomKernel<P>> {
         target: Target,
         folder: impl AsRef<Path>,
     ) -> Result<()> {
-        crate::runtime::require(target, self.options.arch)?;
+        require(target, self.options.arch)?;
         source.ship(&[self.generate(source)?.1], target, folder.as_ref())
     }
 

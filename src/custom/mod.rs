@@ -7,7 +7,6 @@ mod generated;
 mod kernel;
 mod source;
 
-pub(crate) use arguments::Values;
 pub use arguments::{Argument, Arguments, Parameter, Parameters};
 pub use gemm::CustomGemm;
 pub(crate) use generated::Generated;

@@ -1,27 +1,25 @@
 //! Choosing a `Gemm`'s types and kernel, and doing everything slow.
 
-use std::marker::PhantomData;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use cutlass_rs_spec::select::{Alignment, Candidate, Hardware, Plan, Problem, Shape};
+use cutlass_rs_spec::select::{Candidate, Hardware, Plan, Shape};
 use cutlass_rs_spec::typed::TypedConfig;
 use cutlass_rs_spec::{Config, KernelSpec, Signature, Target};
 
-use super::kernel_set::{KernelSet, Options};
-use super::planner::choose_any;
-use super::{Epilogue, FastAccumulation, Gated, Gemm, GroupedGemm, ScaledFp8, WithSource, checks};
-use crate::internal::StandIn;
-use crate::runtime::require;
-use crate::{Inputs, Layout, Layouts, Output, Result, precompile};
+use super::epilogue::{Epilogue, Gated, WithSource};
+use super::inputs::{FastAccumulation, Inputs, ScaledFp8};
+use super::loader::Loader;
+use super::operands::Padding;
+use super::planner::Planner;
+use super::traversal::Traversal;
+use super::{Gemm, catalogue};
+use crate::runtime::{Options, require};
+use crate::{Automatic, Builder, Layout, Layouts, Output, Result, precompile};
 
 /// What a [`Builder`] knows of its configuration at compile time: a [`TypedConfig`], or [`Automatic`].
 pub trait Configuration: sealed::Configuration {}
-
-/// No configuration is fixed at compile time. Unless one is at run time, each call chooses its kernel.
-#[derive(Debug)]
-pub enum Automatic {}
 
 mod sealed {
     pub trait Configuration {
@@ -41,57 +39,6 @@ impl<C: TypedConfig> sealed::Configuration for C {
     const CONFIG: Option<Config> = Some(<C as TypedConfig>::CONFIG);
 }
 
-/// Builds a `G`. Start with [`Gemm::builder`] or [`Quantizer::builder`](crate::quant::Quantizer::builder).
-#[derive(Debug)]
-#[must_use]
-pub struct Builder<G, C = Automatic> {
-    pub(crate) options: Options,
-    types: PhantomData<fn() -> (G, C)>,
-}
-
-impl<G, C> Clone for Builder<G, C> {
-    fn clone(&self) -> Self {
-        Self { options: self.options.clone(), types: PhantomData }
-    }
-}
-
-impl<G, C> Builder<G, C> {
-    pub(crate) fn new() -> Self {
-        Self { options: Options::default(), types: PhantomData }
-    }
-
-    pub(crate) fn retype<H, K>(self) -> Builder<H, K> {
-        Builder { options: self.options, types: PhantomData }
-    }
-
-    /// Whether a launch may overlap the end of the previous kernel in its stream. For the crate's own
-    /// kernels it is on by default, and does not change results: they wait before they touch an operand.
-    pub fn dependent_launch(mut self, enabled: bool) -> Self {
-        self.options.ordinary_launch = !enabled;
-        self
-    }
-
-    /// Looks for kernels first in `folder`, which [`precompile`](Self::precompile) filled.
-    ///
-    /// The folder holds native code. Trust it as you would any shared library that the program loads.
-    pub fn precompiled(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.options.sources.precompiled.push(folder.into());
-        self
-    }
-
-    /// Makes `build` fail, instead of running nvcc, if a kernel is neither built in nor precompiled.
-    pub fn forbid_compiling(mut self) -> Self {
-        self.options.sources.forbid_compiling = true;
-        self
-    }
-
-    #[doc(hidden)]
-    pub fn stand_in(mut self, stand_in: Arc<dyn StandIn>) -> Self {
-        self.options.stand_in = Some(stand_in);
-        self
-    }
-}
-
 impl<I: Inputs, D, L, E, C> Builder<Gemm<I, D, L, E>, C> {
     /// Fixes the kernel's configuration. If it breaks a rule, the call to `build` does not compile.
     pub fn config<K: TypedConfig>(self) -> Builder<Gemm<I, D, L, E>, K> {
@@ -105,7 +52,8 @@ impl<I: Inputs, D, L, E, C> Builder<Gemm<I, D, L, E>, C> {
     }
 
     /// Makes a row of D have the same bits whatever M is, so that a request's result does not depend on
-    /// what it is batched with. K is then not split, which slows some small products.
+    /// what it is batched with. K is then not split, which slows some small products. A grouped product
+    /// runs every call on one kernel.
     pub fn batch_invariant(mut self) -> Self {
         self.options.batch_invariant = true;
         self
@@ -133,18 +81,26 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
     }
 
     /// Lets calls add `beta·C`, such as a residual, after the activation.
+    ///
+    /// A gated product has no C, so this undoes [`gated`](Self::gated), and logs a warning.
     pub fn with_source(self) -> Builder<Gemm<I, D, L, WithSource>, C> {
+        if E::GATED {
+            log::warn!(
+                "with_source() undoes gated(), as a gated product has no C; this Gemm is not gated"
+            );
+        }
         self.retype()
     }
 
-    /// Makes a [`Gated`] product, such as SwiGLU. It has no C.
+    /// Makes a [`Gated`] product, such as SwiGLU.
+    ///
+    /// It has no C, so this undoes [`with_source`](Self::with_source), and logs a warning.
     pub fn gated(self) -> Builder<Gemm<I, D, L, Gated>, C> {
-        self.retype()
-    }
-
-    /// Makes a [`GroupedGemm`], which runs many problems in one launch. It comes after the types
-    /// and the configuration.
-    pub fn grouped(self) -> Builder<GroupedGemm<I, D, L, E>, C> {
+        if E::SOURCE {
+            log::warn!(
+                "gated() undoes with_source(), as a gated product has no C; this Gemm adds none"
+            );
+        }
         self.retype()
     }
 
@@ -155,8 +111,9 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
     /// If the device cannot multiply the types or run the configuration, or the kernel cannot be had.
     pub fn build(self, context: &Arc<CudaContext>) -> Result<Gemm<I, D, L, E>> {
         const { Self::assert_legal(Gemm::<I, D, L, E>::SIGNATURE) };
-        let kernels = KernelSet::load(Gemm::<I, D, L, E>::SIGNATURE, &self.options(), context)?;
-        Ok(Gemm::untuned(kernels))
+        let options = self.options();
+        let loader = Loader::new(Gemm::<I, D, L, E>::SIGNATURE, &options, context)?;
+        Ok(Gemm::new(loader.load(|&spec| Ok(spec))?))
     }
 
     /// The kernels that [`build`](Self::build) would need on a device of `target`. It needs no GPU.
@@ -165,27 +122,22 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
     /// If the target cannot multiply the types, or a run-time configuration breaks a rule.
     pub fn kernels(&self, target: Target) -> Result<Vec<KernelSpec>> {
         const { Self::assert_legal(Gemm::<I, D, L, E>::SIGNATURE) };
-        self.options().kernels(Gemm::<I, D, L, E>::SIGNATURE, target, &target.to_string())
+        self.current_specs(Gemm::<I, D, L, E>::SIGNATURE, target)
     }
 
     /// How a call of this shape would be run on the target's [typical GPU](Target::typical_gpu), if its
     /// operands had no padding. It needs no GPU, and compiles nothing.
     ///
     /// # Errors
-    /// As for [`kernels`](Self::kernels), or if the shape is too large or the kernels are for another target.
+    /// As for [`kernels`](Self::kernels), or if the call would be refused or the kernels are for
+    /// another target.
     pub fn plan(&self, target: Target, shape: Shape) -> Result<Plan> {
-        let (signature, specs) = (Gemm::<I, D, L, E>::SIGNATURE, self.kernels(target)?);
+        let specs = self.kernels(target)?;
         require(target, specs.iter().map(KernelSpec::arch))?;
-        checks::extents(shape, signature)?;
-        let candidates =
-            Vec::from_iter(specs.into_iter().map(|spec| Candidate::typical(spec, target)));
-        let mut problem = Problem::new(shape, Alignment::packed(signature, shape));
-        if self.options.batch_invariant {
-            problem = problem.batch_invariant(signature);
-        }
-        let (_, plan) = choose_any(&candidates, &problem, &Hardware::typical(target));
-        checks::tiles(shape, &plan)?;
-        Ok(plan)
+        let candidates = specs.into_iter().map(|spec| Candidate::typical(spec, target)).collect();
+        let (signature, hardware) = (Gemm::<I, D, L, E>::SIGNATURE, Hardware::typical(target));
+        let planner = Planner::new(signature, candidates, hardware, &self.options());
+        Ok(planner.foresee(shape, Padding::Packed, Traversal::AUTO)?.1)
     }
 
     /// Compiles the [`kernels`](Self::kernels) into `folder`, for [`precompiled`](Self::precompiled). It needs no GPU.
@@ -203,6 +155,14 @@ impl<G, C: Configuration> Builder<G, C> {
         if let Some(config) = C::CONFIG {
             KernelSpec::expect(signature, config);
         }
+    }
+
+    pub(super) fn current_specs(
+        &self,
+        signature: Signature,
+        target: Target,
+    ) -> Result<Vec<KernelSpec>> {
+        catalogue::current(signature, self.options().config, target, &target.to_string())
     }
 
     pub(crate) fn options(&self) -> Options {

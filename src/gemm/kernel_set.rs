@@ -1,136 +1,120 @@
-//! The kernels of one `Gemm`, loaded and measured against its device.
+//! The loaded kernels of one product, and how one of them is launched.
 
-use std::sync::Arc;
+use cutlass_rs_spec::select::{MAX_GRID_YZ, Raster, Shape};
+use cutlass_rs_spec::{ClusterShape, DataType, KernelSpec};
 
-use cudarc::driver::CudaContext;
-use cutlass_rs_spec::select::Candidate;
-use cutlass_rs_spec::{Arch, ClusterShape, Config, KernelSpec, Rule, Signature, Target, catalogue};
-
-use crate::device::{Device, in_context};
-use crate::internal::StandIn;
-use crate::runtime::abi::ProductArguments;
-use crate::runtime::{Code, LoadedKernel, Sources};
-use crate::{Error, Result};
-
-/// What a builder collects at run time.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Options {
-    pub config: Option<Config>,
-    pub ordinary_launch: bool,
-    pub batch_invariant: bool,
-    /// A custom kernel's cluster, and the architecture that it needs.
-    pub cluster: Option<ClusterShape>,
-    pub arch: Option<Arch>,
-    pub sources: Sources,
-    pub stand_in: Option<Arc<dyn StandIn>>,
-}
-
-impl Options {
-    /// `device` names what runs `target`, for an error.
-    pub fn kernels(
-        &self,
-        signature: Signature,
-        target: Target,
-        device: &str,
-    ) -> Result<Vec<KernelSpec>> {
-        let unsupported = |cause| Error::UnsupportedTypes { device: device.to_owned(), cause };
-        if !target.multiplies(signature.a) {
-            return Err(unsupported(format!("its tensor cores have no {}", signature.a)));
-        }
-        let kernels = match self.config {
-            Some(config) => KernelSpec::new(signature, config).map(|spec| vec![spec]),
-            None => catalogue::automatic(target, signature),
-        };
-        kernels.map_err(|violation| match violation.rule() {
-            Rule::Types => unsupported(violation.to_string()),
-            _ => violation.into(),
-        })
-    }
-
-    pub fn launches_dependently(&self, device: &Device) -> bool {
-        let target = Target::for_device(device.capability);
-        !self.ordinary_launch
-            && target.is_some_and(|target| target.abilities().has_dependent_launch)
-    }
-}
+use super::epilogue::Activation;
+use super::limits;
+use super::operands::Operands;
+use super::planner::{Choice, Planner};
+use super::traversal::Split;
+use crate::Result;
+use crate::runtime::abi::{Decomposition, Matrix, Problem, ProductArguments};
+use crate::runtime::{Device, LaunchStyle, LoadedKernel, Options, Queue};
 
 #[derive(Debug)]
 pub(crate) struct KernelSet {
     pub device: Device,
-    pub signature: Signature,
+    pub planner: Planner,
+    /// In the order of the planner's candidates.
     pub loaded: Vec<LoadedKernel<ProductArguments>>,
-    /// In the order of `loaded`. The last asks the least of its operands.
-    pub candidates: Vec<Candidate>,
-    /// Whether the caller chose the one kernel.
-    pub is_fixed: bool,
-    pub batch_invariant: bool,
     pub dependent_launch: bool,
+    /// The builder's, by which a tuning's kernels are found later.
+    pub options: Options,
 }
 
 impl KernelSet {
-    pub(super) fn load(
-        signature: Signature,
-        options: &Options,
-        context: &Arc<CudaContext>,
-    ) -> Result<Self> {
-        Self::load_with(signature, options, context, |specs, target| {
-            let code = options.sources.find(specs, target)?;
-            Ok(specs.iter().map(KernelSpec::to_string).zip(code).collect())
-        })
+    /// Checks the operands against the kernel at `index`, and launches it.
+    ///
+    /// # Safety
+    /// `queue` is from this set's device. `arguments` are this set's for that kernel and the operands'
+    /// shape, and the operands' memory outlives the kernel.
+    pub(crate) unsafe fn enqueue(
+        &self,
+        index: usize,
+        mut arguments: ProductArguments,
+        operands: &Operands,
+        queue: Queue<'_>,
+    ) -> Result<()> {
+        let (kernel, spec) = (&self.loaded[index], &self.planner.candidates[index].spec);
+        let config = spec.config();
+        operands.check(spec, kernel.workspace_bytes(&arguments))?;
+        operands.write_to(&mut arguments, config.swapped, kernel.zeros);
+        let style = self.style(index, arguments.splits as u32);
+
+        // Most kernels lay the batch along the grid's third dimension, so a long one goes in parts.
+        let is_one_grid = spec.features().is_persistent || config.stream_k;
+        let (whole, types) = (arguments.problem, self.planner.signature);
+        let part = if is_one_grid { whole.batch } else { MAX_GRID_YZ as i32 };
+        for first in (0..whole.batch).step_by(part as usize) {
+            let from_first = |matrix: Matrix, element: DataType| Matrix {
+                address: matrix.address
+                    + first as u64 * matrix.batch_stride as u64 * u64::from(element.bytes()),
+                ..matrix
+            };
+            let [a, b] = [whole.a, whole.b].map(|input| from_first(input, types.a));
+            let [c, d] = [whole.c, whole.d].map(|output| from_first(output, types.d));
+            arguments.problem =
+                Problem { batch: part.min(whole.batch - first), a, b, c, d, ..whole };
+            // SAFETY: the checks have passed, these matrices are among those that were checked, and
+            // the caller vouches for the rest.
+            unsafe { kernel.launch(&arguments, queue, style) }?;
+        }
+        Ok(())
     }
 
-    /// `find` gives the name and the code of each spec's kernel.
-    pub(crate) fn load_with(
-        signature: Signature,
-        options: &Options,
-        context: &Arc<CudaContext>,
-        find: impl FnOnce(&[KernelSpec], Target) -> Result<Vec<(String, Code<ProductArguments>)>>,
-    ) -> Result<Self> {
-        in_context(context, || {
-            let mut device = Device::query(context)?;
-            if let Some(stand_in) = &options.stand_in {
-                device.capability = stand_in.compute_capability();
-                device.hardware.sm_count = stand_in.sm_count();
-                device.driver.encode_tiled = stand_in.encode_tiled(device.driver.encode_tiled);
-            }
-            let target = device.target(options.config.map(|config| config.schedule.arch()))?;
-            let specs = options.kernels(signature, target, &device.name)?;
+    pub(super) fn style(&self, index: usize, splits: u32) -> LaunchStyle {
+        let spec = &self.planner.candidates[index].spec;
+        LaunchStyle {
+            cluster: cluster(spec, splits),
+            is_dependent: self.dependent_launch,
+            is_persistent: spec.features().is_persistent,
+            may_be_empty: false,
+        }
+    }
 
-            let (mut loaded, mut candidates) = (Vec::new(), Vec::new());
-            for (&spec, (name, code)) in specs.iter().zip(find(&specs, target)?) {
-                let kernel = match &options.stand_in {
-                    // SAFETY: whoever implements `StandIn` vouches for its images.
-                    Some(stand_in) => LoadedKernel::new(
-                        name,
-                        unsafe { code.with_image(stand_in.image(&spec)) },
-                        &device,
-                        stand_in.extra_shared_bytes(),
-                    ),
-                    None => LoadedKernel::new(name, code, &device, 0),
-                }?;
-                let candidate = Candidate::new(spec, |splits| {
-                    kernel.active_clusters(cluster(&spec, splits), device.hardware.sm_count)
-                })?;
-                // A slice of a GPU may lack room for some clusters, and the other kernels still serve.
-                if candidate.clusters[0] > 0 {
-                    loaded.push(kernel);
-                    candidates.push(candidate);
-                }
-            }
-            if loaded.is_empty() {
-                let (cluster, shared_bytes) =
-                    (specs[0].config().cluster, specs[0].resources().shared_bytes);
-                return Err(Error::ClusterTooLarge { device: device.name, cluster, shared_bytes });
-            }
-            Ok(Self {
-                dependent_launch: options.launches_dependently(&device),
-                is_fixed: options.config.is_some(),
-                batch_invariant: options.batch_invariant,
-                device,
-                signature,
-                loaded,
-                candidates,
-            })
+    /// All of a call's arguments that do not depend on its buffers or scalars. The shape has passed
+    /// [`limits::extents`].
+    pub(crate) fn arguments(
+        &self,
+        shape: Shape,
+        (index, plan): &Choice,
+        split: Option<Split>,
+    ) -> Result<ProductArguments> {
+        let config = plan.kernel.config();
+        let (m, n) = if config.swapped { (shape.n, shape.m) } else { (shape.m, shape.n) };
+        let (decomposition, splits) = match split {
+            _ if !config.stream_k => (Decomposition::DataParallel, plan.splits),
+            Some(Split::Off | Split::Ways(0 | 1)) => (Decomposition::DataParallel, 1),
+            Some(Split::StreamK) => (Decomposition::StreamK, 1),
+            Some(Split::Ways(ways)) => (Decomposition::SplitK, ways.into()),
+            None if self.planner.batch_invariant => (Decomposition::DataParallel, 1),
+            None => (Decomposition::Heuristic, 1),
+        };
+
+        limits::tiles(shape, plan)?;
+
+        let problem = Problem {
+            m: m as i32,
+            n: n as i32,
+            k: shape.k as i32,
+            batch: shape.batch as i32,
+            alpha: 1.0,
+            activation: Activation::usual(self.planner.signature.gated).to_abi(),
+            ..Problem::default()
+        };
+        Ok(ProductArguments {
+            problem,
+            raster_along_m: (plan.raster == Raster::AlongM) != config.swapped,
+            decomposition,
+            swizzle: plan.swizzle as i32,
+            splits: splits as i32,
+            prefetch_steps: if self.dependent_launch { plan.prefetch_steps as i32 } else { 0 },
+            block_rows: plan.block_rows as i32,
+            sm_count: self.device.hardware.sm_count as i32,
+            max_active_clusters: self.planner.candidates[*index].clusters[plan.splits as usize - 1]
+                as i32,
+            ..ProductArguments::default()
         })
     }
 }

@@ -2,40 +2,39 @@
 
 mod builder;
 mod call;
-pub(crate) mod checks;
+pub(crate) mod catalogue;
 mod epilogue;
 mod grouped;
 mod inputs;
-mod interleave;
 mod kernel_set;
-mod launch;
+pub(crate) mod limits;
+mod loader;
+mod matmul;
 mod operands;
 mod planner;
 mod traversal;
 mod vectors;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-pub use builder::{Automatic, Builder, Configuration};
-pub use call::{Alone, Matmul};
+pub use builder::Configuration;
 pub use cutlass_rs_spec::select::{Estimate, Plan, Raster, Shape, Swizzle};
 use cutlass_rs_spec::typed::TypedConfig;
 use cutlass_rs_spec::{KernelSpec, Signature};
 pub use epilogue::{Activation, Epilogue, Gated, Plain, WithSource};
 pub use grouped::{ByExpert, GroupedGemm, Listed, OffsetReport};
 pub use inputs::{FastAccumulation, Inputs, ScaledFp8, Tf32};
-pub use interleave::interleave;
-pub(crate) use interleave::{GATE_RUN, check_halves};
 pub(crate) use kernel_set::KernelSet;
-pub(crate) use operands::{Operands, Placed};
+pub(crate) use loader::Loader;
+pub use matmul::{Alone, Matmul};
+pub(crate) use operands::{Operands, Padding};
 pub(crate) use planner::{Choice, Planner};
 pub use traversal::{Split, Traversal};
 pub(crate) use vectors::{PlacedVectors, Role};
 
-use crate::{Layout, Layouts, LinearLayouts, MatMut, MatRef, Output, Progress, Result, Tuning};
+use crate::{Builder, Layout, Layouts, LinearLayouts, MatMut, MatRef, Output, Result};
 
 /// A matrix product that is compiled, loaded and ready to launch in one context.
 ///
@@ -43,7 +42,7 @@ use crate::{Layout, Layouts, LinearLayouts, MatMut, MatRef, Output, Progress, Re
 /// and the [`Epilogue`]. Sizes, buffers and scalars vary by call. A `Gemm` is cheap to clone, can be
 /// shared between threads, and can be dropped with work in flight.
 pub struct Gemm<I: Inputs, D = <I as Inputs>::Output, L = LinearLayouts, E = Plain> {
-    planner: Arc<Planner>,
+    pub(crate) kernels: Arc<KernelSet>,
     types: Types<I, D, L, E>,
 }
 
@@ -66,9 +65,8 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
         .with_source(E::SOURCE)
         .with_gating(E::GATED);
 
-    pub(crate) fn untuned(kernels: KernelSet) -> Self {
-        let planner = Planner::new(Arc::new(kernels), HashMap::new());
-        Self { planner: Arc::new(planner), types: PhantomData }
+    pub(crate) fn new(kernels: KernelSet) -> Self {
+        Self { kernels: Arc::new(kernels), types: PhantomData }
     }
 
     /// The kernel that configuration `C` gives. It does not compile if `C` breaks a rule.
@@ -84,7 +82,7 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
         d: MatMut<'d, D, L::D>,
     ) -> Matmul<'a, D, L::D, E> {
         let alone = Alone {
-            planner: &self.planner,
+            kernels: &self.kernels,
             traversal: Traversal::AUTO,
             workspace: None,
             custom: None,
@@ -96,69 +94,40 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
     /// Only a [`StreamK`](crate::config::StreamK) configuration needs any.
     ///
     /// # Errors
-    /// If such a call would be refused for its size or its split.
+    /// If such a call would be refused for its size or its split, whether or not A and B are padded.
     pub fn workspace_bytes(&self, shape: Shape, traversal: Traversal) -> Result<usize> {
         if shape.is_empty() {
             return Ok(0);
         }
-        let (choice, kernels) = (self.choice(shape, traversal)?, &self.planner.kernels);
-        Ok(kernels.loaded[choice.0].workspace_bytes(&kernels.arguments(
-            shape,
-            &choice,
-            traversal.split,
-        )?))
+        let KernelSet { planner, loaded, .. } = &*self.kernels;
+        let choice = (planner.foresee(shape, Padding::Packed, traversal))
+            .or_else(|_| planner.foresee(shape, Padding::Aligned, traversal))?;
+        let arguments = self.kernels.arguments(shape, &choice, traversal.split)?;
+        Ok(loaded[choice.0].workspace_bytes(&arguments))
     }
 
     /// How a call of this shape is run, if its operands have no padding. It prints as an explanation.
     ///
     /// # Errors
-    /// If the shape is too large.
+    /// If such a call would be refused: it is too large, or no kernel takes its alignment.
     pub fn plan(&self, shape: Shape) -> Result<Plan> {
-        let choice = self.choice(shape, Traversal::AUTO)?;
-        self.planner.kernels.arguments(shape, &choice, None)?;
-        Ok(choice.1)
-    }
-
-    fn choice(&self, shape: Shape, traversal: Traversal) -> Result<Choice> {
-        checks::extents(shape, Self::SIGNATURE)?;
-        self.planner.plan(self.planner.packed(shape), traversal)
+        Ok(self.kernels.planner.foresee(shape, Padding::Packed, Traversal::AUTO)?.1)
     }
 
     /// The kernels that calls choose from. A fixed configuration has one.
     pub fn kernels(&self) -> impl Iterator<Item = KernelSpec> {
-        self.planner.kernels.candidates.iter().map(|candidate| candidate.spec)
-    }
-
-    /// Times the plausible plans for each shape, and returns the fastest, together with any that this
-    /// `Gemm` already has. It allocates its own operands, and wants the GPU to itself for a fraction
-    /// of a second a shape.
-    ///
-    /// # Errors
-    /// If a shape is too large for the kernels or for the GPU's memory.
-    pub fn tune(&self, shapes: &[Shape], progress: impl FnMut(Progress)) -> Result<Tuning> {
-        crate::tune::tune(&self.planner, shapes, progress)
-    }
-
-    /// A `Gemm` with the same kernels, which follows `tuning` for its shapes.
-    ///
-    /// # Errors
-    /// If the tuning is for another device or another set of kernels, or has a plan that this `Gemm`
-    /// cannot follow, as a batch-invariant one cannot follow a split.
-    pub fn with_tuning(&self, tuning: &Tuning) -> Result<Self> {
-        let kernels = self.planner.kernels.clone();
-        let tuned = tuning.resolve(&self.planner)?;
-        Ok(Self { planner: Arc::new(Planner::new(kernels, tuned)), types: PhantomData })
+        self.kernels.planner.candidates.iter().map(|candidate| candidate.spec)
     }
 }
 
 impl<I: Inputs, D, L, E> Clone for Gemm<I, D, L, E> {
     fn clone(&self) -> Self {
-        Self { planner: self.planner.clone(), types: PhantomData }
+        Self { kernels: self.kernels.clone(), types: PhantomData }
     }
 }
 
 impl<I: Inputs, D, L, E> fmt::Debug for Gemm<I, D, L, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Gemm").field(&self.planner.kernels.loaded).finish()
+        f.debug_tuple("Gemm").field(&self.kernels.loaded).finish()
     }
 }

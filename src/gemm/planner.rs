@@ -1,12 +1,18 @@
 //! Which plan a call gets: the tuner's, the cost model's, or one that the caller has adjusted.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
-use cutlass_rs_spec::select::{self, Alignment, Candidate, Hardware, Problem};
+use cutlass_rs_spec::Signature;
+use cutlass_rs_spec::select::{
+    self, Alignment, Candidate, Hardware, MAX_GRID_YZ, Plan, Problem, Shape,
+};
 
-use super::{KernelSet, Plan, Shape, Split, Traversal};
-use crate::{Error, Result};
+use super::limits;
+use super::operands::{Operands, Padding};
+use super::traversal::{Split, Traversal};
+use crate::runtime::{Options, checks};
+use crate::{Error, Operand, Result};
 
 /// A plan, and the index of its kernel.
 pub(crate) type Choice = (usize, Plan);
@@ -14,37 +20,80 @@ pub(crate) type Choice = (usize, Plan);
 /// A model has a handful of shapes at each step, and repeats them in every layer.
 const REMEMBERED: usize = 61;
 
+/// It needs no device, so it also plans for a typical one.
 #[derive(Debug)]
 pub(crate) struct Planner {
-    pub kernels: Arc<KernelSet>,
+    pub signature: Signature,
+    pub hardware: Hardware,
+    /// The cost model's kernels, and then any that only tuned plans use.
+    pub candidates: Vec<Candidate>,
+    /// How many are the cost model's. The last of them asks the least of its operands.
+    pub modelled: usize,
+    /// Whether the caller chose the one kernel.
+    pub is_fixed: bool,
+    pub batch_invariant: bool,
     pub tuned: HashMap<Shape, Choice>,
     /// Recent answers of the cost model, which takes about as long as a launch.
     recent: [Mutex<Option<(Problem, Choice)>>; REMEMBERED],
 }
 
 impl Planner {
-    pub fn new(kernels: Arc<KernelSet>, tuned: HashMap<Shape, Choice>) -> Self {
-        Self { kernels, tuned, recent: std::array::from_fn(|_| Mutex::new(None)) }
-    }
-
-    /// A call of this shape on operands with no padding.
-    pub fn packed(&self, shape: Shape) -> Problem {
-        self.problem(shape, Alignment::packed(self.kernels.signature, shape))
-    }
-
-    pub fn problem(&self, shape: Shape, alignment: Alignment) -> Problem {
-        let problem = Problem::new(shape, alignment);
-        if self.kernels.batch_invariant {
-            problem.batch_invariant(self.kernels.signature)
-        } else {
-            problem
+    pub fn new(
+        signature: Signature,
+        candidates: Vec<Candidate>,
+        hardware: Hardware,
+        options: &Options,
+    ) -> Self {
+        Self {
+            signature,
+            hardware,
+            modelled: candidates.len(),
+            candidates,
+            is_fixed: options.config.is_some(),
+            batch_invariant: options.batch_invariant,
+            tuned: HashMap::new(),
+            recent: [const { Mutex::new(None) }; _],
         }
     }
 
-    pub fn plan(&self, mut problem: Problem, traversal: Traversal) -> Result<Choice> {
-        let kernels = &*self.kernels;
-        let only = kernels.candidates[0];
-        let splits_in_cluster = kernels.is_fixed && only.spec.features().splits_in_cluster;
+    /// What the tuner sees of this shape.
+    pub fn packed(&self, shape: Shape) -> Problem {
+        self.problem(shape, Alignment::packed(self.signature, shape))
+    }
+
+    /// The plan that a launch of this shape would follow, or an error if it would be refused.
+    pub(super) fn foresee(
+        &self,
+        shape: Shape,
+        padding: Padding,
+        traversal: Traversal,
+    ) -> Result<Choice> {
+        if shape.is_empty() {
+            // Nothing is launched, so no size is too large.
+            limits::gated_columns(shape.n, self.signature)?;
+            let fits = limits::extents(shape, self.signature).is_ok();
+            return Ok(self.choose(&self.packed(if fits { shape } else { Shape::new(0, 0, 0) })));
+        }
+        limits::extents(shape, self.signature)?;
+        let operands = Operands::imagined(self.signature, shape, padding);
+        let (index, plan) = self.plan(shape, &operands, traversal)?;
+        limits::tiles(shape, &plan)?;
+        operands.check_alignment(&plan.kernel)?;
+        let grid_y = self.candidates[index].grid_y(plan.splits, shape);
+        checks::at_most(
+            Operand::D,
+            "blocks along the grid's y",
+            grid_y.into(),
+            MAX_GRID_YZ.into(),
+        )?;
+        Ok((index, plan))
+    }
+
+    /// The shape is within the limits. If no kernel takes the operands, the plan's checks say why.
+    pub fn plan(&self, shape: Shape, operands: &Operands, traversal: Traversal) -> Result<Choice> {
+        let mut problem = self.problem(shape, operands.alignment(self.batch_invariant));
+        let only = self.candidates[0];
+        let splits_in_cluster = self.is_fixed && only.spec.features().splits_in_cluster;
         let (index, mut plan) = match traversal.split {
             None => self.choose(&problem),
             Some(Split::Off | Split::Ways(0 | 1)) => {
@@ -54,7 +103,7 @@ impl Planner {
             Some(Split::Ways(ways)) if splits_in_cluster => {
                 problem.may_split = true;
                 let splits = only.splits(&problem).take(ways.into()).last().unwrap_or(1);
-                (0, Plan::new(&only, splits, problem.shape, &kernels.device.hardware))
+                (0, Plan::new(&only, splits, shape, &self.hardware))
             }
             Some(_) if only.spec.config().stream_k => self.choose(&problem),
             Some(_) => return Err(Error::CannotSplit { kernel: self.choose(&problem).1.kernel }),
@@ -64,7 +113,12 @@ impl Planner {
         Ok((index, plan))
     }
 
-    fn choose(&self, problem: &Problem) -> Choice {
+    fn problem(&self, shape: Shape, alignment: Alignment) -> Problem {
+        let problem = Problem::new(shape, alignment);
+        if self.batch_invariant { problem.batch_invariant(self.signature) } else { problem }
+    }
+
+    pub fn choose(&self, problem: &Problem) -> Choice {
         let Shape { m, n, k, batch, .. } = problem.shape;
         let slot = [m, n, k, batch]
             .into_iter()
@@ -84,26 +138,14 @@ impl Planner {
     }
 
     fn work_out(&self, problem: &Problem) -> Choice {
-        let KernelSet { candidates, device, .. } = &*self.kernels;
         // The tuner saw packed operands, and these may not allow its choice.
-        let tuned = self
-            .tuned
-            .get(&problem.shape)
-            .copied()
-            .filter(|(index, plan)| select::allows(candidates, problem, *index, plan.splits));
-        tuned.unwrap_or_else(|| choose_any(candidates, problem, &device.hardware))
+        let allowed =
+            |(index, plan): &Choice| select::allows(&self.candidates, problem, *index, plan.splits);
+        (self.tuned.get(&problem.shape).copied().filter(allowed))
+            .or_else(|| select::choose(&self.candidates[..self.modelled], problem, &self.hardware))
+            .unwrap_or_else(|| {
+                let last = self.modelled - 1;
+                (last, Plan::new(&self.candidates[last], 1, problem.shape, &self.hardware))
+            })
     }
-}
-
-/// The cost model's choice. If no kernel can take the operands, it is the least demanding, whose checks
-/// will say why.
-pub(super) fn choose_any(
-    candidates: &[Candidate],
-    problem: &Problem,
-    hardware: &Hardware,
-) -> Choice {
-    select::choose(candidates, problem, hardware).unwrap_or_else(|| {
-        let last = candidates.len() - 1;
-        (last, Plan::new(&candidates[last], 1, problem.shape, hardware))
-    })
 }

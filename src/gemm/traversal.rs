@@ -1,6 +1,6 @@
 //! The order in which blocks take their work. It changes speed, and needs no recompiling.
 
-use super::{Raster, Swizzle};
+use cutlass_rs_spec::select::{Raster, Swizzle};
 
 /// How a tile's K range is divided between blocks. The result does not depend on timing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

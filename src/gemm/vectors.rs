@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use cudarc::driver::CudaStream;
 use cutlass_rs_spec::DataType;
 
-use super::checks;
 use crate::matrix::{Access, BlockStrides, Scales, VectorRef};
 use crate::runtime::abi::{self, Blocks, ProductArguments, Vector, VectorElement};
+use crate::runtime::{Queue, checks};
 use crate::{Error, Operand, Result};
 
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +27,7 @@ const ROLES: [Role; 8] = {
 };
 
 impl Role {
-    pub fn operand(self) -> Operand {
+    fn operand(self) -> Operand {
         match self {
             Self::TokenScales | Self::TokenBlocks => Operand::ScalesOfA,
             Self::ChannelScales | Self::ChannelBlocks => Operand::ScalesOfB,
@@ -61,7 +60,7 @@ impl<'a> Vectors<'a> {
         self.by_role[role as usize] = Some(vector);
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Role, VectorRef<'a>)> {
+    fn iter(&self) -> impl Iterator<Item = (Role, VectorRef<'a>)> {
         ROLES.into_iter().zip(self.by_role).filter_map(|(role, vector)| Some((role, vector?)))
     }
 
@@ -79,14 +78,16 @@ impl<'a> Vectors<'a> {
     /// The guards must live until the kernel is enqueued.
     pub fn place(
         &self,
-        stream: &'a CudaStream,
+        queue: Queue<'a>,
         gated: bool,
     ) -> Result<(PlacedVectors, [Option<Access<'a>>; ROLES.len()])> {
         let mut placed =
             PlacedVectors { bias_type: Some(self.bias_type), ..PlacedVectors::default() };
-        let guards = self.by_role.map(|vector| vector.map(|vector| vector.buffer.read(stream)));
-        for ((role, vector), (address, _)) in self.iter().zip(guards.iter().flatten()) {
-            placed.set(role, *address, vector.len, vector.element_bytes);
+        let mut guards = [const { None }; ROLES.len()];
+        for (role, vector) in self.iter() {
+            let access = queue.read(role.operand(), vector.buffer)?;
+            placed.set(role, access.0, vector.len, vector.element_bytes);
+            guards[role as usize] = Some(access);
         }
         placed.set_strides(self.strides, gated)?;
         Ok((placed, guards))

@@ -9,7 +9,7 @@ use cudarc::driver::{
     DeviceSlice, SyncOnDrop,
 };
 
-use crate::Element;
+use crate::{Element, Error, Result};
 
 /// Memory that holds `T`s: a `CudaSlice`, a `CudaView`, a `CudaViewMut` or a [`RawBuffer`].
 ///
@@ -22,9 +22,18 @@ pub trait BufferMut<T: Element>: Buffer<T> + Writable {}
 /// An address, and a guard that tells cudarc of the access when it is dropped after the launch.
 pub type Access<'a> = (CUdeviceptr, SyncOnDrop<'a>);
 
+/// How far a buffer's length can be believed.
+pub enum Extent {
+    /// All of it is allocated.
+    Allocated,
+    /// It is this many bytes of a `CudaSlice`, whose own length cannot be seen and may have overflowed.
+    View { bytes: usize },
+}
+
 pub trait Readable: Send + Sync {
     fn elements(&self) -> usize;
     fn context(&self) -> &CudaContext;
+    fn extent(&self) -> Result<Extent>;
     fn read<'a>(&'a self, stream: &'a CudaStream) -> Access<'a>;
 }
 
@@ -33,7 +42,7 @@ pub trait Writable: Readable {
 }
 
 macro_rules! readable {
-    ($($buffer:ty),+) => {$(
+    ($($buffer:ty: $extent:expr),+) => {$(
         impl<T: Element> Buffer<T> for $buffer {}
 
         impl<T: Send + Sync> Readable for $buffer {
@@ -43,6 +52,12 @@ macro_rules! readable {
 
             fn context(&self) -> &CudaContext {
                 DeviceSlice::stream(self).context()
+            }
+
+            fn extent(&self) -> Result<Extent> {
+                let (elements, element_bytes) = (self.len(), size_of::<T>());
+                let bytes = elements.checked_mul(element_bytes);
+                bytes.map($extent).ok_or(Error::LengthOverflow { elements, element_bytes })
             }
 
             fn read<'a>(&'a self, stream: &'a CudaStream) -> Access<'a> {
@@ -64,7 +79,11 @@ macro_rules! writable {
     )+};
 }
 
-readable!(CudaSlice<T>, CudaView<'_, T>, CudaViewMut<'_, T>);
+readable! {
+    CudaSlice<T>: |_| Extent::Allocated,
+    CudaView<'_, T>: |bytes| Extent::View { bytes },
+    CudaViewMut<'_, T>: |bytes| Extent::View { bytes }
+}
 writable!(CudaSlice<T>, CudaViewMut<'_, T>);
 
 /// Device memory that cudarc did not allocate.
@@ -99,6 +118,10 @@ impl<T: Element> Readable for RawBuffer<T> {
 
     fn context(&self) -> &CudaContext {
         &self.context
+    }
+
+    fn extent(&self) -> Result<Extent> {
+        Ok(Extent::Allocated)
     }
 
     fn read<'a>(&'a self, _: &'a CudaStream) -> Access<'a> {

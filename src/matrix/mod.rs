@@ -9,7 +9,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-pub(crate) use buffer::{Access, Readable, Writable};
+pub(crate) use buffer::{Access, Extent, Readable, Writable};
 pub use buffer::{Buffer, BufferMut, RawBuffer};
 pub(crate) use geometry::Geometry;
 pub use layout::{ColMajor, Layout, Layouts, LinearLayouts, RowMajor};
@@ -44,6 +44,7 @@ pub struct MatMut<'a, T, L = RowMajor> {
 
 impl<'a, T, L> MatRef<'a, T, L> {
     fn new(buffer: &'a dyn Readable, geometry: Geometry) -> Result<Self> {
+        buffer.extent()?;
         Ok(Self::from_parts(buffer, geometry.within(buffer.elements())?, Scales::default()))
     }
 
@@ -74,6 +75,7 @@ impl<T, L> Copy for MatRef<'_, T, L> {}
 
 impl<'a, T, L> MatMut<'a, T, L> {
     fn new(buffer: &'a mut dyn Writable, geometry: Geometry) -> Result<Self> {
+        buffer.extent()?;
         let geometry = geometry.within(buffer.elements())?.without_overlap()?;
         Ok(Self { buffer, geometry, types: PhantomData })
     }

@@ -17,7 +17,7 @@ impl<'a> VectorRef<'a> {
     }
 }
 
-/// Where the scales along K lie, as [`Blocks`](crate::runtime::abi::Blocks) counts it.
+/// Where the scales along K lie, as the kernels' `Blocks` counts it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct BlockStrides {
     /// For a kernel that is not gated, and for one that is. `None` if they do not suit it.

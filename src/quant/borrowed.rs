@@ -2,8 +2,8 @@
 
 use super::layout::BLOCK;
 use super::{Blockwise, Scaled};
-use crate::gemm::checks;
 use crate::matrix::{BlockStrides, Scales, VectorRef};
+use crate::runtime::checks;
 use crate::{Buffer, EightBit, Error, Fp8, MatRef, Operand, Result};
 
 impl<'a, T: EightBit> MatRef<'a, T> {

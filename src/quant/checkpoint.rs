@@ -8,7 +8,8 @@ use float8::{F8E4M3, F8E5M2};
 use super::borrowed::check_row_scales;
 use super::layout::BLOCK;
 use super::{Format, Nvfp4, ScaleLayout, Scheme};
-use crate::gemm::{GATE_RUN, check_halves, checks};
+use crate::interleave::{GATE_RUN, check_halves};
+use crate::runtime::checks;
 use crate::{Error, Operand, Result};
 
 /// The `rows_per_scale` of a scale for the whole tensor.

@@ -4,9 +4,10 @@ use cutlass_rs_spec::Scaling;
 
 use super::Format;
 use crate::cute::{Layout, layout_left, make_layout};
-use crate::gemm::{GATE_RUN, checks};
+use crate::interleave::GATE_RUN;
 use crate::matrix::BlockStrides;
 use crate::runtime::abi::Constant;
+use crate::runtime::checks;
 use crate::{Operand, Result};
 
 /// The side of a blockwise block, and the rows of a tile of the padded layout.

@@ -5,16 +5,15 @@ use std::marker::PhantomData;
 use std::path::Path;
 use std::sync::Arc;
 
-use cudarc::driver::{CudaContext, CudaStream, DevicePtrMut};
+use cudarc::driver::{CudaContext, CudaStream};
 use cutlass_rs_spec::{Pass, QuantizerSpec, Target};
 
 use super::checkpoint::ALL_ROWS;
 use super::{Format, Quantized, Scaled, Scheme, TensorScaled};
-use crate::device::{Device, in_context};
-use crate::gemm::{Placed, checks};
-use crate::matrix::Readable;
 use crate::runtime::abi::{Blocks, Matrix, QuantizerArguments};
-use crate::runtime::{LaunchStyle, LoadedKernel, ship};
+use crate::runtime::{
+    Device, Finder, LaunchStyle, LoadedKernel, Placed, Queue, checks, in_context, ship,
+};
 use crate::{Builder, EightBit, Error, Float, MatRef, Operand, Result};
 
 /// The kernels count chunks of 16 elements in 32 bits, with rows padded to 128.
@@ -32,7 +31,7 @@ pub struct Quantizer<X, F> {
 
 #[derive(Debug)]
 struct Kernels {
-    context: Arc<CudaContext>,
+    device: Device,
     passes: Vec<(Pass, LoadedKernel<QuantizerArguments>)>,
     style: LaunchStyle,
 }
@@ -53,14 +52,14 @@ impl<X: Float, F: Format> Builder<Quantizer<X, F>> {
     pub fn build(self, context: &Arc<CudaContext>) -> Result<Quantizer<X, F>> {
         in_context(context, || {
             let (device, specs) = (Device::query(context)?, Self::specs());
-            let codes = self.options.sources.find(&specs, device.target(None)?)?;
+            let codes = Finder::new(&self.options.sources)?.find(&specs, device.target(None)?)?;
             let load = |(spec, code): (&QuantizerSpec, _)| {
-                Ok((spec.pass, LoadedKernel::new(spec.to_string(), code, &device, 0)?))
+                Ok((spec.pass, LoadedKernel::new(code, &device, 0)?))
             };
             let kernels = Kernels {
-                context: context.clone(),
                 passes: specs.iter().zip(codes).map(load).collect::<Result<_>>()?,
                 style: LaunchStyle::unclustered(self.options.launches_dependently(&device)),
+                device,
             };
             Ok(Quantizer { kernels: Arc::new(kernels), types: PhantomData })
         })
@@ -131,56 +130,55 @@ impl<X: Float, F: Format> Quantize<'_, X, F> {
     /// # Errors
     /// If the input is batched or does not fit the output, or a fixed scale is not finite or is too
     /// small to divide by. The output is then untouched.
-    pub fn launch(self, stream: &CudaStream) -> Result<()> {
-        self.check(stream)?;
-        let passes = self.passes();
-        let Self { kernels, input, output, .. } = self;
-        if input.rows() > 0 && input.cols() > 0 {
-            in_context(stream.context(), || {
-                let (ld, strides) = (output.geometry().ld as i64, output.layout.strides(false));
-                let from = input.buffer.read(stream);
-                let values = output.values.device_ptr_mut(stream);
-                let scales = output.scales.device_ptr_mut(stream);
-                let tensor_scales = output.tensor_scales.device_ptr_mut(stream);
-                let maxima = output.maxima.device_ptr_mut(stream);
-                stream.context().check_err()?;
-
-                let placed = Placed::new(Operand::Input, from.0, input.geometry, X::DATA_TYPE);
-                placed.check_alignment(size_of::<X>() as u32, false)?;
-                let arguments = QuantizerArguments {
-                    rows: input.rows() as i32,
-                    columns: input.cols() as i32,
-                    input: placed.to_abi(),
-                    values: Matrix { address: values.0, ld, batch_stride: 0 },
-                    blocks: Blocks {
-                        address: scales.0,
-                        row_stride: strides.rows[0].unwrap_or_default(),
-                        group_stride: strides.groups,
-                    },
-                    scales: if F::SCHEME == Scheme::Rows { scales.0 } else { tensor_scales.0 },
-                    maxima: maxima.0,
-                    fixed_scale: self.scale.unwrap_or_default(),
-                };
-                let wanted = kernels.passes.iter().filter(|(pass, _)| passes.contains(pass));
-                for (_, kernel) in wanted {
-                    // SAFETY: the context is current and is the stream's. The input lies within its
-                    // buffer, and the output's buffers were sized for at least this shape.
-                    unsafe { kernel.launch(&arguments, stream, kernels.style) }?;
-                }
-                Ok(())
-            })?;
-        }
+    pub fn launch(mut self, stream: &CudaStream) -> Result<()> {
+        self.check()?;
+        self.kernels.device.submit(stream, |queue| self.enqueue(queue))?;
+        let Self { input, output, .. } = self;
         let is_per_tensor = self.is_per_tensor && F::SCHEME == Scheme::Rows;
         output.rows_per_scale = if is_per_tensor { ALL_ROWS } else { F::SCHEME.rows_per_scale() };
         (output.rows, output.has_tensor_scale_per_row) = (input.rows(), false);
         Ok(())
     }
 
-    fn check(&self, stream: &CudaStream) -> Result<()> {
+    fn enqueue(&mut self, queue: Queue<'_>) -> Result<()> {
+        let passes = self.passes();
+        let Self { kernels, input, output, scale, .. } = self;
+        let (ld, strides) = (output.geometry().ld as i64, output.layout.strides(false));
+        let from = queue.read(Operand::Input, input.buffer)?;
+        let values = queue.write(Operand::Quantized, &mut output.values)?;
+        let scales = queue.write(Operand::Quantized, &mut output.scales)?;
+        let tensor_scales = queue.write(Operand::Quantized, &mut output.tensor_scales)?;
+        let maxima = queue.write(Operand::Quantized, &mut output.maxima)?;
+        if input.rows() == 0 || input.cols() == 0 {
+            return Ok(());
+        }
+
+        let placed = Placed::new(Operand::Input, from.0, input.geometry, X::DATA_TYPE);
+        placed.check_alignment(size_of::<X>() as u32, false)?;
+        let arguments = QuantizerArguments {
+            rows: input.rows() as i32,
+            columns: input.cols() as i32,
+            input: placed.to_abi(),
+            values: Matrix { address: values.0, ld, batch_stride: 0 },
+            blocks: Blocks {
+                address: scales.0,
+                row_stride: strides.rows[0].unwrap_or_default(),
+                group_stride: strides.groups,
+            },
+            scales: if F::SCHEME == Scheme::Rows { scales.0 } else { tensor_scales.0 },
+            maxima: maxima.0,
+            fixed_scale: scale.unwrap_or_default(),
+        };
+        for (_, kernel) in kernels.passes.iter().filter(|(pass, _)| passes.contains(pass)) {
+            // SAFETY: the queue is from these kernels' device. The input lies within its buffer, and
+            // the output's buffers were sized for at least this shape.
+            unsafe { kernel.launch(&arguments, queue, kernels.style) }?;
+        }
+        Ok(())
+    }
+
+    fn check(&self) -> Result<()> {
         let Self { input, output, .. } = self;
-        checks::stream(&self.kernels.context, stream.context())?;
-        checks::context(Operand::Input, input.buffer.context(), stream.context())?;
-        checks::context(Operand::Quantized, Readable::context(&output.values), stream.context())?;
         checks::exactly(Operand::Input, "matrices", input.batch(), 1)?;
         checks::exactly(Operand::Input, "columns", input.cols(), output.cols())?;
         checks::at_most(Operand::Input, "rows", input.rows() as u128, output.capacity() as u64)?;

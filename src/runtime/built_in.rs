@@ -1,6 +1,6 @@
 //! The kernels that `build.rs` compiled and linked in.
 
-use cutlass_rs_spec::Target;
+use cutlass_rs_spec::{ArgumentLayout, Instantiation, Target};
 
 use super::Spec;
 use super::module::{Code, HostTable, Image};
@@ -33,10 +33,12 @@ pub fn built_in_kernels() -> impl Iterator<Item = (&'static str, Target)> {
 }
 
 pub(super) fn find<S: Spec>(spec: &S, target: Target) -> Option<Code<S::Arguments>> {
+    fn layout<K: Instantiation>(_: K) -> ArgumentLayout {
+        K::LAYOUT
+    }
     let name = spec.to_string();
-    UNITS.iter().filter(|unit| unit.target == target).find_map(|unit| {
-        let index = unit.kernels.iter().position(|&kernel| kernel == name)?;
-        // SAFETY: build.rs wrote all three from one unit, which it compiled from these headers.
-        unsafe { Code::at(unit.table, unit.image, Some(S::LAYOUT), index) }
-    })
+    let (unit, index) = (UNITS.iter().filter(|unit| unit.target == target))
+        .find_map(|unit| Some((unit, unit.kernels.iter().position(|&kernel| kernel == name)?)))?;
+    // SAFETY: build.rs wrote all three from one unit, which it compiled from this version's headers.
+    unsafe { Code::at(name, unit.table, unit.image, Some(layout(spec.instantiation())), index) }
 }

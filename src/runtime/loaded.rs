@@ -4,13 +4,14 @@ use std::ffi::CString;
 use std::{fmt, mem, ptr};
 
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUlaunchAttributeID as Id};
-use cudarc::driver::{CudaStream, DriverError, result};
+use cudarc::driver::{DriverError, result};
 use cutlass_rs_spec::ClusterShape;
 use cutlass_rs_spec::select::MAX_GRID_YZ;
 
 use super::abi::{Arguments, Driver, Launch};
+use super::device::{Device, release};
 use super::module::Code;
-use crate::device::Device;
+use super::queue::Queue;
 use crate::{Error, Result};
 
 /// The most blocks in a cluster, unless a kernel asks for more.
@@ -39,8 +40,8 @@ impl LaunchStyle {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct LoadedKernel<A: 'static> {
-    name: String,
     /// The address of 16 zero bytes that live as long as the kernel.
     pub zeros: u64,
     code: Code<A>,
@@ -57,15 +58,33 @@ unsafe impl<A> Sync for LoadedKernel<A> {}
 
 impl<A: Arguments> LoadedKernel<A> {
     /// Loads `code` into the context of `device`, which is current.
-    pub fn new(
-        name: String,
-        code: Code<A>,
-        device: &Device,
-        extra_shared_bytes: u32,
-    ) -> Result<Self> {
+    pub fn new(code: Code<A>, device: &Device, extra_shared_bytes: u32) -> Result<Self> {
+        use sys::CUresult::*;
+        let image = code.image;
+        Self::load(code, device.driver, extra_shared_bytes).map_err(|error| {
+            // A driver often runs a later toolkit's code, so the versions only explain a refusal.
+            let is_of_code = matches!(
+                error.0,
+                CUDA_ERROR_INVALID_IMAGE
+                    | CUDA_ERROR_NO_BINARY_FOR_GPU
+                    | CUDA_ERROR_INVALID_SOURCE
+                    | CUDA_ERROR_UNSUPPORTED_PTX_VERSION
+                    | CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER
+                    | CUDA_ERROR_NOT_SUPPORTED
+                    | CUDA_ERROR_NOT_FOUND
+            );
+            let has = release(device.driver.version);
+            match image.toolkit() {
+                Some(needs) if is_of_code && has < needs => Error::DriverTooOld { has, needs },
+                _ => error.into(),
+            }
+        })
+    }
+
+    fn load(code: Code<A>, driver: Driver, extra_shared_bytes: u32) -> Result<Self, DriverError> {
         let library = code.image.library()?;
         let symbol =
-            CString::new(name.as_str()).expect("a kernel's name is letters, digits and '_'");
+            CString::new(code.name.as_str()).expect("a kernel's name is letters, digits and '_'");
         let traits = code.traits();
         let shared_bytes = traits.shared_bytes + extra_shared_bytes;
         let (mut kernel, mut function, mut zeros) = (ptr::null_mut(), ptr::null_mut(), 0);
@@ -83,15 +102,7 @@ impl<A: Arguments> LoadedKernel<A> {
             let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             sys::cuFuncSetAttribute(function, limit, shared_bytes as i32).result()?;
         }
-        Ok(Self {
-            name,
-            zeros,
-            code,
-            driver: device.driver,
-            function,
-            threads: traits.threads,
-            shared_bytes,
-        })
+        Ok(Self { zeros, code, driver, function, threads: traits.threads, shared_bytes })
     }
 
     /// Allows such clusters, and says how many the device runs at once, at one block an SM.
@@ -123,12 +134,12 @@ impl<A: Arguments> LoadedKernel<A> {
     /// Enqueues the kernel.
     ///
     /// # Safety
-    /// The kernel's context is current, and `stream` belongs to it. `arguments` have passed its
-    /// family's checks, and their memory outlives the kernel.
+    /// `queue` is from the kernel's device. `arguments` have passed its family's checks, and their
+    /// memory outlives the kernel.
     pub unsafe fn launch(
         &self,
         arguments: &A,
-        stream: &CudaStream,
+        queue: Queue<'_>,
         LaunchStyle { cluster, is_dependent, is_persistent, may_be_empty }: LaunchStyle,
     ) -> Result<()> {
         let mut launch = Launch::EMPTY;
@@ -152,12 +163,7 @@ impl<A: Arguments> LoadedKernel<A> {
         if blocks_wait_for_each_other {
             // SAFETY: the range lies in the workspace, whose size was checked.
             unsafe {
-                result::memset_d8_async(
-                    launch.clear_address,
-                    0,
-                    launch.clear_bytes,
-                    stream.cu_stream(),
-                )
+                result::memset_d8_async(launch.clear_address, 0, launch.clear_bytes, queue.handle())
             }?;
             // A persistent block may wait for any other, so two such grids that each held part of
             // the GPU would wait for ever. sm100's blocks wait only for ones that started earlier.
@@ -174,7 +180,7 @@ impl<A: Arguments> LoadedKernel<A> {
         let mut attributes = [ordering, cluster_attribute(cluster)];
         let config = self.launch_config(
             launch.grid,
-            stream.cu_stream(),
+            queue.handle(),
             &mut attributes[..=usize::from(clustered)],
         );
         let mut params = [launch.params.as_mut_ptr().cast()];
@@ -222,6 +228,6 @@ fn attribute(id: Id) -> sys::CUlaunchAttribute {
 
 impl<A> fmt::Debug for LoadedKernel<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
+        f.write_str(&self.code.name)
     }
 }

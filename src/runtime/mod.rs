@@ -1,15 +1,32 @@
-//! From a spec to a kernel that is ready to launch.
+//! What every operation stands on: the device, and finding, loading, checking and launching kernels.
 
 pub(crate) mod abi;
+mod builder;
 mod built_in;
+pub(crate) mod checks;
+mod device;
+mod finder;
 mod loaded;
 mod module;
-mod sources;
+mod placed;
+mod queue;
 mod spec;
+mod stand_in;
+mod toolchain;
+mod values;
 
+pub(crate) use builder::Options;
+pub use builder::{Automatic, Builder};
 pub use built_in::built_in_kernels;
+pub use device::gpu_count;
+pub(crate) use device::{Device, in_context};
+pub(crate) use finder::{Finder, Sources};
 pub(crate) use loaded::{LaunchStyle, LoadedKernel};
 pub(crate) use module::Code;
-pub(crate) use sources::{Sources, compiler, require};
-pub use sources::{precompile, ship};
+pub(crate) use placed::{Placed, Workspace};
+pub(crate) use queue::Queue;
 pub(crate) use spec::Spec;
+pub use stand_in::StandIn;
+pub(crate) use toolchain::{compiler, require};
+pub use toolchain::{precompile, ship};
+pub(crate) use values::{Value, Values};

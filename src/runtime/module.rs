@@ -8,7 +8,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::{Mutex, PoisonError};
 
-use cudarc::driver::sys;
+use cudarc::driver::{DriverError, sys};
 use cutlass_rs_build::{Artifact, Unit};
 use cutlass_rs_spec::ArgumentLayout;
 
@@ -34,7 +34,16 @@ impl Image {
         Self { cubin, library: Mutex::new(None) }
     }
 
-    pub(super) fn library(&self) -> Result<sys::CUlibrary> {
+    /// The major and minor version of the toolkit that made it, if ptxas left a note of that.
+    pub(super) fn toolkit(&self) -> Option<(u32, u32)> {
+        let text = String::from_utf8_lossy(&self.cubin);
+        let (release, _) =
+            text.split_once("Cuda compilation tools, release ")?.1.split_once(',')?;
+        let (major, minor) = release.split_once('.')?;
+        Some((major.parse().ok()?, minor.parse().ok()?))
+    }
+
+    pub(super) fn library(&self) -> Result<sys::CUlibrary, DriverError> {
         let mut cached = self.library.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(library) = *cached {
             return Ok(library as sys::CUlibrary);
@@ -63,7 +72,9 @@ impl Image {
 }
 
 /// The two halves of a kernel that is given `A`.
+#[derive(Clone)]
 pub(crate) struct Code<A: 'static> {
+    pub(super) name: String,
     pub(super) host: &'static dyn Kernel<A>,
     pub(super) image: &'static Image,
 }
@@ -74,20 +85,21 @@ impl<A: Arguments> Code<A> {
     /// # Safety
     /// `table`, `image` and `layout` come from one unit, whose kernel at `index` is of `A`'s operation.
     pub(super) unsafe fn at(
+        name: String,
         table: HostTable,
         image: &'static Image,
         layout: Option<ArgumentLayout>,
         index: usize,
     ) -> Option<Self> {
         // SAFETY: the table returns the address of a static, in code that is never unloaded.
-        Some(Self { host: unsafe { abi::host(table(index), layout) }?, image })
+        Some(Self { name, host: unsafe { abi::host(table(index), layout) }?, image })
     }
 
     /// Loads `unit` into the process, once. `None` if it does not hold `spec`.
     pub fn from_unit(unit: &Unit, spec: &impl Spec<Arguments = A>) -> Result<Option<Self>> {
         static LOADED: Mutex<BTreeMap<String, (HostTable, &Image)>> = Mutex::new(BTreeMap::new());
 
-        let Some(index) = unit.index_of(spec) else { return Ok(None) };
+        let Some(index) = unit.index_of(&spec.instantiation()) else { return Ok(None) };
         let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
         if !loaded.contains_key(unit.symbol()) {
             loaded.insert(unit.symbol().to_owned(), load(unit)?);
@@ -95,7 +107,7 @@ impl<A: Arguments> Code<A> {
         let (table, image) = loaded[unit.symbol()];
         // SAFETY: the symbol is a digest of the unit's contents, and the manifest gave the layout and
         // the index. No two operations have a kernel's name in common.
-        Ok(unsafe { Self::at(table, image, unit.layout(), index) })
+        Ok(unsafe { Self::at(spec.to_string(), table, image, unit.layout(), index) })
     }
 
     /// The same host half with other device code.

@@ -1,22 +1,29 @@
 //! Which arguments each kind of kernel is given.
 
+use std::fmt::Display;
+
 use cutlass_rs_spec::{Instantiation, KernelSpec, QuantizerSpec, SetupSpec};
 
 use super::abi::{Arguments, ProductArguments, QuantizerArguments};
 
-/// The description of a kernel that can be found and launched.
-pub(crate) trait Spec: Instantiation {
+/// The description of a kernel that can be found and launched. It prints as the kernel's name.
+pub(crate) trait Spec: Display {
     type Arguments: Arguments;
+
+    /// What the compiler and the cache take.
+    fn instantiation(&self) -> impl Instantiation;
 }
 
-impl Spec for KernelSpec {
-    type Arguments = ProductArguments;
+macro_rules! specs {
+    ($($spec:ty: $arguments:ty),+) => {$(
+        impl Spec for $spec {
+            type Arguments = $arguments;
+
+            fn instantiation(&self) -> impl Instantiation {
+                *self
+            }
+        }
+    )+};
 }
 
-impl Spec for SetupSpec {
-    type Arguments = ProductArguments;
-}
-
-impl Spec for QuantizerSpec {
-    type Arguments = QuantizerArguments;
-}
+specs!(KernelSpec: ProductArguments, SetupSpec: ProductArguments, QuantizerSpec: QuantizerArguments);

@@ -1,88 +1,48 @@
 //! The tuner's results, and their file.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
-use cutlass_rs_spec::select;
 use serde::{Deserialize, Serialize};
 
-use crate::gemm::{Choice, KernelSet, Planner, checks};
-use crate::{Plan, Raster, Result, Shape, Swizzle};
+use crate::gemm::{Choice, KernelSet};
+use crate::{Raster, Result, Shape, TuningError};
 
 const FORMAT: u32 = 1;
 /// Room for some 300,000 shapes.
 const MAX_FILE_BYTES: u64 = 64 << 20;
-/// Already more than L2 holds for one block.
-const MAX_PREFETCH_STEPS: u32 = 4096;
 
-/// The fastest plan for each of some shapes, on one model of GPU and among one set of kernels.
+/// The fastest plan for each of some shapes, on one model of GPU and for one type of `Gemm`.
 ///
 /// [`Gemm::tune`](crate::Gemm::tune) makes it, and [`Gemm::with_tuning`](crate::Gemm::with_tuning) uses it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tuning(Contents);
+pub struct Tuning(pub(super) Contents);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Contents {
+pub(super) struct Contents {
     format: u32,
-    device: String,
-    sm_count: u32,
-    kernels: Vec<String>,
-    plans: Vec<Entry>,
+    pub device: String,
+    pub sm_count: u32,
+    pub kernels: Vec<String>,
+    pub plans: Vec<Entry>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
-    m: usize,
-    n: usize,
-    k: usize,
-    batch: usize,
-    kernel: String,
-    splits: u32,
-    raster_along_m: bool,
-    swizzle: u8,
-    prefetch_steps: u32,
-}
-
-/// A tuning could not be saved, read or used.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each message says what its fields are")]
-pub enum TuningError {
-    /// The file could not be read or written.
-    #[error("{}: {cause}", path.display())]
-    #[non_exhaustive]
-    Io { path: PathBuf, cause: io::Error },
-
-    /// The file is not a whole tuning.
-    #[error("{} is not a tuning file, or is damaged: {cause}", path.display())]
-    #[non_exhaustive]
-    Damaged { path: PathBuf, cause: String },
-
-    /// The file was written by a later version.
-    #[error("{} has format {found}, and this version of cutlass-rs reads format {FORMAT}", path.display())]
-    #[non_exhaustive]
-    UnknownFormat { path: PathBuf, found: u64 },
-
-    /// The timings are of another model of GPU.
-    #[error("the tuning is for {tuned_on}, and this device is {this}; tune again")]
-    #[non_exhaustive]
-    ForeignDevice { tuned_on: String, this: String },
-
-    /// The timings are of other kernels.
-    #[error(
-        "the tuning is for another set of kernels, and only one of them has {kernel}; tune again"
-    )]
-    #[non_exhaustive]
-    ForeignKernels { kernel: String },
-
-    /// A plan is one that its kernel cannot run.
-    #[error("the tuning's plan for {shape} has {cause}")]
-    #[non_exhaustive]
-    BadPlan { shape: Shape, cause: String },
+pub(super) struct Entry {
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    pub batch: usize,
+    pub kernel: String,
+    pub splits: u32,
+    pub raster_along_m: bool,
+    pub swizzle: u8,
+    pub prefetch_steps: u32,
 }
 
 impl Tuning {
@@ -101,7 +61,9 @@ impl Tuning {
         let mut plans: Vec<_> = tuned.iter().map(entry).collect();
         plans.sort();
         let (device, sm_count) = (kernels.device.name.clone(), kernels.device.hardware.sm_count);
-        Self(Contents { format: FORMAT, device, sm_count, kernels: names(kernels), plans })
+        let kernels =
+            kernels.planner.candidates.iter().map(|kernel| kernel.spec.to_string()).collect();
+        Self(Contents { format: FORMAT, device, sm_count, kernels, plans })
     }
 
     /// Reads a file that [`save`](Self::save) wrote.
@@ -132,34 +94,25 @@ impl Tuning {
             found if found == u64::from(FORMAT) => {
                 serde_json::from_str(text).map(Self).map_err(|cause| damaged(&cause))
             }
-            found => Err(TuningError::UnknownFormat { path: path.to_owned(), found }),
+            found => {
+                Err(TuningError::UnknownFormat { path: path.to_owned(), found, supported: FORMAT })
+            }
         }
     }
 
     /// Writes the tuning as JSON. The file is replaced by one rename, so a crash leaves the old one.
+    /// It keeps its permissions, and a symbolic link to it stays a link.
     ///
     /// # Errors
     /// If the file's folder cannot be written, or it would be too large to load.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), TuningError> {
-        use std::os::unix::fs::PermissionsExt;
         let path = path.as_ref();
-        let write = || -> io::Result<()> {
-            let folder = path.parent().unwrap_or(path);
-            // The default would let only this user read it.
-            let mut file = tempfile::Builder::new()
-                .permissions(PermissionsExt::from_mode(0o666))
-                .tempfile_in(folder)?;
+        let write = || {
             let text = serde_json::to_vec_pretty(&self.0)?;
             if text.len() as u64 > MAX_FILE_BYTES {
-                return Err(io::Error::new(
-                    io::ErrorKind::FileTooLarge,
-                    "the tuning is over 64 MiB",
-                ));
+                return Err(io::Error::new(ErrorKind::FileTooLarge, "the tuning is over 64 MiB"));
             }
-            file.write_all(&text)?;
-            file.as_file().sync_all()?;
-            file.persist(path)?;
-            Ok(())
+            replace(path, &text)
         };
         write().map_err(|cause| TuningError::Io { path: path.to_owned(), cause })
     }
@@ -168,68 +121,39 @@ impl Tuning {
     pub fn shapes(&self) -> impl Iterator<Item = Shape> {
         self.0.plans.iter().map(Entry::shape)
     }
-
-    /// Checks every plan against the `Gemm`, since the file may have been edited.
-    pub(crate) fn resolve(&self, planner: &Planner) -> Result<HashMap<Shape, Choice>, TuningError> {
-        let kernels = &*planner.kernels;
-        let describe = |name: &str, sm_count| format!("{name} with {sm_count} SMs");
-        let (tuned_on, this) = (
-            describe(&self.0.device, self.0.sm_count),
-            describe(&kernels.device.name, kernels.device.hardware.sm_count),
-        );
-        if tuned_on != this {
-            return Err(TuningError::ForeignDevice { tuned_on, this });
-        }
-        let (ours, theirs) = (names(kernels), &self.0.kernels);
-        if let Some(kernel) =
-            ours.iter().chain(theirs).find(|name| !(ours.contains(name) && theirs.contains(name)))
-        {
-            return Err(TuningError::ForeignKernels { kernel: kernel.clone() });
-        }
-        let mut tuned = HashMap::new();
-        for entry in &self.0.plans {
-            let bad = |cause| TuningError::BadPlan { shape: entry.shape(), cause };
-            if tuned.insert(entry.shape(), entry.resolve(planner, &ours).map_err(bad)?).is_some() {
-                return Err(bad("a second entry".to_owned()));
-            }
-        }
-        Ok(tuned)
-    }
 }
 
 impl Entry {
-    fn shape(&self) -> Shape {
+    pub fn shape(&self) -> Shape {
         Shape::new(self.m, self.n, self.k).batched(self.batch)
-    }
-
-    fn resolve(&self, planner: &Planner, names: &[String]) -> Result<Choice, String> {
-        let Self { kernel, splits, swizzle, prefetch_steps, .. } = self;
-        checks::extents(self.shape(), planner.kernels.signature)
-            .map_err(|_| "a size that no kernel takes")?;
-        let index = names
-            .iter()
-            .position(|name| name == kernel)
-            .ok_or_else(|| format!("an unknown kernel, {kernel:?}"))?;
-        let KernelSet { candidates, device, .. } = &*planner.kernels;
-        if !select::allows(candidates, &planner.packed(self.shape()), index, *splits) {
-            return Err(format!(
-                "K split {splits} ways by {kernel}, which this Gemm cannot do for that shape"
-            ));
-        }
-        let mut plan = Plan::new(&candidates[index], *splits, self.shape(), &device.hardware);
-        plan.raster = if self.raster_along_m { Raster::AlongM } else { Raster::AlongN };
-        plan.swizzle = (Swizzle::ALL.iter().copied().find(|&known| known as u8 == *swizzle))
-            .ok_or_else(|| format!("a swizzle of {swizzle}, which is not 1, 2, 4 or 8"))?;
-        if *prefetch_steps > MAX_PREFETCH_STEPS {
-            return Err(format!(
-                "{prefetch_steps} steps of prefetch, over the limit of {MAX_PREFETCH_STEPS}"
-            ));
-        }
-        (plan.prefetch_steps, plan.tuned) = (*prefetch_steps, true);
-        Ok((index, plan))
     }
 }
 
-fn names(kernels: &KernelSet) -> Vec<String> {
-    kernels.candidates.iter().map(|candidate| candidate.spec.to_string()).collect()
+/// Replaces the file that `path` leads to by one rename, and keeps its permissions.
+fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+    // This also refuses a loop of links, which would never be resolved below.
+    let permissions = match fs::metadata(path) {
+        Ok(old) if old.is_file() => Some(old.permissions()),
+        Ok(_) => return Err(io::Error::new(ErrorKind::InvalidInput, "it is not a regular file")),
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        Err(error) => return Err(error),
+    };
+    // `canonicalize` would fail for a link to a file that does not exist yet.
+    let mut path = path.to_owned();
+    while let Ok(target) = fs::read_link(&path) {
+        path.pop();
+        path.push(target);
+    }
+    // A temporary file is private by default. A new tuning gets what the umask leaves.
+    let initial = permissions.clone().unwrap_or(Permissions::from_mode(0o666));
+    let mut file = tempfile::Builder::new()
+        .permissions(initial)
+        .tempfile_in(path.parent().unwrap_or(&path))?;
+    file.write_all(contents)?;
+    if let Some(permissions) = permissions {
+        file.as_file().set_permissions(permissions)?;
+    }
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    Ok(())
 }

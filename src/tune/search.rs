@@ -2,10 +2,10 @@
 
 use cutlass_rs_spec::select;
 
+use super::file::Tuning;
 use super::timing::{Replay, calls_lasting, medians};
 use super::trial::Trial;
-use super::{Progress, Tuning};
-use crate::gemm::{Choice, Planner, checks};
+use crate::gemm::{Choice, KernelSet, Planner, limits};
 use crate::{Raster, Result, Shape, Swizzle};
 
 /// A plan that the cost model expects to take this many times as long as its favourite is not timed.
@@ -16,18 +16,31 @@ const FINAL_MICROSECONDS: f64 = 3000.0;
 const SEMIFINALISTS: usize = 4;
 const FINALISTS: usize = 4;
 
-pub(crate) fn tune(
-    planner: &Planner,
+/// How far [`Gemm::tune`](crate::Gemm::tune) has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The shape that has just been tuned.
+    pub shape: Shape,
+    /// Shapes tuned so far, this one included.
+    pub done: usize,
+    /// Shapes in all.
+    pub total: usize,
+}
+
+pub(super) fn tune(
+    kernels: &KernelSet,
     shapes: &[Shape],
     mut progress: impl FnMut(Progress),
 ) -> Result<Tuning> {
-    shapes.iter().try_for_each(|&shape| checks::extents(shape, planner.kernels.signature))?;
+    let planner = &kernels.planner;
+    shapes.iter().try_for_each(|&shape| limits::extents(shape, planner.signature))?;
     // The default stream cannot be captured.
-    let stream = planner.kernels.device.context.new_stream()?;
+    let stream = kernels.device.context.new_stream()?;
     let mut tuned = planner.tuned.clone();
     for (index, &shape) in shapes.iter().enumerate() {
         if !shape.is_empty() {
-            let trial = Trial::new(&planner.kernels, &stream, shape)?;
+            let trial = Trial::new(kernels, &stream, shape)?;
             let race = |entrants: Vec<Choice>, microseconds, rounds| -> Result<Vec<Choice>> {
                 let expected = entrants[0].1.estimate.total.into();
                 let calls = calls_lasting(microseconds, expected, trial.weight_copies());
@@ -58,7 +71,7 @@ pub(crate) fn tune(
                 }
                 Ok(results.into_iter().map(|(_, choice)| choice).collect())
             };
-            let entrants = plausible(planner, shape)?;
+            let entrants = plausible(planner, shape);
             let favourite = entrants[0];
             let heat = race(entrants, HEAT_MICROSECONDS, 2)?;
             let mut finalists = race(
@@ -74,22 +87,22 @@ pub(crate) fn tune(
         }
         progress(Progress { shape, done: index + 1, total: shapes.len() });
     }
-    Ok(Tuning::new(&planner.kernels, &tuned))
+    Ok(Tuning::new(kernels, &tuned))
 }
 
 /// The cost model's favourite, and then its other plans that stand a chance.
-fn plausible(planner: &Planner, shape: Shape) -> Result<Vec<Choice>> {
-    let (kernels, problem) = (&planner.kernels, planner.packed(shape));
+fn plausible(planner: &Planner, shape: Shape) -> Vec<Choice> {
+    let problem = planner.packed(shape);
     let mut plans: Vec<_> =
-        select::plans(&kernels.candidates, &problem, &kernels.device.hardware).collect();
+        select::plans(&planner.candidates, &problem, &planner.hardware).collect();
     if plans.is_empty() {
         // Capturing this one fails with the reason.
-        return Ok(vec![planner.plan(problem, crate::Traversal::AUTO)?]);
+        return vec![planner.choose(&problem)];
     }
     plans.sort_by(|(_, a), (_, b)| a.estimate.total.total_cmp(&b.estimate.total));
     let limit = WORTH_TIMING * plans[0].1.estimate.total;
     plans.retain(|(_, plan)| plan.estimate.total <= limit);
-    Ok(plans)
+    plans
 }
 
 /// The plan itself, and the same kernel with other run-time choices.

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
-use cutlass_rs_spec::{DataType, Order};
+use cutlass_rs_spec::DataType;
 use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 
 use super::timing::{Replay, weight_copies};
-use crate::gemm::{Choice, KernelSet, Operands, Placed, PlacedVectors, Role};
+use crate::gemm::{Choice, KernelSet, Operands, Padding, PlacedVectors, Role};
 use crate::matrix::Geometry;
 use crate::quant::{ScaleLayout, Scheme};
-use crate::{Operand, Result, Shape};
+use crate::{Result, Shape};
 
 /// Each operand starts as aligned as an allocation of its own.
 const ALIGNMENT: usize = 256;
@@ -31,27 +31,14 @@ pub(super) struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     pub fn new(kernels: &'a KernelSet, stream: &'a Arc<CudaStream>, shape: Shape) -> Result<Self> {
-        let (types, Shape { m, n, k, batch, .. }) = (kernels.signature, shape);
-        let schemes = Scheme::of(types.scaling);
-        // Quantized inputs come padded.
-        let step = if schemes.is_some() { 256 / types.a.bits() as usize } else { 1 };
-        let packed = |order, rows: usize, cols: usize, element: DataType, step| {
-            let (lines, length) =
-                if order == Order::RowMajor { (rows, cols) } else { (cols, rows) };
-            let ld = length.next_multiple_of(step);
-            let geometry = Geometry {
-                batch,
-                batch_stride: lines * ld,
-                ..Geometry::new(order, rows, cols, ld)
-            };
+        let types = kernels.planner.signature;
+        let [a, b, d] = Padding::Packed.geometries(types, shape);
+        let bytes = |geometry: Geometry, element: DataType| {
             // Far more than any GPU has, so that the allocation fails and no sum overflows.
             let bytes = (geometry.span() * u128::from(element.bits())).div_ceil(8).min(1 << 50);
-            (geometry, (bytes as usize).next_multiple_of(ALIGNMENT))
+            (bytes as usize).next_multiple_of(ALIGNMENT)
         };
-        let (a, a_bytes) = packed(types.a_order, m, k, types.a, step);
-        let (b, b_bytes) = packed(types.b_order, k, n, types.b, step);
-        let columns = n / types.columns_per_output() as usize;
-        let (d, d_bytes) = packed(types.d_order, m, columns, types.d, 1);
+        let [a_bytes, b_bytes, d_bytes] = [bytes(a, types.a), bytes(b, types.b), bytes(d, types.d)];
         // A large A or D pushes the weights out of L2 by itself.
         let l2_bytes =
             (kernels.device.hardware.l2_bytes as usize).saturating_sub((a_bytes + d_bytes) / 3);
@@ -60,17 +47,11 @@ impl<'a> Trial<'a> {
         let mut memory = stream.alloc_zeros::<u8>(d_bytes + a_bytes + copies * b_bytes)?;
         fill_with_noise(&mut memory, types.a)?;
         let base = memory.device_ptr(stream).0;
-        let place = |operand, offset: usize, geometry, element: DataType| {
-            Placed::new(operand, base + offset as u64, geometry, element)
-        };
-        let (scales, vectors) = scales(stream, schemes, shape, types.gated)?;
-        let with_copy = |copy| Operands {
-            a: place(Operand::A, d_bytes, a, types.a),
-            b: place(Operand::B, d_bytes + a_bytes + copy * b_bytes, b, types.b),
-            c: place(Operand::C, 0, d, types.d),
-            d: place(Operand::D, 0, d, types.d),
-            vectors: vectors.clone(),
-            workspace: Default::default(),
+        let (scales, vectors) = scales(stream, Scheme::of(types.scaling), shape, types.gated)?;
+        let with_copy = |copy| {
+            let offsets = [(d_bytes, a), (d_bytes + a_bytes + copy * b_bytes, b), (0, d)];
+            let matrices = offsets.map(|(offset, geometry)| (base + offset as u64, geometry));
+            Operands::new(types, matrices, vectors.clone())
         };
         Ok(Self {
             kernels,
@@ -90,16 +71,12 @@ impl<'a> Trial<'a> {
         // There is no workspace to split K through.
         let arguments = self.kernels.arguments(self.shape, choice, Some(crate::Split::Off))?;
         Replay::capture(self.stream, calls, |call| {
-            // SAFETY: capturing has made the stream's context current, and the operands were laid out
-            // for this shape in memory that the trial owns.
-            unsafe {
-                self.kernels.enqueue(
-                    choice.0,
-                    arguments,
-                    &self.operands[call % self.operands.len()],
-                    self.stream,
-                )
-            }
+            let operands = &self.operands[call % self.operands.len()];
+            self.kernels.device.submit(self.stream, |queue| {
+                // SAFETY: the queue is from the set's device, and the operands were laid out for this
+                // shape in memory that the trial owns.
+                unsafe { self.kernels.enqueue(choice.0, arguments, operands, queue) }
+            })
         })
     }
 }

@@ -76,3 +76,17 @@ fn types_that_the_hardware_lacks_are_refused_with_its_name() {
         "Recorder cannot run this product: its tensor cores have no i8",
     );
 }
+
+#[test]
+fn an_old_driver_is_told_to_upgrade() {
+    let refusal =
+        |device| crate::planning::portable().build(&context(device)).unwrap_err().to_string();
+    let version = cutlass_rs::internal::compiler().unwrap().nvcc().version();
+    let (toolkit, _) = version.rsplit_once('.').unwrap();
+    for (device, has, needs) in [(2080, "12.2", toolkit), (3080, "11.8", "12.0")] {
+        let start = format!(
+            "the NVIDIA driver supports CUDA {has}, and these kernels need {needs}. Upgrade"
+        );
+        assert!(refusal(device).starts_with(&start), "{}", refusal(device));
+    }
+}

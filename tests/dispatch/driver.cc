@@ -1,6 +1,6 @@
 // A CUDA driver that runs nothing, and writes down what it is asked.
 // A device's ordinal is its compute capability, such as 100, plus 1000 if it has no room for
-// clusters.
+// clusters. Plus 2000 gives it a driver for CUDA 12.2 that refuses all code, and 3000 one for 11.8.
 
 #include <cuda.h>
 
@@ -11,6 +11,12 @@ namespace {
 
 thread_local std::string journal;
 thread_local CUcontext current;
+thread_local size_t allocated_bytes;
+
+// Every allocation is here, below the buffers that tests place themselves.
+constexpr CUdeviceptr kHeap = 1 << 20;
+
+size_t flaw() { return (size_t)current / 1000; }
 
 CUresult note(const std::string& line) {
   journal += line + "\n";
@@ -40,8 +46,12 @@ extern "C" const char* take_journal() {
   return taken.c_str();
 }
 
+extern "C" void write_journal(const char* line) { note(line); }
+
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
-CUresult cuDriverGetVersion(int* version) { return give(version, 13000, __func__); }
+CUresult cuDriverGetVersion(int* version) {
+  return give(version, flaw() == 2 ? 12020 : (flaw() == 3 ? 11080 : 13000), __func__);
+}
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return give(device, ordinal, __func__); }
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return give(context, device, __func__);
@@ -51,15 +61,36 @@ CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, (size_t)curr
 CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary, const char*) {
   return give(kernel, 1, __func__);
 }
-CUresult cuKernelGetFunction(CUfunction* function, CUkernel) { return give(function, 1, __func__); }
+CUresult cuKernelGetFunction(CUfunction* function, CUkernel) {
+  return flaw() == 2 ? CUDA_ERROR_INVALID_IMAGE : give(function, 1, __func__);
+}
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return note(__func__); }
 CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, 1, __func__); }
 CUresult cuEventDestroy(CUevent) { return note(__func__); }
 CUresult cuStreamSynchronize(CUstream) { return note(__func__); }
 CUresult cuMemFree(CUdeviceptr) { return note(__func__); }
 
-// Every allocation is at one address, below the buffers that tests place themselves.
-CUresult cuMemAlloc(CUdeviceptr* address, size_t) { return give(address, 1 << 20, __func__); }
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  allocated_bytes = bytes;
+  return give(address, kHeap, __func__);
+}
+
+// Answers for the latest allocation, with its start and its size.
+CUresult cuPointerGetAttributes(unsigned, CUpointer_attribute*, void** answers,
+                                CUdeviceptr address) {
+  if (address - kHeap < allocated_bytes) {
+    *(CUdeviceptr*)answers[0] = kHeap;
+    *(size_t*)answers[1] = allocated_bytes;
+  }
+  return note(__func__);
+}
+
+CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
+  return give(status, CU_STREAM_CAPTURE_STATUS_NONE, __func__);
+}
+
+CUresult cuEventRecord(CUevent, CUstream) { return note(__func__); }
+CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return note(__func__); }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
   current = context;
@@ -100,7 +131,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 }
 
 CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction, const CUlaunchConfig*) {
-  return give(clusters, (size_t)current > 1000 ? 0 : 132, __func__);
+  return give(clusters, flaw() == 1 ? 0 : 132, __func__);
 }
 
 CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option*, void**, unsigned,

@@ -2,13 +2,19 @@
 //! C++ host code over a driver that only records, so they need no GPU and show nothing of results.
 
 mod automatic;
+mod buffers;
 mod building;
 mod calls;
 mod checkpoints;
 mod custom;
 mod deploying;
+mod format1;
 mod fusion;
 mod grouped;
+mod log;
+mod old_folders;
+mod options;
+mod planning;
 mod recorder;
 mod scales;
 mod tuning_files;

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::{Arc, LazyLock};
 use std::{env, fs};
 
@@ -22,14 +23,24 @@ pub static PATH: LazyLock<PathBuf> =
 static DRIVER: LazyLock<Library> = LazyLock::new(|| unsafe { Library::new(&*PATH) }.unwrap());
 
 fn compile() -> PathBuf {
+    let soname = "-Xlinker=-soname=libcuda.so";
+    shared_object("recording-driver.so", include_str!("driver.cc"), |nvcc| nvcc.arg(soname))
+}
+
+/// Compiles host code into the tests' temporary folder.
+pub fn shared_object(
+    name: &str,
+    source: &str,
+    link: impl FnOnce(&mut Command) -> &mut Command,
+) -> PathBuf {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    fs::write(folder.path().join("driver.cc"), include_str!("driver.cc")).unwrap();
+    fs::write(folder.path().join("source.cc"), source).unwrap();
     let mut nvcc = compiler().unwrap().nvcc().command();
     nvcc.args(["-std=c++17", "--shared", "--cudart=none", "--cudadevrt=none", "--no-device-link"]);
-    nvcc.args(["-Xcompiler=-fPIC", "-Xlinker=-soname=libcuda.so", "driver.cc", "-o", "driver.so"]);
-    cutlass_rs_build::run(nvcc.current_dir(&folder)).unwrap();
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("recording-driver.so");
-    fs::rename(folder.path().join("driver.so"), &path).unwrap();
+    nvcc.args(["-Xcompiler=-fPIC", "source.cc", "-o", name]);
+    cutlass_rs_build::run(link(&mut nvcc).current_dir(&folder)).unwrap();
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    fs::rename(folder.path().join(name), &path).unwrap();
     path
 }
 

@@ -14,6 +14,7 @@ use crate::error::Error;
 use crate::includes::Includes;
 use crate::parallel::COMPILER_SLOTS;
 use crate::publish::{open_or_fill, remove_abandoned};
+use crate::settings::IfMissing;
 use crate::{Artifact, Nvcc, Unit, cutlass, generate, map_in_parallel, nvcc, settings};
 
 /// The cache's folder of [`Directory`]s.
@@ -60,10 +61,26 @@ impl Compiler {
     /// # Errors
     /// If nvcc or CUTLASS cannot be had.
     pub fn new(headers: Vec<Header>, bundled_cutlass: &Path) -> Result<Self, Error> {
+        Self::open(headers, bundled_cutlass, IfMissing::Install)
+    }
+
+    /// The toolchain that [`new`](Self::new) would give, if that has nothing to install.
+    ///
+    /// # Errors
+    /// If nvcc or CUTLASS is not on this machine.
+    pub fn installed(headers: Vec<Header>, bundled_cutlass: &Path) -> Result<Self, Error> {
+        Self::open(headers, bundled_cutlass, IfMissing::Fail)
+    }
+
+    fn open(
+        headers: Vec<Header>,
+        bundled_cutlass: &Path,
+        if_missing: IfMissing,
+    ) -> Result<Self, Error> {
         let cache = settings::cache_folder()?;
         nvcc::require_usable_cache(&cache)?;
-        let nvcc = Nvcc::locate()?;
-        let cutlass_include = cutlass::locate(bundled_cutlass, &cache)?;
+        let nvcc = Nvcc::find(if_missing)?;
+        let cutlass_include = cutlass::locate(bundled_cutlass, &cache, if_missing)?;
         let cutlass_fingerprint = cutlass::fingerprint(&cutlass_include)?;
         // Nothing may ever be compiled again in the directory where a compile was killed.
         remove_abandoned(&cache);
@@ -125,6 +142,11 @@ impl Compiler {
             units.extend(self.compile(&ours, target)?);
         }
         Ok(units)
+    }
+
+    /// The cache's unit that holds `spec`. No kernel is compiled.
+    pub fn cached(&self, spec: &impl Instantiation, target: Target) -> Option<Unit> {
+        self.directory(*spec, target).ok()?.find(spec, target)
     }
 
     /// The distinct `specs`, grouped by the prelude that lets them share a file.

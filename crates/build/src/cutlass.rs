@@ -9,6 +9,7 @@ use walkdir::WalkDir;
 use crate::digest::digest;
 use crate::error::{At, Error};
 use crate::publish::open_or_fill;
+use crate::settings::IfMissing;
 use crate::{run, settings};
 
 pub(crate) const VERSION: &str = "4.3.5";
@@ -18,7 +19,11 @@ const REPOSITORY: &str = "https://github.com/NVIDIA/cutlass";
 const GIT_SETTINGS: [&str; 2] = ["GIT_CONFIG_PARAMETERS", "GIT_CONFIG_COUNT"];
 
 /// The include folder, from `CUTLASS_DIR`, else `bundled`, else the cache.
-pub(crate) fn locate(bundled: &Path, cache: &Path) -> Result<PathBuf, Error> {
+pub(crate) fn locate(
+    bundled: &Path,
+    cache: &Path,
+    if_missing: IfMissing,
+) -> Result<PathBuf, Error> {
     if let Some(folder) = settings::path(settings::CUTLASS_DIR) {
         return open(&folder);
     }
@@ -26,7 +31,11 @@ pub(crate) fn locate(bundled: &Path, cache: &Path) -> Result<PathBuf, Error> {
     if bundled.join("include").exists() {
         return open(bundled);
     }
-    open_or_fill(&cache.join(format!("cutlass-{VERSION}")), open, fetch)
+    let fetched = cache.join(format!("cutlass-{VERSION}"));
+    match if_missing {
+        IfMissing::Install => open_or_fill(&fetched, open, fetch),
+        IfMissing::Fail => open(&fetched),
+    }
 }
 
 /// Identifies the headers by their text, wherever they came from.

@@ -28,4 +28,4 @@ pub use error::{At, Error};
 pub use nvcc::Nvcc;
 pub use parallel::map_in_parallel;
 pub use process::run;
-pub use unit::{Artifact, Unit};
+pub use unit::{Artifact, Shipped, Unit};

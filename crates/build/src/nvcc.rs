@@ -7,6 +7,7 @@ use cutlass_rs_spec::Target;
 
 use crate::error::{At, Error};
 use crate::publish::open_or_fill;
+use crate::settings::IfMissing;
 use crate::{Artifact, host_compiler, run, settings};
 
 /// The release that is installed if there is no other. 13.0 does not compile against glibc 2.42.
@@ -51,6 +52,10 @@ impl Nvcc {
     /// # Errors
     /// If there is none, or it does not run.
     pub fn locate() -> Result<Self, Error> {
+        Self::find(IfMissing::Install)
+    }
+
+    pub(crate) fn find(if_missing: IfMissing) -> Result<Self, Error> {
         if let Some(path) = settings::path(settings::NVCC) {
             return Self::open(&which::which(&path).unwrap_or(path));
         }
@@ -73,7 +78,7 @@ impl Nvcc {
                 Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
             }
         }
-        if !may_install {
+        if !may_install || if_missing == IfMissing::Fail {
             return Err(first_refusal.unwrap_or(Error::NvccMissing));
         }
         require_usable(&installed, &BREAKS_TOOLKIT, settings::CACHE)?;

@@ -54,3 +54,11 @@ pub(crate) fn is_offline() -> bool {
 pub(crate) fn require_network(what: &'static str, variable: &'static str) -> Result<(), Error> {
     if is_offline() { Err(Error::Offline { what, variable }) } else { Ok(()) }
 }
+
+/// What to do about a part of the toolchain that is not on this machine.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfMissing {
+    /// Install it, if the variables allow that.
+    Install,
+    Fail,
+}

@@ -1,5 +1,6 @@
 //! Kernels that were compiled together, as a folder in the cache or among precompiled kernels.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::env::consts::ARCH;
 use std::fs;
@@ -76,13 +77,14 @@ impl Manifest {
             format: u32,
         }
         let path = folder.join(MANIFEST);
-        let text = fs::read(&path).at(&path)?;
+        let bytes = fs::read(&path).at(&path)?;
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let damaged = |cause: serde_json::Error| Error::Damaged {
             path: path.clone(),
             cause: cause.to_string(),
         };
-        match serde_json::from_slice::<Versioned>(&text).map_err(damaged)?.format {
-            1..=FORMAT => serde_json::from_slice(&text).map_err(damaged),
+        match serde_json::from_slice::<Versioned>(text).map_err(damaged)?.format {
+            1..=FORMAT => serde_json::from_slice(text).map_err(damaged),
             found => Err(Error::UnknownFormat { path, found, supported: FORMAT }),
         }
     }
@@ -159,27 +161,6 @@ impl Unit {
         Ok(Self { folder: folder.to_owned(), manifest, layout })
     }
 
-    /// Searches a folder of precompiled kernels. A unit of this `revision` wins over one left by another.
-    ///
-    /// # Errors
-    /// If `parent` cannot be read, or if the kernel is not found and a unit that may have held it
-    /// is damaged.
-    pub fn find_precompiled(
-        parent: &Path,
-        spec: &impl Instantiation,
-        target: Target,
-        revision: &str,
-    ) -> Result<Option<Self>, Error> {
-        let rank = |candidate: &Result<Self, Error>| match candidate {
-            Ok(unit) => u8::from(unit.manifest.revision != revision),
-            Err(_) => 2,
-        };
-        Self::search(parent, spec, target, Artifact::SHIPPED)?
-            .into_iter()
-            .min_by_key(rank)
-            .transpose()
-    }
-
     /// Opens each unit under `parent` that holds the kernel, or is too damaged to tell.
     pub(crate) fn search(
         parent: &Path,
@@ -187,16 +168,11 @@ impl Unit {
         target: Target,
         artifacts: &[Artifact],
     ) -> Result<Vec<Result<Self, Error>>, Error> {
-        let mut folders: Vec<PathBuf> = fs::read_dir(parent)
-            .and_then(|list| list.map(|entry| Ok(entry?.path())).collect())
-            .at(parent)?;
-        folders.retain(|folder| folder.join(MANIFEST).exists());
-        folders.sort();
         let open = |folder: &PathBuf| match Manifest::read(folder) {
             Ok(manifest) => manifest.holds(spec, target).then(|| Self::open(folder, artifacts)),
             Err(damage) => Some(Err(damage)),
         };
-        Ok(folders.iter().filter_map(open).collect())
+        Ok(unit_folders(parent)?.iter().filter_map(open).collect())
     }
 
     /// Copies what an application needs at run time into a folder under `parent`.
@@ -255,4 +231,69 @@ impl Unit {
         let name = spec.to_string();
         self.kernels().iter().position(|kernel| *kernel == name)
     }
+}
+
+/// A unit in a folder of precompiled kernels. Its files are checked only when it is opened.
+#[derive(Debug)]
+pub struct Shipped {
+    folder: PathBuf,
+    /// `None` if it is damaged or of a later format, so that it could hold any kernel.
+    manifest: Option<Manifest>,
+    opened: OnceCell<Unit>,
+}
+
+impl Shipped {
+    /// The units under `parent`.
+    ///
+    /// # Errors
+    /// If `parent` cannot be read.
+    pub fn list(parent: &Path) -> Result<Vec<Self>, Error> {
+        let read = |folder: PathBuf| Self {
+            manifest: Manifest::read(&folder).ok(),
+            folder,
+            opened: OnceCell::new(),
+        };
+        Ok(unit_folders(parent)?.into_iter().map(read).collect())
+    }
+
+    /// The folder that it was listed in.
+    pub fn parent(&self) -> &Path {
+        self.folder.parent().unwrap_or(&self.folder)
+    }
+
+    /// Identifies the version that precompiled it. `None` if its manifest cannot be read.
+    pub fn revision(&self) -> Option<&str> {
+        Some(&self.manifest.as_ref()?.revision)
+    }
+
+    /// The names of its kernels for `target`.
+    pub fn kernels(&self, target: Target) -> &[String] {
+        let manifest = self.manifest.as_ref().filter(|ours| ours.target == target.to_string());
+        manifest.map_or(&[], |manifest| &manifest.kernels)
+    }
+
+    /// Checks its files, the first time.
+    ///
+    /// # Errors
+    /// If it is damaged, is of a later version, or is for another processor.
+    pub fn open(&self) -> Result<&Unit, Error> {
+        if let Some(unit) = self.opened.get() {
+            return Ok(unit);
+        }
+        let unit = Unit::open(&self.folder, Artifact::SHIPPED)?;
+        Ok(self.opened.get_or_init(|| unit))
+    }
+}
+
+/// The units' folders under `parent`, in order. A manifest with no code beside it is a stranger's.
+fn unit_folders(parent: &Path) -> Result<Vec<PathBuf>, Error> {
+    let mut folders: Vec<PathBuf> = fs::read_dir(parent)
+        .and_then(|list| list.map(|entry| Ok(entry?.path())).collect())
+        .at(parent)?;
+    folders.retain(|folder| {
+        let has = |file| folder.join(file).exists();
+        has(MANIFEST) && Artifact::SHIPPED.iter().any(|artifact| has(artifact.file_name()))
+    });
+    folders.sort();
+    Ok(folders)
 }

@@ -5,12 +5,11 @@ use cutlass_rs_spec::{Order, Scaling, Signature};
 
 use super::kernels::{Kernels, MAX_PROBLEMS};
 use super::{GroupedGemm, OffsetReport};
-use crate::device::in_context;
 use crate::gemm::call::Call;
-use crate::gemm::operands::Workspace;
-use crate::gemm::{Operands, Role, checks};
-use crate::matrix::{Geometry, Readable, VectorRef, Writable};
+use crate::gemm::{Operands, Role};
+use crate::matrix::{Geometry, VectorRef, Writable};
 use crate::runtime::abi::Constant;
+use crate::runtime::{Workspace, checks};
 use crate::{
     Buffer, BufferMut, Epilogue, Error, Inputs, Layout, MatMut, MatRef, Matmul, Operand, Output,
     Result, RowMajor,
@@ -77,7 +76,7 @@ fn launch(
     workspace: &mut dyn Writable,
     stream: &CudaStream,
 ) -> Result<()> {
-    let (types, scalars) = (kernels.products.signature, call.scalars);
+    let (types, scalars) = (kernels.signature(), call.scalars);
     if offsets < 2 {
         return Err(Error::NoExperts { has: offsets });
     }
@@ -85,28 +84,24 @@ fn launch(
     checks::exactly(Operand::D, "matrices", call.d.1.batch, 1)?;
     let weights = each_experts(call.b.1, offsets - 1, types)?;
     call.b.1 = Geometry { batch: 1, ..weights };
-    let shape = checks::shape(&call, types)?.batched(weights.batch);
+    let shape = call.shape(types)?.batched(weights.batch);
     call.b.1 = weights;
     let choice = kernels.choose(shape)?;
     call.vectors.check_lengths(shape.batch * shape.n)?;
-    kernels.check_contexts(workspace, stream)?;
-    checks::contexts(&call, stream.context())?;
-    if let Some(report) = &report {
-        checks::context(Operand::Report, Readable::context(&report.memory), stream.context())?;
-    }
 
     // Even a call with no rows runs, so that its offsets are judged.
-    in_context(stream.context(), || {
-        let report = report.map(|report| report.memory.write(stream));
-        let (workspace, _guard) = Workspace::place(workspace, stream);
-        let (operands, _guards) = Operands::place(call, workspace, types, stream)?;
+    kernels.products.device.submit(stream, |queue| {
+        let report =
+            report.map(|report| queue.write(Operand::Report, &mut report.memory)).transpose()?;
+        let (workspace, _guard) = Workspace::place(workspace, queue)?;
+        let (operands, _guards) = Operands::place(call, workspace, types, queue)?;
         let arguments = kernels.arguments(shape, &choice)?;
         let bytes = kernels.products.loaded[choice.0].workspace_bytes(&arguments);
         let mut arguments = kernels.complete(arguments, &choice, (&operands, scalars), bytes)?;
         arguments.groups.report = report.as_ref().map_or(0, |(address, _)| *address);
-        // SAFETY: the context is current and is the stream's. The setup keeps each expert within the
-        // views that were checked, and cudarc frees a buffer only after the work that its guards record.
-        unsafe { kernels.enqueue(choice.0, [arguments], &arguments, stream) }
+        // SAFETY: the queue is from the kernels' device. The setup keeps each expert within the views
+        // that were checked, whose guards are alive.
+        unsafe { kernels.enqueue(choice.0, [arguments], &arguments, queue) }
     })
 }
 

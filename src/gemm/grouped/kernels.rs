@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::{CudaContext, CudaStream};
+use cudarc::driver::CudaContext;
 use cutlass_rs_spec::select::{Plan, choose_grouped};
 use cutlass_rs_spec::{SetupSpec, Signature};
 
-use crate::device::{Device, in_context};
 use crate::gemm::call::Scalars;
-use crate::gemm::kernel_set::Options;
-use crate::gemm::{Choice, KernelSet, Operands, Shape, checks};
-use crate::matrix::Writable;
+use crate::gemm::{Choice, KernelSet, Loader, Operands, Planner, Shape, limits};
 use crate::runtime::abi::ProductArguments;
-use crate::runtime::{LaunchStyle, LoadedKernel};
+use crate::runtime::{Device, LaunchStyle, LoadedKernel, Options, Queue, checks, in_context};
 use crate::{Operand, Result};
+
+/// A batch-invariant product runs every call on the kernel that suits this one: 64 tokens an expert.
+const MIDDLING: Shape = Shape::new(4096, 4096, 4096).batched(64);
 
 /// One block fills the experts' tables, and one warp of each block searches them.
 pub(super) const MAX_PROBLEMS: u64 = 1 << 16;
@@ -31,44 +31,58 @@ impl Kernels {
         options: &Options,
         context: &Arc<CudaContext>,
     ) -> Result<Self> {
-        let products = KernelSet::load(signature, options, context)?;
-        let specs: Vec<_> =
-            products.candidates.iter().map(|candidate| SetupSpec::of(&candidate.spec)).collect();
+        let loader = Loader::new(signature, options, context)?;
+        let (finder, specs) = (&loader.finder, loader.specs(|&spec| Ok(spec))?);
+        // Setups run on any GPU, so they are the real device's even if the products have a stand-in.
+        let device = in_context(context, || Device::query(context))?;
+        let (setups, setup_target) =
+            (Vec::from_iter(specs.iter().map(SetupSpec::of)), device.target(None)?);
+
+        // A product reads the tables that its setup writes, and versions lay those out differently.
+        let versions: Vec<_> = (specs.iter().zip(&setups))
+            .map(|(spec, setup)| {
+                finder.common_version((spec, loader.target), (setup, setup_target))
+            })
+            .collect::<Result<_>>()?;
+        let products = loader.finish(&specs, finder.find_in(&specs, &versions, loader.target)?)?;
+        let is_loaded = |spec| products.planner.candidates.iter().any(|loaded| loaded.spec == spec);
+        let codes = finder.find_in(&setups, &versions, setup_target)?;
         let setups = in_context(context, || {
-            // They run on any GPU, so they are the real device's even if the products have a stand-in.
-            let device = Device::query(context)?;
-            let codes = options.sources.find(&specs, device.target(None)?)?;
-            let load = |(spec, code): (&SetupSpec, _)| {
-                LoadedKernel::new(spec.to_string(), code, &device, 0)
-            };
-            specs.iter().zip(codes).map(load).collect()
+            let wanted = specs.iter().zip(codes).filter(|&(&spec, _)| is_loaded(spec));
+            wanted.map(|(_, code)| LoadedKernel::new(code, &device, 0)).collect()
         })?;
         Ok(Self { products, setups })
     }
 
     pub fn choose(&self, shape: Shape) -> Result<Choice> {
         self.check_extents(shape)?;
-        let KernelSet { candidates, device, .. } = &self.products;
-        Ok(choose_grouped(candidates, shape, &device.hardware).expect("a set has a kernel"))
+        let Planner { candidates, hardware, batch_invariant, .. } = &self.products.planner;
+        let best =
+            |among, shape| choose_grouped(among, shape, hardware).expect("a set has a kernel");
+        if !batch_invariant {
+            return Ok(best(candidates, shape));
+        }
+        // In a list even N and K depend on the other problems, so no part of the shape may choose.
+        let (index, _) = best(candidates, MIDDLING);
+        Ok((index, best(&candidates[index..=index], shape).1))
     }
 
     pub fn workspace_bytes(&self, shape: Shape) -> Result<usize> {
         self.check_extents(shape)?;
-        let KernelSet { candidates, device, loaded, .. } = &self.products;
-        candidates.iter().enumerate().try_fold(0, |most, (index, candidate)| {
-            let plan = Plan::new(candidate, 1, Shape::new(1, 1, 1), &device.hardware);
+        let KernelSet { planner, loaded, .. } = &self.products;
+        planner.candidates.iter().enumerate().try_fold(0, |most, (index, candidate)| {
+            let plan = Plan::new(candidate, 1, Shape::new(1, 1, 1), &planner.hardware);
             Ok(loaded[index].workspace_bytes(&self.arguments(shape, &(index, plan))?).max(most))
         })
     }
 
-    fn check_extents(&self, shape: Shape) -> Result<()> {
-        checks::at_most(Operand::D, "problems", shape.batch as u128, MAX_PROBLEMS)?;
-        checks::extents(shape.batched(1), self.products.signature)
+    pub fn signature(&self) -> Signature {
+        self.products.planner.signature
     }
 
-    pub fn check_contexts(&self, workspace: &dyn Writable, stream: &CudaStream) -> Result<()> {
-        checks::stream(&self.products.device.context, stream.context())?;
-        checks::context(Operand::Workspace, workspace.context(), stream.context())
+    fn check_extents(&self, shape: Shape) -> Result<()> {
+        checks::at_most(Operand::D, "problems", shape.batch as u128, MAX_PROBLEMS)?;
+        limits::extents(shape.batched(1), self.signature())
     }
 
     /// Those that do not depend on buffers or scalars. The shape is within the limits.
@@ -96,24 +110,24 @@ impl Kernels {
     /// Launches the setup once with each of `setups`, and then the product at `index`.
     ///
     /// # Safety
-    /// This set's context is current, and `stream` belongs to it. Between them, `setups` describe all
-    /// of the product's problems, each of which [`complete`](Self::complete) has passed, and they have
-    /// its workspace and its shape. All their memory outlives the kernels.
+    /// `queue` is from this set's device. Between them, `setups` describe all of the product's problems,
+    /// each of which [`complete`](Self::complete) has passed, and they have its workspace and its
+    /// shape. All their memory outlives the kernels.
     pub unsafe fn enqueue(
         &self,
         index: usize,
         setups: impl IntoIterator<Item = ProductArguments>,
         product: &ProductArguments,
-        stream: &CudaStream,
+        queue: Queue<'_>,
     ) -> Result<()> {
         let style = LaunchStyle::unclustered(self.products.dependent_launch);
         // SAFETY: the caller vouches for the arguments, and the product waits for the whole of its
         // tables.
         unsafe {
             for setup in setups {
-                self.setups[index].launch(&setup, stream, style)?;
+                self.setups[index].launch(&setup, queue, style)?;
             }
-            self.products.loaded[index].launch(product, stream, self.products.style(index, 1))
+            self.products.loaded[index].launch(product, queue, self.products.style(index, 1))
         }
     }
 }

@@ -4,12 +4,11 @@ use cudarc::driver::CudaStream;
 
 use super::GroupedGemm;
 use super::kernels::{Kernels, MAX_PROBLEMS};
-use crate::device::in_context;
 use crate::gemm::call::Call;
-use crate::gemm::operands::Workspace;
-use crate::gemm::{Operands, Shape, checks};
+use crate::gemm::{Operands, Shape, limits};
 use crate::matrix::Writable;
 use crate::runtime::abi::{Constant, Groups, Problem, ProductArguments};
+use crate::runtime::{Workspace, checks};
 use crate::{
     BufferMut, Epilogue, Error, Inputs, Layouts, MatMut, MatRef, Matmul, Operand, Output, Result,
 };
@@ -55,44 +54,42 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> GroupedGemm<I, D, L, E> {
     }
 }
 
-fn launch<'a>(
+fn launch(
     kernels: &Kernels,
-    calls: Vec<Call<'a>>,
+    calls: Vec<Call<'_>>,
     workspace: &mut dyn Writable,
     stream: &CudaStream,
 ) -> Result<()> {
     let in_problem = |index| move |cause| Error::InProblem { index, cause: Box::new(cause) };
     checks::at_most(Operand::D, "problems", calls.len() as u128, MAX_PROBLEMS)?;
-    kernels.check_contexts(workspace, stream)?;
-    let mut problems = Vec::new();
-    for (index, call) in calls.into_iter().enumerate() {
-        let shape = check(kernels, &call, stream).map_err(in_problem(index))?;
-        if !shape.is_empty() {
-            problems.push((index, shape, call));
+    kernels.products.device.submit(stream, |queue| {
+        let (workspace, _guard) = Workspace::place(workspace, queue)?;
+        let mut problems = Vec::new();
+        for (index, call) in calls.into_iter().enumerate() {
+            let (shape, scalars) =
+                (check(kernels, &call).map_err(in_problem(index))?, call.scalars);
+            let (operands, guards) = Operands::place(call, workspace, kernels.signature(), queue)
+                .map_err(in_problem(index))?;
+            if !shape.is_empty() {
+                problems.push((index, shape, operands, scalars, guards));
+            }
         }
-    }
-    if problems.is_empty() {
-        return Ok(());
-    }
-    let choice = kernels.choose(overall(problems.iter().map(|(_, shape, _)| *shape)))?;
-    let mut product = kernels.arguments(Shape::new(0, 0, 0).batched(problems.len()), &choice)?;
-    let bytes = kernels.products.loaded[choice.0].workspace_bytes(&product);
-
-    in_context(stream.context(), || {
-        let (workspace, _guard) = Workspace::place(workspace, stream);
+        if problems.is_empty() {
+            return Ok(());
+        }
+        let choice = kernels.choose(overall(problems.iter().map(|&(_, shape, ..)| shape)))?;
+        let mut product =
+            kernels.arguments(Shape::new(0, 0, 0).batched(problems.len()), &choice)?;
+        let bytes = kernels.products.loaded[choice.0].workspace_bytes(&product);
         product.workspace = workspace.first(bytes)?.start;
-        let place = |shape, call: Call<'a>| {
-            let scalars = call.scalars;
-            let (operands, guards) =
-                Operands::place(call, workspace, kernels.products.signature, stream)?;
-            let arguments = kernels.arguments(shape, &choice)?;
-            Ok((kernels.complete(arguments, &choice, (&operands, scalars), bytes)?.problem, guards))
-        };
-        let (listed, _guards): (Vec<Problem>, Vec<_>) = problems
-            .into_iter()
-            .map(|(index, shape, call)| place(shape, call).map_err(in_problem(index)))
-            .collect::<Result<_>>()?;
 
+        let mut listed = Vec::<Problem>::with_capacity(problems.len());
+        for (index, shape, operands, scalars, _) in &problems {
+            let arguments = (kernels.arguments(*shape, &choice)).and_then(|partial| {
+                kernels.complete(partial, &choice, (operands, *scalars), bytes)
+            });
+            listed.push(arguments.map_err(in_problem(*index))?.problem);
+        }
         let setups = (0..).step_by(PROBLEMS_PER_SETUP).zip(listed.chunks(PROBLEMS_PER_SETUP)).map(
             |(first, some)| {
                 let (listed, count) = (some.as_ptr().expose_provenance(), some.len() as i32);
@@ -102,18 +99,17 @@ fn launch<'a>(
                 }
             },
         );
-        // SAFETY: the context is current and is the stream's, and `listed` outlives the launches. Each
-        // view lies within its buffer, which cudarc frees only after the work that its guards record.
-        unsafe { kernels.enqueue(choice.0, setups, &product, stream) }
+        // SAFETY: the queue is from the kernels' device, and `listed` outlives the launches. Each view
+        // lies within its buffer, whose guard is alive.
+        unsafe { kernels.enqueue(choice.0, setups, &product, queue) }
     })
 }
 
-fn check(kernels: &Kernels, call: &Call<'_>, stream: &CudaStream) -> Result<Shape> {
+fn check(kernels: &Kernels, call: &Call<'_>) -> Result<Shape> {
     checks::exactly(Operand::D, "matrices", call.d.1.batch, 1)?;
-    let shape = checks::shape(call, kernels.products.signature)?;
+    let shape = call.shape(kernels.signature())?;
     call.vectors.check_lengths(shape.n)?;
-    checks::contexts(call, stream.context())?;
-    checks::extents(shape, kernels.products.signature)?;
+    limits::extents(shape, kernels.signature())?;
     Ok(shape)
 }
 

@@ -18,8 +18,8 @@ use kernels::Kernels;
 pub use list::Listed;
 pub use report::OffsetReport;
 
-use super::{Builder, Configuration, Epilogue, Gemm, Inputs, Plain, Plan, Shape, Types};
-use crate::{Layouts, LinearLayouts, Output, Result, precompile};
+use super::{Configuration, Epilogue, Gemm, Inputs, Plain, Plan, Shape, Types};
+use crate::{Builder, Layouts, LinearLayouts, Output, Result, precompile};
 
 /// A [`Gemm`] that runs many problems in one launch: the [`experts`](Self::experts) of a layer, or
 /// [any list](Self::launch_all). [`Builder::grouped`] makes it.
@@ -54,12 +54,22 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> GroupedGemm<I, D, L, E> {
     /// # Errors
     /// If the shape is too large.
     pub fn plan(&self, shape: Shape) -> Result<Plan> {
-        Ok(self.kernels.choose(shape)?.1)
+        let choice = self.kernels.choose(shape)?;
+        self.kernels.arguments(shape, &choice)?;
+        Ok(choice.1)
     }
 
     /// The kernels that calls choose from. A fixed configuration has one.
     pub fn kernels(&self) -> impl Iterator<Item = KernelSpec> {
-        self.kernels.products.candidates.iter().map(|candidate| candidate.spec)
+        self.kernels.products.planner.candidates.iter().map(|candidate| candidate.spec)
+    }
+}
+
+impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Gemm<I, D, L, E>, C> {
+    /// Makes a [`GroupedGemm`], which runs many problems in one launch. It comes after the types
+    /// and the configuration.
+    pub fn grouped(self) -> Builder<GroupedGemm<I, D, L, E>, C> {
+        self.retype()
     }
 }
 
@@ -84,7 +94,7 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration>
     /// If the target cannot multiply the types, or a run-time configuration breaks a rule.
     pub fn kernels(&self, target: Target) -> Result<Vec<KernelSpec>> {
         const { Self::assert_legal(GroupedGemm::<I, D, L, E>::SIGNATURE) };
-        self.options().kernels(GroupedGemm::<I, D, L, E>::SIGNATURE, target, &target.to_string())
+        self.current_specs(GroupedGemm::<I, D, L, E>::SIGNATURE, target)
     }
 
     /// Compiles those kernels into `folder`, for [`precompiled`](Self::precompiled). It needs no GPU.

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{env, fmt, fs, thread};
 
-use cutlass_rs_build::{Artifact, Compiler, Unit};
+use cutlass_rs_build::{Artifact, Compiler, Shipped, Unit};
 use cutlass_rs_spec::{ArgumentLayout, Instantiation, Target};
 
 use crate::sandbox::{compiler, sandboxed, write, write_script};
@@ -75,8 +75,9 @@ fn an_edit_to_an_included_file_is_compiled() {
         assert_ne!(new.path(Artifact::SharedObject), old.path(Artifact::SharedObject));
 
         new.ship(Path::new("shipped"), "revision").unwrap();
-        let shipped = Unit::find_precompiled(Path::new("shipped"), &kernel, TARGET, "revision");
-        assert_eq!(shipped.unwrap().unwrap().symbol(), new.symbol());
+        let shipped = Shipped::list(Path::new("shipped")).unwrap();
+        let symbols = Vec::from_iter(shipped.iter().map(|unit| unit.open().unwrap().symbol()));
+        assert_eq!(symbols, [new.symbol()]);
     });
 }
 

@@ -53,6 +53,11 @@ impl Candidate {
         Ok(Self { spec, clusters })
     }
 
+    /// The second dimension of its grid, which must be at most [`MAX_GRID_YZ`].
+    pub fn grid_y(&self, splits: u32, shape: Shape) -> u64 {
+        Tiling::new(self, splits, shape).grid_y(&self.spec)
+    }
+
     /// The ways in which a cluster can split this problem's K, starting with one.
     pub fn splits(&self, problem: &Problem) -> impl Iterator<Item = u32> + use<'_> {
         let steps = problem.shape.k.div_ceil(self.spec.config().tile.k as usize).max(1);

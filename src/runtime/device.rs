@@ -9,8 +9,11 @@ use cudarc::driver::{CudaContext, result};
 use cutlass_rs_spec::select::Hardware;
 use cutlass_rs_spec::{Arch, ComputeCapability, Target};
 
-use crate::runtime::abi::Driver;
+use super::abi::Driver;
 use crate::{Error, Result};
+
+/// The first with `cuLibraryLoadData` and TMA.
+const OLDEST_DRIVER: (u32, u32) = (12, 0);
 
 /// The number of GPUs. Unlike cudarc, it returns zero instead of panicking if there is no driver.
 pub fn gpu_count() -> usize {
@@ -21,7 +24,7 @@ pub fn gpu_count() -> usize {
 }
 
 /// A GPU, and the context through which it is used.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Device {
     pub context: Arc<CudaContext>,
     pub name: String,
@@ -36,9 +39,14 @@ impl Device {
 
         let mut driver_version = 0;
         let mut encode_tiled: *mut c_void = ptr::null_mut();
-        // SAFETY: each call writes only through the pointers that it is given.
+        // SAFETY: it writes only through the pointer that it is given.
+        unsafe { sys::cuDriverGetVersion(&mut driver_version) }.result()?;
+        // cudarc would panic at the first function that such a driver lacks.
+        if release(driver_version) < OLDEST_DRIVER {
+            return Err(Error::DriverTooOld { has: release(driver_version), needs: OLDEST_DRIVER });
+        }
+        // SAFETY: likewise, and the name is a C string.
         unsafe {
-            sys::cuDriverGetVersion(&mut driver_version).result()?;
             let name = c"cuTensorMapEncodeTiled".as_ptr();
             sys::cuGetProcAddress_v2(name, &mut encode_tiled, 12000, 0, ptr::null_mut())
                 .result()?;
@@ -64,6 +72,11 @@ impl Device {
             (_, None) => Err(Error::UnsupportedDevice { device, capability }),
         }
     }
+}
+
+/// CUDA's major and minor version, from a driver's number such as 12080.
+pub(super) fn release(version: i32) -> (u32, u32) {
+    (version as u32 / 1000, version as u32 % 1000 / 10)
 }
 
 fn hardware(context: &CudaContext) -> Result<Hardware> {

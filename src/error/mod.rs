@@ -1,11 +1,14 @@
 //! Every way in which the crate refuses.
 
+mod tuning;
+
 use std::fmt;
 use std::path::PathBuf;
 
 use cudarc::driver::DriverError;
 pub use cutlass_rs_build::Error as ToolchainError;
 use cutlass_rs_spec::{Arch, ClusterShape, ComputeCapability, KernelSpec, Target, Violation};
+pub use tuning::TuningError;
 
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -90,6 +93,15 @@ pub enum Error {
     #[non_exhaustive]
     UnsupportedDevice { device: String, capability: ComputeCapability },
 
+    /// The driver is too old for the kernels. Each version is CUDA's major and minor.
+    #[error(
+        "the NVIDIA driver supports CUDA {}.{}, and these kernels need {}.{}. Upgrade the driver, or \
+         compile them with a toolkit that it supports, 12.8 or later, by setting CUDA_HOME",
+        has.0, has.1, needs.0, needs.1
+    )]
+    #[non_exhaustive]
+    DriverTooOld { has: (u32, u32), needs: (u32, u32) },
+
     /// No kernel for the device, or the target, has these types.
     #[error("{device} cannot run this product: {cause}")]
     #[non_exhaustive]
@@ -171,6 +183,22 @@ pub enum Error {
     #[error("{matrix} needs a buffer of {needs} elements, and this one has {has}")]
     #[non_exhaustive]
     BufferTooShort { matrix: String, has: usize, needs: u128 },
+
+    /// cudarc multiplied a buffer's length into bytes without a check, and allocated far too few.
+    #[error(
+        "a buffer has {elements} elements of {element_bytes} bytes, which overflows a usize, so it was \
+         not allocated at that length"
+    )]
+    #[non_exhaustive]
+    LengthOverflow { elements: usize, element_bytes: usize },
+
+    /// A view of such a buffer reaches beyond the memory that was allocated.
+    #[error(
+        "{operand} is a view of {needs} bytes, and only {has} of them are allocated; its CudaSlice's \
+         length may have overflowed"
+    )]
+    #[non_exhaustive]
+    NotAllocated { operand: Operand, has: usize, needs: usize },
 
     /// A submatrix reaches outside its matrix.
     #[error("{dimension} {start}..{end} are not within the matrix's {extent}")]
@@ -283,7 +311,7 @@ pub enum Error {
 
     /// A tuning could not be saved, read or used.
     #[error(transparent)]
-    Tuning(#[from] crate::TuningError),
+    Tuning(#[from] TuningError),
 
     /// The CUDA driver reported a failure.
     #[error(transparent)]

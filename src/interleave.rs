@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::{CudaSlice, CudaStream, DevicePtrMut, sys};
+use cudarc::driver::{CudaSlice, CudaStream, sys};
 
-use super::checks;
-use crate::device::in_context;
 use crate::runtime::abi::Constant;
+use crate::runtime::{Queue, checks};
 use crate::{Element, Error, MatRef, Operand, Result};
 
 /// A gated weight has this many gate rows, then as many up rows, and so on.
@@ -25,9 +24,7 @@ pub fn interleave<T: Element>(
     up: MatRef<'_, T>,
 ) -> Result<CudaSlice<T>> {
     check_halves([gate.rows(), gate.cols()], [up.rows(), up.cols()])?;
-    let halves = [(Operand::Gate, gate), (Operand::Up, up)];
-    for (operand, half) in halves {
-        checks::context(operand, half.buffer.context(), stream.context())?;
+    for (operand, half) in [(Operand::Gate, gate), (Operand::Up, up)] {
         let (ld, cols) = (half.geometry.strides().0, half.cols());
         checks::exactly(operand, "matrices", half.batch(), 1)?;
         checks::exactly(
@@ -37,15 +34,23 @@ pub fn interleave<T: Element>(
             if half.rows() > 1 { cols } else { 0 },
         )?;
     }
-    let mut woven = stream.alloc_zeros::<T>(2 * gate.rows() * gate.cols())?;
-    if woven.is_empty() {
-        return Ok(woven);
-    }
-    let run_bytes = GATE_RUN * gate.cols() * size_of::<T>();
-    in_context(stream.context(), || {
-        let (to, _guard) = woven.device_ptr_mut(stream);
-        for ((_, half), offset) in halves.into_iter().zip([0, run_bytes]) {
-            let (from, _guard) = half.buffer.read(stream);
+    let elements = 2 * gate.geometry.span();
+    checks::at_most(
+        Operand::Gate,
+        "bytes with its ups",
+        elements * size_of::<T>() as u128,
+        isize::MAX as u64,
+    )?;
+    Queue::with(stream, |queue| {
+        let sources =
+            [queue.read(Operand::Gate, gate.buffer)?, queue.read(Operand::Up, up.buffer)?];
+        let mut woven = stream.alloc_zeros::<T>(elements as usize)?;
+        if woven.is_empty() {
+            return Ok(woven);
+        }
+        let run_bytes = GATE_RUN * gate.cols() * size_of::<T>();
+        let (to, guard) = queue.write(Operand::D, &mut woven)?;
+        for (half, (from, _), offset) in [(gate, &sources[0], 0), (up, &sources[1], run_bytes)] {
             let copy = runs(
                 from + (half.geometry.offset * size_of::<T>()) as u64,
                 to + offset as u64,
@@ -53,11 +58,11 @@ pub fn interleave<T: Element>(
                 half.rows() / GATE_RUN,
             );
             // SAFETY: the runs make up the packed view, and alternate runs of a buffer twice as long.
-            unsafe { sys::cuMemcpy2DAsync_v2(&copy, stream.cu_stream()) }.result()?;
+            unsafe { sys::cuMemcpy2DAsync_v2(&copy, queue.handle()) }.result()?;
         }
-        Ok(())
-    })?;
-    Ok(woven)
+        drop(guard);
+        Ok(woven)
+    })
 }
 
 /// Each is rows and columns.

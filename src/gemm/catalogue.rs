@@ -1,0 +1,111 @@
+//! Which kernels a product has: the catalogue's, a fixed one, or those of an old precompiled folder.
+
+use std::cmp::Reverse;
+
+use cutlass_rs_spec::select::{Alignment, Problem, Shape};
+use cutlass_rs_spec::{Config, KernelSpec, Rule, SetupSpec, Signature, Target, catalogue};
+
+use crate::runtime::checks::TMA_ALIGNMENT;
+use crate::runtime::{Finder, Spec};
+use crate::{Error, Result};
+
+/// More than any configuration's name has.
+const MOST_WORDS: usize = 16;
+
+/// This version's kernels for a product. `device` names what runs `target`, for an error.
+pub(super) fn current(
+    signature: Signature,
+    config: Option<Config>,
+    target: Target,
+    device: &str,
+) -> Result<Vec<KernelSpec>> {
+    let unsupported = |cause| Error::UnsupportedTypes { device: device.to_owned(), cause };
+    if !target.multiplies(signature.a) {
+        return Err(unsupported(format!("its tensor cores have no {}", signature.a)));
+    }
+    let kernels = match config {
+        Some(config) => KernelSpec::new(signature, config).map(|spec| vec![spec]),
+        None => catalogue::automatic(target, signature),
+    };
+    kernels.map_err(|violation| match violation.rule() {
+        Rule::Types => unsupported(violation.to_string()),
+        _ => violation.into(),
+    })
+}
+
+/// The precompiled kernels that serve an automatic product in place of `current`, if the folders hold
+/// another catalogue and some of `current` would have to be compiled.
+///
+/// `describe` gives the kernel that runs a spec, whose name starts with the spec's.
+pub(super) fn precompiled<S: Spec>(
+    signature: Signature,
+    current: &[KernelSpec],
+    describe: impl Fn(&KernelSpec) -> Result<S>,
+    finder: &Finder,
+    target: Target,
+) -> Result<Option<Vec<KernelSpec>>> {
+    let mut held = Vec::new();
+    for name in finder.precompiled_names(target) {
+        let Some(spec) = starting(name, signature).filter(suits_automatic) else { continue };
+        if !held.contains(&spec) && describe(&spec)?.to_string() == name {
+            held.push(spec);
+        }
+    }
+    // A few fixed configurations are no catalogue, and must not stop the rest from being compiled.
+    let hardest = hardest_problem(signature);
+    let Some(general) = held.iter().find(|spec| hardest.suits(spec)) else { return Ok(None) };
+    if current.iter().all(|spec| held.contains(spec)) {
+        return Ok(None);
+    }
+    if exists_already(current, &describe, finder, target)? {
+        return Ok(None);
+    }
+    finder.report_old(&describe(general)?, target);
+    // As in a catalogue, whose order settles ties and whose last kernel asks the least.
+    let place = |spec: &KernelSpec| current.iter().position(|other| other == spec);
+    held.sort_by_key(|spec| (Reverse(spec.config().load_bytes), place(spec)));
+    Ok(Some(held))
+}
+
+/// Whether this version's kernels for `specs` can all be had with no compiling.
+fn exists_already<S: Spec>(
+    specs: &[KernelSpec],
+    describe: impl Fn(&KernelSpec) -> Result<S>,
+    finder: &Finder,
+    target: Target,
+) -> Result<bool> {
+    for spec in specs {
+        if !finder.has_current(&describe(spec)?, target)?
+            || (spec.signature().grouped && !finder.has_current(&SetupSpec::of(spec), target)?)
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// The kernel of `signature` that is called `name`.
+pub(crate) fn named(name: &str, signature: Signature) -> Option<KernelSpec> {
+    starting(name, signature).filter(|spec| spec.to_string() == name)
+}
+
+/// Whether an automatic product can use it. Such a product never asks its caller for a workspace.
+pub(crate) fn suits_automatic(spec: &KernelSpec) -> bool {
+    !spec.config().stream_k
+}
+
+/// The kernel of `signature` whose name starts `name`.
+fn starting(name: &str, signature: Signature) -> Option<KernelSpec> {
+    name.match_indices('_').take(MOST_WORDS).find_map(|(end, _)| {
+        let spec = KernelSpec::new(signature, name[..end].parse().ok()?).ok()?;
+        name.starts_with(&spec.to_string()).then_some(spec)
+    })
+}
+
+/// The least aligned operands that every version's catalogue has taken.
+fn hardest_problem(signature: Signature) -> Problem {
+    let takes_any = signature.a.bits() > 8 && !signature.grouped;
+    let inputs = if takes_any { signature.a.bytes() } else { TMA_ALIGNMENT };
+    let alignment = Alignment { input_starts: inputs, inputs, output: signature.d.bytes() };
+    Problem::new(Shape::new(1, 1, 1), alignment)
+}

@@ -1,0 +1,47 @@
+//! The sizes that a product's kernels can take. CUTLASS checks almost none of them.
+
+use cutlass_rs_spec::select::{Plan, Shape};
+use cutlass_rs_spec::{DataType, Signature};
+
+use crate::interleave::GATE_RUN;
+use crate::runtime::checks::{MAX_EXTENT, at_most, multiple};
+use crate::{Operand, Result};
+
+/// CUTLASS's schedulers multiply counts of tiles in 32 bits.
+const MAX_TILES: u64 = (1 << 31) - 1;
+/// This many products of -128 and -128 still fit in an `i32`.
+const MAX_INT8_DEPTH: u64 = (1 << 17) - 1;
+
+pub(super) fn gated_columns(columns: usize, signature: Signature) -> Result<()> {
+    multiple(Operand::B, "columns", columns, if signature.gated { 2 * GATE_RUN } else { 1 })
+}
+
+pub(crate) fn extents(shape: Shape, signature: Signature) -> Result<()> {
+    let depth = if signature.a == DataType::I8 { MAX_INT8_DEPTH } else { MAX_EXTENT };
+    // Scales along K have no stride from matrix to matrix.
+    let batch = if signature.scaling.group().is_some() { 1 } else { MAX_EXTENT };
+    at_most(Operand::D, "rows", shape.m as u128, MAX_EXTENT)?;
+    at_most(Operand::D, "columns", shape.n as u128, MAX_EXTENT)?;
+    at_most(Operand::A, "columns", shape.k as u128, depth)?;
+    at_most(Operand::D, "matrices", shape.batch as u128, batch)?;
+    gated_columns(shape.n, signature)
+}
+
+/// The shape has passed [`extents`].
+pub(super) fn tiles(shape: Shape, plan: &Plan) -> Result<()> {
+    let config = plan.kernel.config();
+    let (m, n) = if config.swapped { (shape.n, shape.m) } else { (shape.m, shape.n) };
+    let padded = |extent: usize, per_cluster: u32| {
+        extent.div_ceil(per_cluster as usize).next_multiple_of(plan.swizzle as usize) as u128
+    };
+    let clusters = padded(m, config.block_rows() * config.cluster.m)
+        * padded(n, config.tile.n * config.cluster.n);
+    let tiles = clusters * u128::from(config.cluster.blocks()) * shape.batch as u128;
+    at_most(Operand::D, "tiles", tiles, MAX_TILES)?;
+    if config.stream_k {
+        let steps = tiles * shape.k.div_ceil(config.tile.k as usize) as u128;
+        at_most(Operand::D, "tiles times steps along K", steps, MAX_TILES)?;
+    }
+
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! Compiling at run time, into the cache or into a folder to ship.
+
+use std::fs;
+use std::path::Path;
+use std::sync::{LazyLock, OnceLock};
+
+use cutlass_rs_build::{At, Compiler, Header, digest};
+use cutlass_rs_spec::{Arch, Instantiation, KernelSpec, SetupSpec, Target};
+
+use crate::{Error, Result, ToolchainError};
+
+/// The crate's C++, embedded so that a program can compile kernels wherever it is installed.
+const HEADERS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/headers.rs"));
+
+/// Tells kernels precompiled by this version of the crate from those of another.
+pub(super) static REVISION: LazyLock<String> =
+    LazyLock::new(|| digest(HEADERS.iter().map(|(_, text)| text)));
+
+static COMPILER: OnceLock<Compiler> = OnceLock::new();
+
+/// The compiler. nvcc and CUTLASS are installed if they are missing and that is allowed.
+pub(crate) fn compiler() -> Result<&'static Compiler, ToolchainError> {
+    shared(Compiler::new)
+}
+
+/// The compiler, if all of it is on this machine already.
+pub(super) fn installed_compiler() -> Option<&'static Compiler> {
+    shared(Compiler::installed).ok()
+}
+
+fn shared(
+    open: fn(Vec<Header>, &Path) -> Result<Compiler, ToolchainError>,
+) -> Result<&'static Compiler, ToolchainError> {
+    if let Some(compiler) = COMPILER.get() {
+        return Ok(compiler);
+    }
+    let headers =
+        HEADERS.iter().map(|&(path, text)| Header { path: path.into(), text: text.into() });
+    let bundled = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/third_party/cutlass"));
+    let compiler = open(headers.collect(), bundled)?;
+    Ok(COMPILER.get_or_init(|| compiler))
+}
+
+/// Compiles `kernels` for `target` into `folder`, for a program that ships without nvcc. It needs
+/// no GPU, and adds to what the folder already holds.
+///
+/// [`Builder::kernels`](crate::Builder::kernels) says which kernels a `Gemm` needs, and
+/// [`Builder::precompiled`](crate::Builder::precompiled) reads the folder.
+///
+/// # Errors
+/// If a kernel is for another architecture, the toolchain cannot be had, or the folder cannot be
+/// written.
+pub fn precompile(kernels: &[KernelSpec], target: Target, folder: impl AsRef<Path>) -> Result<()> {
+    require(target, kernels.iter().map(KernelSpec::arch))?;
+    ship(kernels, target, folder.as_ref())?;
+    let grouped = kernels.iter().filter(|spec| spec.signature().grouped);
+    ship(&Vec::from_iter(grouped.map(SetupSpec::of)), target, folder.as_ref())
+}
+
+/// Refuses the first of `arches` that `target` does not run.
+pub(crate) fn require(target: Target, arches: impl IntoIterator<Item = Arch>) -> Result<()> {
+    let Some(arch) = arches.into_iter().find(|&arch| !target.runs(arch)) else { return Ok(()) };
+    let (device, capability) = (target.to_string(), target.compute_capability());
+    Err(Error::WrongArchitecture { arch, device, capability })
+}
+
+/// [`precompile`] for any kind of kernel, and with no check of its architecture.
+///
+/// # Errors
+/// If the toolchain cannot be had, or the folder cannot be written.
+pub fn ship(kernels: &[impl Instantiation], target: Target, folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder).at(folder)?;
+    for unit in compiler()?.gather(kernels, target)? {
+        unit.ship(folder, &REVISION)?;
+    }
+    Ok(())
+}

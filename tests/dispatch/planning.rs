@@ -1,0 +1,76 @@
+//! `plan` and `workspace_bytes` against what `launch` does.
+
+use cutlass_rs::config::Target;
+use cutlass_rs::half::{bf16, f16};
+use cutlass_rs::{Builder, Gemm, MatMut, MatRef, Result, Shape, Traversal};
+
+use crate::format1::folder;
+use crate::recorder::{assert_refused, buffer, context};
+
+/// A kernel that compiles in seconds.
+pub fn portable() -> Builder<Gemm<f16>> {
+    Gemm::builder::<f16>().runtime_config("sm80_multistage_64x64x32".parse().unwrap())
+}
+
+#[test]
+fn a_shape_has_a_plan_exactly_if_it_launches() -> Result<()> {
+    let gpu = context(80);
+    let (gemm, input, mut output) =
+        (portable().build(&gpu)?, buffer(&gpu, 1 << 50), buffer(&gpu, 2 << 50));
+    // The widest N that the swizzled grid holds.
+    let widest = 65535 * 8 * 64;
+    let (mut launched, mut refused) = (0, 0);
+    for m in [0, 1, 9, 1 << 31] {
+        for n in [0, 1, 8, widest, widest + 1] {
+            for k in [0, 1, 7, 8, 1 << 31] {
+                let (Ok(x), Ok(w), Ok(y)) = (
+                    MatRef::row_major(&input, m, k),
+                    MatRef::row_major(&input, n, k),
+                    MatMut::row_major(&mut output, m, n),
+                ) else {
+                    continue;
+                };
+                let shape = Shape::new(m, n, k);
+                let launches = gemm.matmul(x, w.t(), y).launch(&gpu.default_stream()).is_ok();
+                assert_eq!(gemm.plan(shape).is_ok(), launches, "{shape}");
+                assert_eq!(portable().plan(Target::Sm80, shape).is_ok(), launches, "{shape}");
+                let bytes = gemm.workspace_bytes(shape, Traversal::AUTO);
+                assert_eq!(bytes.is_ok(), launches, "{shape}");
+                *(if launches { &mut launched } else { &mut refused }) += 1;
+            }
+        }
+    }
+    assert!(launched > 20 && refused > 20, "{launched} and {refused}");
+    Ok(())
+}
+
+#[test]
+fn an_automatic_plan_is_refused_if_no_kernel_takes_the_shape() {
+    assert_refused(
+        Gemm::builder::<bf16>().plan(Target::Sm90a, Shape::new(1, 67_107_848, 1)),
+        "D has 65536 blocks along the grid's y, and this kernel takes at most 65535",
+    );
+    assert_refused(
+        Gemm::builder::<i8>().plan(Target::Sm90a, Shape::new(2, 2, 7)),
+        "A's leading dimension is 7 bytes, and this kernel needs a multiple of 16 bytes",
+    );
+}
+
+#[test]
+fn an_odd_k_has_a_plan_only_with_no_stride_and_a_workspace_since_it_can_be_padded() -> Result<()> {
+    let (builder, gpu) = (Gemm::builder::<i8>(), context(90));
+    let folder = folder(Target::Sm90a, &builder.kernels(Target::Sm90a)?);
+    let gemm = builder.precompiled(folder.path()).build(&gpu)?;
+    let (input, mut output) = (buffer(&gpu, 1 << 50), buffer(&gpu, 2 << 50));
+    for (rows, is_aligned) in [(1, true), (2, false)] {
+        let mut launches = |ld| {
+            let x = MatRef::row_major_strided(&input, rows, 7, ld).unwrap();
+            let y = MatMut::row_major(&mut output, rows, rows).unwrap();
+            gemm.matmul(x, x.t(), y).launch(&gpu.default_stream()).is_ok()
+        };
+        let shape = Shape::new(rows, rows, 7);
+        assert_eq!([gemm.plan(shape).is_ok(), launches(7)], [is_aligned; 2]);
+        assert!(gemm.workspace_bytes(shape, Traversal::AUTO).is_ok() && launches(16));
+    }
+    Ok(())
+}
