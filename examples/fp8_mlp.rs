@@ -44,8 +44,14 @@ impl Mlp {
         };
         let gate_up = interleave(stream, gate, up)?;
         Ok(Self {
-            gated_gemm: Gemm::builder::<Fp8>().gated().build(context)?,
-            residual_gemm: Gemm::builder::<Fp8>().with_source().build(context)?,
+            gated_gemm: Gemm::builder::<Fp8>()
+                .gated()
+                .layers([(2 * INTERMEDIATE, HIDDEN)])
+                .build(context)?,
+            residual_gemm: Gemm::builder::<Fp8>()
+                .with_source()
+                .layers([(HIDDEN, INTERMEDIATE)])
+                .build(context)?,
             gate_up: quantize(MatRef::row_major(&gate_up, 2 * INTERMEDIATE, HIDDEN)?)?,
             down: quantize(down)?,
             x_fp8: Quantized::zeros(stream, MAX_TOKENS, HIDDEN)?,
@@ -91,7 +97,7 @@ fn main() -> Result<()> {
     let [gate, up, down] = [HIDDEN, HIDDEN, INTERMEDIATE]
         .map(|inputs| normal(INTERMEDIATE * HIDDEN, 1.0 / inputs as f32));
 
-    println!("Loading the kernels. The first run compiles them, which takes minutes.");
+    println!("Loading the kernels. The first run compiles them, which can take minutes.");
     let mut mlp = Mlp::new(
         &stream,
         [

@@ -16,7 +16,7 @@ fn the_crates_modules_are_layered() {
 
 #[test]
 fn a_products_modules_are_layered() {
-    let order = "epilogue inputs traversal limits vectors call operands planner kernel_set catalogue \
+    let order = "epilogue inputs traversal limits vectors call operands planner kernel_set layers catalogue \
                  loader matmul builder grouped";
     assert_layered("src/gemm/mod.rs", "super|crate::gemm", order);
 }

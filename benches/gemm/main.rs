@@ -3,6 +3,7 @@
 mod mlp;
 mod moe;
 mod options;
+mod plans;
 mod product;
 mod quantizers;
 
@@ -35,33 +36,41 @@ fn main() -> Result<()> {
     options.chart.as_ref().map(create).transpose()?;
     let harness = Harness::new(options.method())?;
     match options.mode {
-        Mode::Gemm => {
-            let report = measure_products(&harness, &options)?;
-            publish(&report, json)?;
-            let draw = if options.sweep.is_some() { chart::curve } else { chart::bars };
-            options.chart.map_or(Ok(()), |path| draw(&report, &path))
-        }
+        Mode::Gemm | Mode::Plans => of_dtype(&options)(&harness, &options, json),
         Mode::Mlp => publish(&mlp::run(&harness, &options.shapes(), options.tune)?, json),
         Mode::Moe => publish(&moe::run(&harness, &options.shapes(), options.config)?, json),
         Mode::Quantizers => publish(&quantizers::run(&harness)?, json),
     }
 }
 
-fn measure_products(harness: &Harness, options: &Options) -> Result<product::Report> {
-    let run = match options.dtype {
-        Dtype::Bf16 => product::run::<bf16>,
-        Dtype::F16 => product::run::<f16>,
-        Dtype::Tf32 => product::run::<Tf32>,
-        Dtype::F32 => product::run::<f32>,
+fn of_dtype(options: &Options) -> fn(&Harness, &Options, Option<File>) -> Result<()> {
+    match options.dtype {
+        Dtype::Bf16 => products::<bf16>,
+        Dtype::F16 => products::<f16>,
+        Dtype::Tf32 => products::<Tf32>,
+        Dtype::F32 => products::<f32>,
         Dtype::Fp8Tensor | Dtype::Fp8Token if options.fast_accumulation => {
-            product::run::<FastAccumulation<Scaled<F8E4M3>>>
+            products::<FastAccumulation<Scaled<F8E4M3>>>
         }
-        Dtype::Fp8Tensor | Dtype::Fp8Token => product::run::<Scaled<F8E4M3>>,
-        Dtype::Fp8Blockwise => product::run::<Blockwise>,
-    };
+        Dtype::Fp8Tensor | Dtype::Fp8Token => products::<Scaled<F8E4M3>>,
+        Dtype::Fp8Blockwise => products::<Blockwise>,
+    }
+}
+
+fn products<I: product::Dtype>(
+    harness: &Harness,
+    options: &Options,
+    json: Option<File>,
+) -> Result<()> {
+    if options.mode == Mode::Plans {
+        return publish(&plans::run::<I>(harness, &options.shapes())?, json);
+    }
     let Options { dtype, bias_gelu, config, tune, .. } = *options;
     let recipe = Recipe { scale_modes: dtype.scale_modes(), bias_gelu, config, tune };
-    run(harness, options.product_name(), recipe, &options.shapes())
+    let report = product::run::<I>(harness, options.product_name(), recipe, &options.shapes())?;
+    publish(&report, json)?;
+    let draw = if options.sweep.is_some() { chart::curve } else { chart::bars };
+    options.chart.as_ref().map_or(Ok(()), |path| draw(&report, path))
 }
 
 fn publish(report: &(impl Display + Serialize), json: Option<File>) -> Result<()> {

@@ -20,6 +20,8 @@ pub enum Mode {
     Moe,
     /// Each quantizer on large bf16 inputs, against the copy rate.
     Quantizers,
+    /// Many of this crate's plans for each product, for fitting the cost model.
+    Plans,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -106,15 +108,15 @@ pub struct Options {
 impl Options {
     /// Refuses options that do not go together.
     pub fn check(&self) -> Result<()> {
-        use Mode::{Gemm, Mlp, Moe};
+        use Mode::{Gemm, Mlp, Moe, Plans};
         let is_random = self.set == Some(Set::Random);
         let restricted: [(_, _, &[Mode]); _] = [
-            ("--set random", is_random, &[Gemm, Mlp]),
-            ("a --set other than random", self.set.is_some() && !is_random, &[Gemm]),
-            ("--shape", !self.shape.is_empty(), &[Gemm, Mlp, Moe]),
-            ("a batch", self.shape.iter().any(|shape| shape.batch > 1), &[Gemm]),
+            ("--set random", is_random, &[Gemm, Mlp, Plans]),
+            ("a --set other than random", self.set.is_some() && !is_random, &[Gemm, Plans]),
+            ("--shape", !self.shape.is_empty(), &[Gemm, Mlp, Moe, Plans]),
+            ("a batch", self.shape.iter().any(|shape| shape.batch > 1), &[Gemm, Plans]),
             ("--sweep", self.sweep.is_some(), &[Gemm]),
-            ("a --dtype other than bf16", self.dtype != Dtype::Bf16, &[Gemm]),
+            ("a --dtype other than bf16", self.dtype != Dtype::Bf16, &[Gemm, Plans]),
             ("--bias-gelu", self.bias_gelu, &[Gemm]),
             ("--config", self.config.is_some(), &[Gemm, Moe]),
             ("--tune", self.tune, &[Gemm, Mlp]),
@@ -140,7 +142,7 @@ impl Options {
     pub fn method(&self) -> Method {
         let effort = match self.mode {
             Mode::Gemm if self.sweep.is_some() => Effort::SWEEP,
-            Mode::Gemm => Effort::PRODUCTS,
+            Mode::Gemm | Mode::Plans => Effort::PRODUCTS,
             Mode::Mlp | Mode::Moe | Mode::Quantizers => Effort::LAYERS,
         };
         Method {
@@ -156,7 +158,7 @@ impl Options {
         match (self.mode, self.sweep) {
             _ if !self.shape.is_empty() => self.shape.clone(),
             (Mode::Gemm, Some(layer)) => shapes::sweep(layer),
-            (Mode::Gemm, None) => self.set.unwrap_or(Set::Suite).shapes(seed),
+            (Mode::Gemm | Mode::Plans, _) => self.set.unwrap_or(Set::Suite).shapes(seed),
             (Mode::Mlp, _) => shapes::llama_mlp(self.set.map(|_| seed)),
             (Mode::Moe, _) => shapes::qwen_experts(),
             (Mode::Quantizers, _) => Vec::new(),

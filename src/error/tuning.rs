@@ -21,7 +21,7 @@ pub enum TuningError {
     Damaged { path: PathBuf, cause: String },
 
     /// The file was written by a later version.
-    #[error("{} has format {found}, and this version of cutlass-rs reads format {supported}", path.display())]
+    #[error("{} has format {found}, and this version of cutlass-rs reads up to format {supported}", path.display())]
     #[non_exhaustive]
     UnknownFormat { path: PathBuf, found: u64, supported: u32 },
 

@@ -58,6 +58,16 @@ impl<I: Inputs, D, L, E, C> Builder<Gemm<I, D, L, E>, C> {
         self.options.batch_invariant = true;
         self
     }
+
+    /// Names the N and K of the layers that will be multiplied, so that only the kernels that those
+    /// can select, at any M, are compiled and loaded. A gated layer's N counts its gates and its ups.
+    ///
+    /// Other shapes still run on those kernels, perhaps more slowly. A call whose alignment none of
+    /// them takes is refused.
+    pub fn layers(mut self, layers: impl IntoIterator<Item = (usize, usize)>) -> Self {
+        self.options.layers.extend(layers);
+        self
+    }
 }
 
 impl<I: ScaledFp8, D, L, E, C> Builder<Gemm<I, D, L, E>, C> {
@@ -162,7 +172,7 @@ impl<G, C: Configuration> Builder<G, C> {
         signature: Signature,
         target: Target,
     ) -> Result<Vec<KernelSpec>> {
-        catalogue::current(signature, self.options().config, target, &target.to_string())
+        catalogue::current(signature, &self.options(), target, &target.to_string())
     }
 
     pub(crate) fn options(&self) -> Options {

@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 
 use cutlass_rs_spec::select::{Alignment, Problem, Shape};
-use cutlass_rs_spec::{Config, KernelSpec, Rule, SetupSpec, Signature, Target, catalogue};
+use cutlass_rs_spec::{KernelSpec, Rule, SetupSpec, Signature, Target, catalogue};
 
+use super::layers;
 use crate::runtime::checks::TMA_ALIGNMENT;
-use crate::runtime::{Finder, Spec};
+use crate::runtime::{Finder, Options, Spec};
 use crate::{Error, Result};
 
 /// More than any configuration's name has.
@@ -15,7 +16,7 @@ const MOST_WORDS: usize = 16;
 /// This version's kernels for a product. `device` names what runs `target`, for an error.
 pub(super) fn current(
     signature: Signature,
-    config: Option<Config>,
+    options: &Options,
     target: Target,
     device: &str,
 ) -> Result<Vec<KernelSpec>> {
@@ -23,14 +24,15 @@ pub(super) fn current(
     if !target.multiplies(signature.a) {
         return Err(unsupported(format!("its tensor cores have no {}", signature.a)));
     }
-    let kernels = match config {
+    let kernels = match options.config {
         Some(config) => KernelSpec::new(signature, config).map(|spec| vec![spec]),
         None => catalogue::automatic(target, signature),
     };
-    kernels.map_err(|violation| match violation.rule() {
+    let kernels = kernels.map_err(|violation| match violation.rule() {
         Rule::Types => unsupported(violation.to_string()),
         _ => violation.into(),
-    })
+    })?;
+    layers::selectable(kernels, signature, options, target)
 }
 
 /// The precompiled kernels that serve an automatic product in place of `current`, if the folders hold
@@ -45,7 +47,7 @@ pub(super) fn precompiled<S: Spec>(
     target: Target,
 ) -> Result<Option<Vec<KernelSpec>>> {
     let mut held = Vec::new();
-    for name in finder.precompiled_names(target) {
+    for name in finder.old_names(target) {
         let Some(spec) = starting(name, signature).filter(suits_automatic) else { continue };
         if !held.contains(&spec) && describe(&spec)?.to_string() == name {
             held.push(spec);

@@ -1,7 +1,7 @@
 //! The loaded kernels of one product, and how one of them is launched.
 
-use cutlass_rs_spec::select::{MAX_GRID_YZ, Raster, Shape};
-use cutlass_rs_spec::{ClusterShape, DataType, KernelSpec};
+use cutlass_rs_spec::DataType;
+use cutlass_rs_spec::select::{MAX_GRID_YZ, Partition, Plan, Raster, Shape};
 
 use super::epilogue::Activation;
 use super::limits;
@@ -9,7 +9,7 @@ use super::operands::Operands;
 use super::planner::{Choice, Planner};
 use super::traversal::Split;
 use crate::Result;
-use crate::runtime::abi::{Decomposition, Matrix, Problem, ProductArguments};
+use crate::runtime::abi::{Decomposition, Elastic, Matrix, Problem, ProductArguments};
 use crate::runtime::{Device, LaunchStyle, LoadedKernel, Options, Queue};
 
 #[derive(Debug)]
@@ -24,27 +24,28 @@ pub(crate) struct KernelSet {
 }
 
 impl KernelSet {
-    /// Checks the operands against the kernel at `index`, and launches it.
+    /// Checks the operands against the chosen kernel, and launches it.
     ///
     /// # Safety
-    /// `queue` is from this set's device. `arguments` are this set's for that kernel and the operands'
+    /// `queue` is from this set's device. `arguments` are this set's for that choice and the operands'
     /// shape, and the operands' memory outlives the kernel.
     pub(crate) unsafe fn enqueue(
         &self,
-        index: usize,
+        (index, plan): &Choice,
         mut arguments: ProductArguments,
         operands: &Operands,
         queue: Queue<'_>,
     ) -> Result<()> {
-        let (kernel, spec) = (&self.loaded[index], &self.planner.candidates[index].spec);
+        let (kernel, spec) = (&self.loaded[*index], &plan.kernel);
         let config = spec.config();
         operands.check(spec, kernel.workspace_bytes(&arguments))?;
         operands.write_to(&mut arguments, config.swapped, kernel.zeros);
-        let style = self.style(index, arguments.splits as u32);
+        let style = self.style(plan);
 
         // Most kernels lay the batch along the grid's third dimension, so a long one goes in parts.
         let is_one_grid = spec.features().is_persistent || config.stream_k;
         let (whole, types) = (arguments.problem, self.planner.signature);
+        let inputs = if config.swapped { (types.b, types.a) } else { (types.a, types.b) };
         let part = if is_one_grid { whole.batch } else { MAX_GRID_YZ as i32 };
         for first in (0..whole.batch).step_by(part as usize) {
             let from_first = |matrix: Matrix, element: DataType| Matrix {
@@ -52,7 +53,7 @@ impl KernelSet {
                     + first as u64 * matrix.batch_stride as u64 * u64::from(element.bytes()),
                 ..matrix
             };
-            let [a, b] = [whole.a, whole.b].map(|input| from_first(input, types.a));
+            let (a, b) = (from_first(whole.a, inputs.0), from_first(whole.b, inputs.1));
             let [c, d] = [whole.c, whole.d].map(|output| from_first(output, types.d));
             arguments.problem =
                 Problem { batch: part.min(whole.batch - first), a, b, c, d, ..whole };
@@ -63,12 +64,11 @@ impl KernelSet {
         Ok(())
     }
 
-    pub(super) fn style(&self, index: usize, splits: u32) -> LaunchStyle {
-        let spec = &self.planner.candidates[index].spec;
+    pub(super) fn style(&self, plan: &Plan) -> LaunchStyle {
         LaunchStyle {
-            cluster: cluster(spec, splits),
+            cluster: plan.partition.whole_cluster(),
             is_dependent: self.dependent_launch,
-            is_persistent: spec.features().is_persistent,
+            is_persistent: plan.kernel.features().is_persistent,
             may_be_empty: false,
         }
     }
@@ -94,6 +94,8 @@ impl KernelSet {
 
         limits::tiles(shape, plan)?;
 
+        let Partition { rows, columns, cluster, is_pingpong, .. } = plan.partition;
+        let blocks = plan.partition.whole_cluster().blocks();
         let problem = Problem {
             m: m as i32,
             n: n as i32,
@@ -110,17 +112,17 @@ impl KernelSet {
             swizzle: plan.swizzle as i32,
             splits: splits as i32,
             prefetch_steps: if self.dependent_launch { plan.prefetch_steps as i32 } else { 0 },
-            block_rows: plan.block_rows as i32,
+            block_rows: rows as i32,
             sm_count: self.device.hardware.sm_count as i32,
-            max_active_clusters: self.planner.candidates[*index].clusters[plan.splits as usize - 1]
-                as i32,
+            max_active_clusters: self.planner.candidates[*index].active_clusters(blocks) as i32,
+            elastic: Elastic {
+                block_tokens: columns as i32,
+                cluster_rows: cluster.m as i32,
+                cluster_tokens: cluster.n as i32,
+                stages: plan.stages as i32,
+                is_pingpong,
+            },
             ..ProductArguments::default()
         })
     }
-}
-
-/// A kernel's splits of K join its cluster.
-pub(super) fn cluster(spec: &KernelSpec, splits: u32) -> ClusterShape {
-    let cluster = spec.config().cluster;
-    if spec.features().splits_in_cluster { ClusterShape { n: splits, ..cluster } } else { cluster }
 }

@@ -1,6 +1,6 @@
 //! The sizes that a product's kernels can take. CUTLASS checks almost none of them.
 
-use cutlass_rs_spec::select::{Plan, Shape};
+use cutlass_rs_spec::select::{Partition, Plan, Shape};
 use cutlass_rs_spec::{DataType, Signature};
 
 use crate::interleave::GATE_RUN;
@@ -30,13 +30,14 @@ pub(crate) fn extents(shape: Shape, signature: Signature) -> Result<()> {
 /// The shape has passed [`extents`].
 pub(super) fn tiles(shape: Shape, plan: &Plan) -> Result<()> {
     let config = plan.kernel.config();
+    let Partition { rows, columns, cluster, .. } = plan.partition;
     let (m, n) = if config.swapped { (shape.n, shape.m) } else { (shape.m, shape.n) };
     let padded = |extent: usize, per_cluster: u32| {
         extent.div_ceil(per_cluster as usize).next_multiple_of(plan.swizzle as usize) as u128
     };
-    let clusters = padded(m, config.block_rows() * config.cluster.m)
-        * padded(n, config.tile.n * config.cluster.n);
-    let tiles = clusters * u128::from(config.cluster.blocks()) * shape.batch as u128;
+    let clusters = padded(m, rows * cluster.m) * padded(n, columns * cluster.n);
+    let tiles =
+        clusters * u128::from(plan.partition.whole_cluster().blocks()) * shape.batch as u128;
     at_most(Operand::D, "tiles", tiles, MAX_TILES)?;
     if config.stream_k {
         let steps = tiles * shape.k.div_ceil(config.tile.k as usize) as u128;

@@ -7,7 +7,7 @@ use cutlass_rs_spec::select::Candidate;
 use cutlass_rs_spec::{KernelSpec, Signature, Target};
 
 use super::catalogue;
-use super::kernel_set::{KernelSet, cluster};
+use super::kernel_set::KernelSet;
 use super::planner::Planner;
 use crate::runtime::abi::ProductArguments;
 use crate::runtime::{Code, Device, Finder, LoadedKernel, Options, Spec, in_context};
@@ -54,7 +54,7 @@ impl<'a> Loader<'a> {
         describe: impl Fn(&KernelSpec) -> Result<S>,
     ) -> Result<Vec<KernelSpec>> {
         let Self { signature, options, target, .. } = *self;
-        let current = catalogue::current(signature, options.config, target, &self.device.name)?;
+        let current = catalogue::current(signature, options, target, &self.device.name)?;
         if options.config.is_some() {
             return Ok(current);
         }
@@ -103,8 +103,8 @@ impl<'a> Loader<'a> {
                 }
                 None => LoadedKernel::new(code, device, 0),
             }?;
-            let candidate = Candidate::new(spec, |splits| {
-                kernel.active_clusters(cluster(&spec, splits), device.hardware.sm_count)
+            let candidate = Candidate::new(spec, |cluster| {
+                kernel.active_clusters(cluster, device.hardware.sm_count)
             })?;
             Ok((candidate.clusters[0] > 0).then_some((candidate, kernel)))
         })

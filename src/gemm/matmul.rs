@@ -58,7 +58,7 @@ impl Alone<'_> {
                 custom.as_ref().map_or(0, |(words, _)| words.as_ptr().expose_provenance());
             // SAFETY: the queue is from this set's device. Each view lies within its buffer, whose
             // guard is alive.
-            unsafe { kernels.enqueue(choice.0, arguments, &operands, queue) }
+            unsafe { kernels.enqueue(&choice, arguments, &operands, queue) }
         })
     }
 }

@@ -7,6 +7,7 @@ mod epilogue;
 mod grouped;
 mod inputs;
 mod kernel_set;
+mod layers;
 pub(crate) mod limits;
 mod loader;
 mod matmul;

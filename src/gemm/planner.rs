@@ -33,7 +33,7 @@ pub(crate) struct Planner {
     pub is_fixed: bool,
     pub batch_invariant: bool,
     pub tuned: HashMap<Shape, Choice>,
-    /// Recent answers of the cost model, which takes about as long as a launch.
+    /// Recent answers of the cost model, which takes longer than a launch.
     recent: [Mutex<Option<(Problem, Choice)>>; REMEMBERED],
 }
 
@@ -79,11 +79,10 @@ impl Planner {
         let (index, plan) = self.plan(shape, &operands, traversal)?;
         limits::tiles(shape, &plan)?;
         operands.check_alignment(&plan.kernel)?;
-        let grid_y = self.candidates[index].grid_y(plan.splits, shape);
         checks::at_most(
             Operand::D,
             "blocks along the grid's y",
-            grid_y.into(),
+            plan.grid_y.into(),
             MAX_GRID_YZ.into(),
         )?;
         Ok((index, plan))
@@ -102,8 +101,13 @@ impl Planner {
             }
             Some(Split::Ways(ways)) if splits_in_cluster => {
                 problem.may_split = true;
-                let splits = only.splits(&problem).take(ways.into()).last().unwrap_or(1);
-                (0, Plan::new(&only, splits, shape, &self.hardware))
+                let plans = select::plans(&[only], &problem, &self.hardware).into_iter();
+                let most = plans.filter(|(_, plan)| plan.splits <= ways.into()).max_by(
+                    |(_, a), (_, b)| {
+                        a.splits.cmp(&b.splits).then(b.estimate.total.total_cmp(&a.estimate.total))
+                    },
+                );
+                most.unwrap_or_else(|| self.choose(&problem))
             }
             Some(_) if only.spec.config().stream_k => self.choose(&problem),
             Some(_) => return Err(Error::CannotSplit { kernel: self.choose(&problem).1.kernel }),
@@ -139,13 +143,23 @@ impl Planner {
 
     fn work_out(&self, problem: &Problem) -> Choice {
         // The tuner saw packed operands, and these may not allow its choice.
-        let allowed =
-            |(index, plan): &Choice| select::allows(&self.candidates, problem, *index, plan.splits);
+        let allowed = |(index, plan): &Choice| {
+            select::allows(&self.candidates, problem, *index, plan.partition)
+        };
         (self.tuned.get(&problem.shape).copied().filter(allowed))
             .or_else(|| select::choose(&self.candidates[..self.modelled], problem, &self.hardware))
             .unwrap_or_else(|| {
-                let last = self.modelled - 1;
-                (last, Plan::new(&self.candidates[last], 1, problem.shape, &self.hardware))
+                // The kernel that asks the least, whose checks will say why it does not suit.
+                let index = self.modelled - 1;
+                let (last, aligned) = (
+                    &self.candidates[index..=index],
+                    Problem { alignment: Alignment::FULL, ..*problem },
+                );
+                let plan = select::choose(last, &aligned, &self.hardware).map(|(_, plan)| plan);
+                (
+                    index,
+                    plan.unwrap_or_else(|| Plan::new(&last[0], 1, problem.shape, &self.hardware)),
+                )
             })
     }
 }

@@ -1,6 +1,6 @@
 //! Where a quantized matrix's scales lie on the device.
 
-use cutlass_rs_spec::Scaling;
+use cutlass_rs_spec::Scheme;
 
 use super::Format;
 use crate::cute::{Layout, layout_left, make_layout};
@@ -12,53 +12,9 @@ use crate::{Operand, Result};
 
 /// The side of a blockwise block, and the rows of a tile of the padded layout.
 pub(super) const BLOCK: usize = Constant::ScaleRows.get();
+const _: () = assert!(BLOCK == Scheme::Blocks.rows_per_scale());
 /// Kernels index scales in an `int`.
 const MAX_SCALES: u64 = (1 << 31) - 1;
-
-/// Which elements of one matrix share a scale.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scheme {
-    Rows,
-    Groups,
-    Blocks,
-    Nvfp4,
-    Mx,
-}
-
-impl Scheme {
-    /// Those of A and of B.
-    pub(crate) fn of(scaling: Scaling) -> Option<[Self; 2]> {
-        match scaling {
-            Scaling::Rows => Some([Self::Rows; 2]),
-            Scaling::Blockwise => Some([Self::Groups, Self::Blocks]),
-            Scaling::Nvfp4 => Some([Self::Nvfp4; 2]),
-            Scaling::Mx => Some([Self::Mx; 2]),
-            _ => None,
-        }
-    }
-
-    pub(super) fn rows_per_scale(self) -> usize {
-        if self == Self::Blocks { BLOCK } else { 1 }
-    }
-
-    pub(super) fn columns_per_scale(self) -> usize {
-        match self {
-            Self::Rows => usize::MAX,
-            Self::Groups | Self::Blocks => BLOCK,
-            Self::Nvfp4 => 16,
-            Self::Mx => 32,
-        }
-    }
-
-    /// How many scales a row has.
-    pub(super) fn groups(self, cols: usize) -> usize {
-        if self == Self::Rows { 1 } else { cols.div_ceil(self.columns_per_scale()) }
-    }
-
-    pub(crate) fn scale_bytes(self) -> u8 {
-        if matches!(self, Self::Nvfp4 | Self::Mx) { 1 } else { 4 }
-    }
-}
 
 /// The layout of any matrix of up to `rows` rows. Its padding holds zeros.
 ///

@@ -32,8 +32,9 @@ mod quantized;
 mod quantizer;
 
 pub use checkpoint::Checkpoint;
+pub(crate) use cutlass_rs_spec::Scheme;
 pub use format::{Blockwise, Format, Groupwise, Mxfp4, Mxfp8, Nvfp4, Scaled, TensorScaled};
+pub(crate) use layout::ScaleLayout;
 pub use layout::scale_layout;
-pub(crate) use layout::{ScaleLayout, Scheme};
 pub use quantized::Quantized;
 pub use quantizer::{Quantize, Quantizer};

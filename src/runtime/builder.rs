@@ -73,6 +73,8 @@ pub(crate) struct Options {
     /// A product's.
     pub config: Option<Config>,
     pub batch_invariant: bool,
+    /// The N and K of each layer that it will multiply, if they are known.
+    pub layers: Vec<(usize, usize)>,
     /// A custom kernel's cluster, and the architecture that it needs.
     pub cluster: Option<ClusterShape>,
     pub arch: Option<Arch>,

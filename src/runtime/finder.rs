@@ -142,9 +142,12 @@ impl Finder {
         Ok(self.current(spec, target)?.is_some())
     }
 
-    /// The names of the folders' kernels for `target`, of any version.
-    pub fn precompiled_names(&self, target: Target) -> impl Iterator<Item = &str> {
-        self.units.iter().flat_map(move |unit| unit.kernels(target)).map(String::as_str)
+    /// The names of the kernels for `target` that may be another version's catalogue. A catalogue can
+    /// change while the headers do not, so if nothing may be compiled every folder counts.
+    pub fn old_names(&self, target: Target) -> impl Iterator<Item = &str> {
+        let is_old = |unit: &&Shipped| !self.may_compile || version_of(unit) != Version::Current;
+        let old = self.units.iter().filter(is_old);
+        old.flat_map(move |unit| unit.kernels(target)).map(String::as_str)
     }
 
     /// Logs, once for each folder, that the one with `spec` is old.

@@ -6,12 +6,15 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use cutlass_rs_spec::ClusterShape;
+use cutlass_rs_spec::select::Partition;
 use serde::{Deserialize, Serialize};
 
 use crate::gemm::{Choice, KernelSet};
-use crate::{Raster, Result, Shape, TuningError};
+use crate::{Plan, Raster, Result, Shape, TuningError};
 
-const FORMAT: u32 = 1;
+/// Format 1 is the same, except that no plan has a `tile`.
+const FORMAT: u32 = 2;
 /// Room for some 300,000 shapes.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
@@ -43,6 +46,42 @@ pub(super) struct Entry {
     pub raster_along_m: bool,
     pub swizzle: u8,
     pub prefetch_steps: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tile: Option<Tile>,
+}
+
+/// What an elastic kernel's name leaves open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Tile {
+    pub channels: u32,
+    pub tokens: u32,
+    pub cluster: [u32; 2],
+    pub pingpong: bool,
+}
+
+impl Tile {
+    fn of(plan: &Plan) -> Option<Self> {
+        let Partition { rows, columns, cluster, is_pingpong, .. } = plan.partition;
+        let tile = Self {
+            channels: rows,
+            tokens: columns,
+            cluster: [cluster.m, cluster.n],
+            pingpong: is_pingpong,
+        };
+        plan.kernel.features().chooses_tile.then_some(tile)
+    }
+
+    pub fn partition(self, splits: u32) -> Partition {
+        let Self { channels, tokens, cluster: [m, n], pingpong } = self;
+        Partition {
+            rows: channels,
+            columns: tokens,
+            cluster: ClusterShape { m, n },
+            splits,
+            is_pingpong: pingpong,
+        }
+    }
 }
 
 impl Tuning {
@@ -57,6 +96,7 @@ impl Tuning {
             raster_along_m: plan.raster == Raster::AlongM,
             swizzle: plan.swizzle as u8,
             prefetch_steps: plan.prefetch_steps,
+            tile: Tile::of(plan),
         };
         let mut plans: Vec<_> = tuned.iter().map(entry).collect();
         plans.sort();
@@ -91,7 +131,7 @@ impl Tuning {
             .map_err(|_| damaged(&"it is not UTF-8"))?
             .trim_start_matches('\u{feff}');
         match serde_json::from_str::<Versioned>(text).map_err(|cause| damaged(&cause))?.format {
-            found if found == u64::from(FORMAT) => {
+            found if (1..=FORMAT.into()).contains(&found) => {
                 serde_json::from_str(text).map(Self).map_err(|cause| damaged(&cause))
             }
             found => {

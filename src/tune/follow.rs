@@ -40,7 +40,7 @@ pub(super) fn follow(base: &KernelSet, Tuning(tuning): &Tuning) -> Result<Kernel
         };
         let plan = plan(entry, swizzle, planner.candidates[index], planner).map_err(bad)?;
         // A kernel that is new to the catalogue may have wider loads, which rule the tuned one out.
-        if select::allows(&planner.candidates, &planner.packed(shape), index, plan.splits) {
+        if select::allows(&planner.candidates, &planner.packed(shape), index, plan.partition) {
             planner.tuned.insert(shape, (index, plan));
         } else {
             skipped.push(shape);
@@ -132,13 +132,19 @@ fn plan(
     candidate: Candidate,
     planner: &Planner,
 ) -> Result<Plan, String> {
-    let Entry { kernel, splits, .. } = entry;
-    if !select::allows(&[candidate], &planner.packed(entry.shape()), 0, *splits) {
+    let (Entry { kernel, splits, tile, .. }, shape) = (entry, entry.shape());
+    let (partition, how) = match (tile, candidate.spec.features().chooses_tile) {
+        (Some(tile), true) => (tile.partition(*splits), format!(" with {tile:?}")),
+        (None, false) => (candidate.partition(*splits, shape), String::new()),
+        (None, true) => return Err(format!("no tile, which {kernel} needs")),
+        (Some(_), false) => return Err(format!("a tile, though that of {kernel} is fixed")),
+    };
+    if !select::allows(&[candidate], &planner.packed(shape), 0, partition) {
         return Err(format!(
-            "K split {splits} ways by {kernel}, which this Gemm cannot do for that shape"
+            "K split {splits} ways by {kernel}{how}, which this Gemm cannot do for that shape"
         ));
     }
-    let mut plan = Plan::new(&candidate, *splits, entry.shape(), &planner.hardware);
+    let mut plan = Plan::with_partition(&candidate, partition, shape, &planner.hardware);
     plan.raster = if entry.raster_along_m { Raster::AlongM } else { Raster::AlongN };
     (plan.swizzle, plan.prefetch_steps, plan.tuned) = (swizzle, entry.prefetch_steps, true);
     Ok(plan)

@@ -9,7 +9,9 @@ mod trial;
 pub use file::Tuning;
 pub use search::Progress;
 
-use crate::{Epilogue, Gemm, Inputs, Layouts, Output, Result, Shape};
+use cutlass_rs_spec::select::{Candidate, Hardware};
+
+use crate::{Epilogue, Gemm, Inputs, Layouts, Output, Plan, Result, Shape};
 
 impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
     /// Times the plausible plans for each shape, and returns the fastest, together with any that this
@@ -33,6 +35,18 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
     /// cannot follow, as a batch-invariant one cannot follow a split.
     pub fn with_tuning(&self, tuning: &Tuning) -> Result<Self> {
         Ok(Self::new(follow::follow(&self.kernels, tuning)?))
+    }
+
+    /// The microseconds of about `count` plausible plans, for fitting the cost model.
+    #[doc(hidden)]
+    pub fn survey(&self, shape: Shape, count: usize) -> Result<Vec<(Plan, f64)>> {
+        search::survey(&self.kernels, shape, count)
+    }
+
+    /// What the cost model knows of the device and of each kernel on it.
+    #[doc(hidden)]
+    pub fn measured(&self) -> (Hardware, &[Candidate]) {
+        (self.kernels.planner.hardware, &self.kernels.planner.candidates)
     }
 
     /// The shapes of `tuning` that this `Gemm` leaves to the cost model, which are those to tune again.

@@ -3,18 +3,20 @@
 use cutlass_rs_spec::select;
 
 use super::file::Tuning;
-use super::timing::{Replay, calls_lasting, medians};
 use super::trial::Trial;
 use crate::gemm::{Choice, KernelSet, Planner, limits};
-use crate::{Raster, Result, Shape, Swizzle};
+use crate::{Plan, Raster, Result, Shape, Swizzle};
 
 /// A plan that the cost model expects to take this many times as long as its favourite is not timed.
 const WORTH_TIMING: f32 = 1.45;
-const HEAT_MICROSECONDS: f64 = 1000.0;
+const ENTRANTS: usize = 48;
+const HEAT_MICROSECONDS: f64 = 600.0;
 const FINAL_MICROSECONDS: f64 = 3000.0;
-/// The fastest kernels of the first heat, which are then tried in other traversals.
+/// The fastest plans of the first heat, which are then tried in other traversals.
 const SEMIFINALISTS: usize = 4;
-const FINALISTS: usize = 4;
+const FINALISTS: usize = 3;
+/// The share of the favourite's time that another plan must save, which is more than the noise.
+const MARGIN: f64 = 0.01;
 
 /// How far [`Gemm::tune`](crate::Gemm::tune) has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,61 +42,60 @@ pub(super) fn tune(
     let mut tuned = planner.tuned.clone();
     for (index, &shape) in shapes.iter().enumerate() {
         if !shape.is_empty() {
-            let trial = Trial::new(kernels, &stream, shape)?;
-            let race = |entrants: Vec<Choice>, microseconds, rounds| -> Result<Vec<Choice>> {
-                let expected = entrants[0].1.estimate.total.into();
-                let calls = calls_lasting(microseconds, expected, trial.weight_copies());
-                let replays: Vec<Replay> = entrants
-                    .iter()
-                    .map(|choice| trial.capture(choice, calls))
-                    .collect::<Result<_>>()?;
-                let mut results: Vec<_> = medians(&stream, &Vec::from_iter(&replays), rounds)?
-                    .into_iter()
-                    .zip(entrants)
-                    .collect();
-                results.sort_by(|(a, _), (b, _)| a.total_cmp(b));
-                for (time, (_, plan)) in &results {
-                    let select::Plan {
-                        kernel,
-                        splits,
-                        raster,
-                        swizzle,
-                        prefetch_steps,
-                        estimate,
-                        ..
-                    } = plan;
-                    log::debug!(
-                        "{shape} {} split {splits} {raster:?} {swizzle:?} prefetch {prefetch_steps}: {time:.2} µs in {rounds} rounds, expected {:.2}",
-                        kernel.config(),
-                        estimate.total
-                    );
-                }
-                Ok(results.into_iter().map(|(_, choice)| choice).collect())
-            };
-            let entrants = plausible(planner, shape);
-            let favourite = entrants[0];
-            let heat = race(entrants, HEAT_MICROSECONDS, 2)?;
-            let mut finalists = race(
-                heat.iter().take(SEMIFINALISTS).flat_map(variations).collect(),
-                HEAT_MICROSECONDS,
-                2,
-            )?;
-            finalists.truncate(FINALISTS);
-            if !finalists.contains(&favourite) {
-                finalists.push(favourite);
-            }
-            tuned.insert(shape, race(finalists, FINAL_MICROSECONDS, 8)?[0]);
+            tuned.insert(
+                shape,
+                fastest(
+                    &Trial::new(kernels, &stream, shape)?,
+                    plausible(planner, shape, ENTRANTS),
+                )?,
+            );
         }
         progress(Progress { shape, done: index + 1, total: shapes.len() });
     }
     Ok(Tuning::new(kernels, &tuned))
 }
 
-/// The cost model's favourite, and then its other plans that stand a chance.
-fn plausible(planner: &Planner, shape: Shape) -> Vec<Choice> {
+/// The microseconds of each of up to `count` plausible plans, for fitting the cost model.
+pub(super) fn survey(kernels: &KernelSet, shape: Shape, count: usize) -> Result<Vec<(Plan, f64)>> {
+    limits::extents(shape, kernels.planner.signature)?;
+    let (stream, plans) =
+        (kernels.device.context.new_stream()?, plausible(&kernels.planner, shape, count));
+    let times = heat(&Trial::new(kernels, &stream, shape)?, &plans)?;
+    Ok(plans.into_iter().map(|(_, plan)| plan).zip(times).collect())
+}
+
+/// The first of the `entrants` is the cost model's favourite.
+fn fastest(trial: &Trial<'_>, entrants: Vec<Choice>) -> Result<Choice> {
+    let leaders = |entrants: Vec<Choice>, count| -> Result<Vec<Choice>> {
+        let mut results = Vec::from_iter(heat(trial, &entrants)?.into_iter().zip(entrants));
+        results.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+        Ok(results.into_iter().take(count).map(|(_, choice)| choice).collect())
+    };
+    let favourite = entrants[0];
+    let semifinalists = leaders(entrants, SEMIFINALISTS)?;
+    let finalists = leaders(semifinalists.iter().flat_map(traversals).collect(), FINALISTS)?;
+
+    // In a model a product follows a different one. A plan can be quick only after itself, for
+    // instance by starting on the SMs that it leaves idle, so it must also win after the favourite.
+    let mut chains = vec![[favourite; 2]];
+    chains.extend(finalists.iter().flat_map(|&finalist| [[finalist; 2], [favourite, finalist]]));
+    let times = trial.time(&chains, FINAL_MICROSECONDS, 6)?;
+    let slower = times[1..].chunks(2).map(|pair| pair[0].max(2.0 * pair[1] - times[0]));
+    let best = slower.zip(finalists).min_by(|(a, _), (b, _)| a.total_cmp(b));
+    Ok(best
+        .filter(|(time, _)| *time < times[0] * (1.0 - MARGIN))
+        .map_or(favourite, |(_, choice)| choice))
+}
+
+fn heat(trial: &Trial<'_>, entrants: &[Choice]) -> Result<Vec<f64>> {
+    trial.time(&Vec::from_iter(entrants.iter().map(|&choice| [choice])), HEAT_MICROSECONDS, 2)
+}
+
+/// Up to about `count` plans that stand a chance, from the cost model's favourite on. Half are the
+/// best by its estimates. The rest are spread over the others, and a kernel with a fixed tile has all of its few.
+fn plausible(planner: &Planner, shape: Shape, count: usize) -> Vec<Choice> {
     let problem = planner.packed(shape);
-    let mut plans: Vec<_> =
-        select::plans(&planner.candidates, &problem, &planner.hardware).collect();
+    let mut plans = select::plans(&planner.candidates, &problem, &planner.hardware);
     if plans.is_empty() {
         // Capturing this one fails with the reason.
         return vec![planner.choose(&problem)];
@@ -102,28 +103,25 @@ fn plausible(planner: &Planner, shape: Shape) -> Vec<Choice> {
     plans.sort_by(|(_, a), (_, b)| a.estimate.total.total_cmp(&b.estimate.total));
     let limit = WORTH_TIMING * plans[0].1.estimate.total;
     plans.retain(|(_, plan)| plan.estimate.total <= limit);
-    plans
+    let leading = count.div_ceil(2).max(1);
+    let stride = plans.len().saturating_sub(leading).div_ceil(leading).max(1);
+    let is_wanted = |(rank, (_, plan)): &(usize, Choice)| {
+        *rank < leading || rank % stride == 0 || !plan.kernel.features().chooses_tile
+    };
+    plans.into_iter().enumerate().filter(is_wanted).map(|(_, choice)| choice).collect()
 }
 
-/// The plan itself, and the same kernel with other run-time choices.
-fn variations(&(index, plan): &Choice) -> Vec<Choice> {
+/// The plan itself, and with each other raster order and swizzle if those matter.
+fn traversals(&(index, plan): &Choice) -> Vec<Choice> {
     let mut plans = vec![plan];
-    let mut add = |change: &dyn Fn(&mut select::Plan)| {
-        let mut other = plan;
-        change(&mut other);
-        if !plans.contains(&other) {
-            plans.push(other);
-        }
-    };
     if plan.follows_traversal() && plan.estimate.waves > 1.0 {
         for raster in [Raster::AlongM, Raster::AlongN] {
             for &swizzle in Swizzle::ALL {
-                add(&|other| (other.raster, other.swizzle) = (raster, swizzle));
+                let mut other = plan;
+                (other.raster, other.swizzle) = (raster, swizzle);
+                plans.extend((other != plan).then_some(other));
             }
         }
-    }
-    for quarters in [0, 2, 3, 6] {
-        add(&|other| other.prefetch_steps = plan.prefetch_steps * quarters / 4);
     }
     plans.into_iter().map(|plan| (index, plan)).collect()
 }

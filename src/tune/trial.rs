@@ -7,7 +7,7 @@ use cutlass_rs_spec::DataType;
 use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 
-use super::timing::{Replay, weight_copies};
+use super::timing::{Replay, calls_lasting, medians, weight_copies};
 use crate::gemm::{Choice, KernelSet, Operands, Padding, PlacedVectors, Role};
 use crate::matrix::Geometry;
 use crate::quant::{ScaleLayout, Scheme};
@@ -62,20 +62,32 @@ impl<'a> Trial<'a> {
         })
     }
 
-    pub fn weight_copies(&self) -> usize {
-        self.operands.len()
+    /// The microseconds that a call takes in each chain. A chain repeats its plans in turn, for about
+    /// `microseconds` in each of the `rounds`.
+    pub fn time<const N: usize>(
+        &self,
+        chains: &[[Choice; N]],
+        microseconds: f64,
+        rounds: usize,
+    ) -> Result<Vec<f64>> {
+        let expected = chains[0][0].1.estimate.total.into();
+        let calls = calls_lasting(microseconds, expected, self.operands.len()).next_multiple_of(N);
+        let replays: Vec<_> =
+            chains.iter().map(|chain| self.capture(chain, calls)).collect::<Result<_>>()?;
+        Ok(medians(self.stream, &Vec::from_iter(&replays), rounds)?)
     }
 
     /// The graph must be replayed only while this trial lives.
-    pub fn capture(&self, choice: &Choice, calls: usize) -> Result<Replay> {
-        // There is no workspace to split K through.
-        let arguments = self.kernels.arguments(self.shape, choice, Some(crate::Split::Off))?;
+    fn capture(&self, chain: &[Choice], calls: usize) -> Result<Replay> {
         Replay::capture(self.stream, calls, |call| {
-            let operands = &self.operands[call % self.operands.len()];
+            let (choice, operands) =
+                (&chain[call % chain.len()], &self.operands[call % self.operands.len()]);
+            // There is no workspace to split K through.
+            let arguments = self.kernels.arguments(self.shape, choice, Some(crate::Split::Off))?;
             self.kernels.device.submit(self.stream, |queue| {
                 // SAFETY: the queue is from the set's device, and the operands were laid out for this
                 // shape in memory that the trial owns.
-                unsafe { self.kernels.enqueue(choice.0, arguments, operands, queue) }
+                unsafe { self.kernels.enqueue(choice, arguments, operands, queue) }
             })
         })
     }
@@ -84,12 +96,12 @@ impl<'a> Trial<'a> {
 /// One buffer that serves as all of both operands' scales.
 fn scales(
     stream: &Arc<CudaStream>,
-    schemes: Option<[Scheme; 2]>,
+    schemes: [Option<Scheme>; 2],
     Shape { m, n, k, .. }: Shape,
     gated: bool,
 ) -> Result<(CudaSlice<u8>, PlacedVectors)> {
     let mut vectors = PlacedVectors::default();
-    let Some([a, b]) = schemes else { return Ok((stream.null()?, vectors)) };
+    let [Some(a), Some(b)] = schemes else { return Ok((stream.null()?, vectors)) };
     let layouts = [ScaleLayout::new(a, m, k)?, ScaleLayout::new(b, n, k)?];
     let longest = m.max(n).max(layouts[0].len()).max(layouts[1].len());
     let memory = stream.clone_htod(&vec![SCALE_BYTE; longest * size_of::<f32>()])?;

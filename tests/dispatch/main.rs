@@ -11,6 +11,7 @@ mod deploying;
 mod format1;
 mod fusion;
 mod grouped;
+mod layers;
 mod log;
 mod old_folders;
 mod options;

@@ -277,3 +277,11 @@ fn a_unit_cannot_be_relabelled_with_another_layout() {
         "{outcome:?}"
     );
 }
+
+#[test]
+fn jetson_orin_keeps_the_folder_that_it_had() -> Result<()> {
+    let (builder, gpu) = (fixed("sm80_multistage_64x64x32_s5"), context(87));
+    let folder = folder(Target::Sm80, &builder.kernels(Target::Sm80)?);
+    assert!(runs_old_code(&builder.precompiled(folder.path()).forbid_compiling().build(&gpu)?, 87));
+    Ok(())
+}

@@ -61,8 +61,8 @@ fn a_bad_file_is_refused_with_the_cause() {
     for (good, bad, cause) in [
         (
             r#""format": 1"#,
-            r#""format": 2"#,
-            "has format 2, and this version of cutlass-rs reads format 1",
+            r#""format": 3"#,
+            "has format 3, and this version of cutlass-rs reads up to format 2",
         ),
         (r#""splits""#, r#""split""#, "unknown field `split`"),
         ("]\n}", "", "is damaged: EOF"),
@@ -189,4 +189,55 @@ fn a_tuning_does_not_override_a_fixed_configuration() -> Result<()> {
     let error = gemm.with_tuning(&tuning_of(&[other])).unwrap_err().to_string();
     assert!(error.starts_with("the tuning is for another type of Gemm"), "{error}");
     Ok(())
+}
+
+/// A file of format 2, with one plan for the elastic kernel.
+fn with_tile(tile: Value, splits: u32) -> Result<Gemm<bf16>> {
+    let config = "sm90_elastic_256x192x64".parse().unwrap();
+    let gemm = Gemm::builder::<bf16>().runtime_config(config).build(&context(90))?;
+    let kernel = gemm.kernels().next().unwrap().to_string();
+    let mut file: Value = serde_json::from_str(SAMPLE).unwrap();
+    let mut plan = file["plans"][0].take();
+    (plan["kernel"], plan["splits"], plan["tile"]) = (json!(kernel), json!(splits), tile);
+    (file["format"], file["kernels"], file["plans"]) = (json!(2), json!([kernel]), json!([plan]));
+    gemm.with_tuning(&load(file.to_string())?)
+}
+
+fn tile(channels: u32, tokens: u32, cluster: [u32; 2], pingpong: bool) -> Value {
+    json!({"channels": channels, "tokens": tokens, "cluster": cluster, "pingpong": pingpong})
+}
+
+#[test]
+fn an_elastic_kernel_takes_the_tile_that_a_file_names() -> Result<()> {
+    let plan = with_tile(tile(192, 16, [2, 1], false), 3)?.plan(SHAPE)?.to_string();
+    assert!(
+        plan.contains("cooperative tiles of 192 channels by 16 tokens, in 2x1 clusters"),
+        "{plan}"
+    );
+    assert!(plan.contains("chosen by the tuner") && plan.contains("K split 3 ways"), "{plan}");
+    Ok(())
+}
+
+#[test]
+fn a_tile_that_the_kernel_cannot_run_is_refused() {
+    for (tile, splits) in [
+        (tile(0, 16, [1, 1], true), 1),
+        (tile(100, 16, [1, 1], true), 1),
+        (tile(64, 16, [1, 1], false), 1),
+        (tile(256, 16, [1, 1], true), 1),
+        (tile(448, 16, [1, 1], false), 1),
+        (tile(128, 0, [1, 1], false), 1),
+        (tile(128, 20, [1, 1], false), 1),
+        (tile(256, 200, [1, 1], false), 1),
+        (tile(128, 16, [0, 1], false), 1),
+        (tile(128, 16, [u32::MAX, u32::MAX], false), 1),
+        (tile(128, 16, [2, 2], false), 5),
+        (tile(128, 16, [1, 1], false), 0),
+        // Its partial sums would not fit.
+        (tile(256, 192, [1, 1], false), 7),
+    ] {
+        let error = with_tile(tile.clone(), splits).unwrap_err().to_string();
+        assert!(error.contains("which this Gemm cannot do"), "{tile}: {error}");
+    }
+    assert!(with_tile(Value::Null, 1).unwrap_err().to_string().contains("has no tile"));
 }

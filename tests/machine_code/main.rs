@@ -19,6 +19,7 @@ const NOT_BUILT_IN: &str = "
     sm90_cooperative_128x192x128_c1x2  e4m3 bf16 rcr blockwise
     sm90_pingpong_128x128x128_c2x1     i8   i32  rcr
     sm90_decode_64x16x512_c1x1         e4m3 bf16 rcr blockwise
+    sm90_elastic_256x128x128_c1x1      e4m3 bf16 rcr scaled
     sm100_2sm_256x128x128_c2x1         e4m3 bf16 rcr scaled source
     sm100_2sm_128x64x128_c2x1_swapped  i8   f16  rcr scaled
     sm100_1sm_128x64x128_c1x1_swapped  e5m2 f16  rcr mx
@@ -52,7 +53,8 @@ fn inspect(spec: &KernelSpec, unit: &Unit, target: Target) -> Result<()> {
         .args(["--dump-sass", "--function", &spec.to_string()])
         .arg(unit.path(Artifact::Cubin)))?;
     let (config, resources) = (spec.config(), spec.resources());
-    let multicasts = config.cluster.blocks() > config.schedule.blocks_per_tile();
+    let multicasts =
+        config.cluster.blocks() > config.schedule.blocks_per_tile() || spec.features().chooses_tile;
     let kind = match spec.signature().a {
         DataType::E2m1 => 'O',
         DataType::E4m3 | DataType::E5m2 => 'Q',

@@ -16,7 +16,7 @@ use cutlass_rs_support::bench::noise::Noise;
 use cutlass_rs_support::bench::summary::Summary;
 use cutlass_rs_support::cublaslt::ScaleMode;
 use measure::Contest;
-use ours::Dtype;
+pub use ours::Dtype;
 pub use report::Report;
 use report::Row;
 use scales::FP8_DEVIATION;

@@ -23,6 +23,8 @@ class Activator {
     for (int i = 0; i < kTerms; ++i) terms_[i] = -M_LOG2E * terms[i];
   }
 
+  __device__ bool is_identity() const { return kind_ == Activation::Identity; }
+
   // Calls `use` with the function, so that a whole fragment takes one branch.
   template <class Use>
   __device__ __forceinline__ void select(Use use) const {

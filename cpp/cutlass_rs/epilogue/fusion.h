@@ -41,6 +41,8 @@ class Fusion {
   static constexpr bool kIsAlwaysNeeded =
       Spec::kScaled || Spec::kGated || kScalesOutput || kIsCustom;
 
+  static constexpr bool kCanBeAffine = !Spec::kGated && !kIsCustom;
+
   // A tile's part of each vector, in shared memory.
   template <int Rows, int Columns>
   struct alignas(16) Staged {
@@ -69,6 +71,9 @@ class Fusion {
   __host__ __device__ bool is_needed() const {
     return kIsAlwaysNeeded || (!kIsInteger && is_needed_);
   }
+
+  // Whether `apply` may leave out the activation, which is most of its code.
+  __device__ bool is_affine() const { return activator_.is_identity(); }
 
   __host__ __device__ Number alpha() const { return alpha_; }
 
@@ -115,7 +120,7 @@ class Fusion {
 
   // Finishes a thread's sums, of which number `i` lies at `position(i)` in the tile at `corner`.
   // If the kernel is gated, they alternate between `Run` gates and their `Run` ups.
-  template <int Size, int Run, class Tile, class Sums, class Locate>
+  template <int Size, int Run, bool IsAffine = false, class Tile, class Sums, class Locate>
   __device__ __forceinline__ auto apply(const Tile& staged, const Sums& sums, Position corner,
                                         Locate position) const {
     cutlass::Array<Number, Size / kParts> results;
@@ -132,7 +137,7 @@ class Fusion {
         if constexpr (kScalesOutput) results[i] *= staged.output_factor;
       }
     };
-    if constexpr (kIsInteger) {
+    if constexpr (kIsInteger || IsAffine) {
       activate_with([](Number x) { return x; });
     } else {
       activator_.select(activate_with);

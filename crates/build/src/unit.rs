@@ -268,7 +268,12 @@ impl Shipped {
 
     /// The names of its kernels for `target`.
     pub fn kernels(&self, target: Target) -> &[String] {
-        let manifest = self.manifest.as_ref().filter(|ours| ours.target == target.to_string());
+        let serves = |ours: &&Manifest| {
+            // When format 1 was written, Jetson Orin had no target of its own.
+            let is_for_orin = (ours.format, target) == (1, Target::Sm87);
+            ours.target == if is_for_orin { Target::Sm80 } else { target }.to_string()
+        };
+        let manifest = self.manifest.as_ref().filter(serves);
         manifest.map_or(&[], |manifest| &manifest.kernels)
     }
 

@@ -60,7 +60,7 @@ fn main() -> io::Result<()> {
         };
         let plan = choice.map(|(_, plan)| {
             let launch = (plan.splits, plan.raster, plan.swizzle, plan.prefetch_steps);
-            format!("{} {launch:?} {} {:?}", plan.kernel, plan.block_rows, plan.estimate)
+            format!("{} {launch:?} {:?}", plan.kernel, plan.estimate)
         });
         writeln!(out, "plan {target} {shape} {plan:?}")?;
     }

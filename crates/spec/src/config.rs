@@ -22,10 +22,13 @@ pub enum Schedule {
     OneSm,
     /// sm100: a pair of blocks shares each `tcgen05.mma`, and the tile spans the pair.
     TwoSm,
+    /// sm90, persistent, for a linear layer: each call chooses its tile, cluster and split of K. It is
+    /// always swapped, and its configuration only names it.
+    Elastic,
 }
 
 impl Schedule {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Multistage,
         Self::WarpSpecialized,
         Self::Pingpong,
@@ -33,6 +36,7 @@ impl Schedule {
         Self::Decode,
         Self::OneSm,
         Self::TwoSm,
+        Self::Elastic,
     ];
 
     /// Its architecture, and its word in a name.
@@ -43,6 +47,7 @@ impl Schedule {
             Self::Pingpong => (Arch::Sm90, "pingpong"),
             Self::Cooperative => (Arch::Sm90, "cooperative"),
             Self::Decode => (Arch::Sm90, "decode"),
+            Self::Elastic => (Arch::Sm90, "elastic"),
             Self::OneSm => (Arch::Sm100, "1sm"),
             Self::TwoSm => (Arch::Sm100, "2sm"),
         }

@@ -5,7 +5,9 @@
 
 #![forbid(unsafe_code)]
 
-// These two come first, as they define macros.
+// These come first, as they define macros.
+#[macro_use]
+mod fitted;
 #[macro_use]
 mod rules;
 #[macro_use]
@@ -21,6 +23,7 @@ mod layouts;
 mod name;
 mod quantizer;
 mod resources;
+mod scheme;
 pub mod select;
 mod setup;
 mod shared_memory;
@@ -42,6 +45,8 @@ pub use name::ParseConfigError;
 #[doc(hidden)]
 pub use quantizer::{Pass, QuantizerSpec};
 pub use resources::Resources;
+#[doc(hidden)]
+pub use scheme::Scheme;
 #[doc(hidden)]
 pub use setup::SetupSpec;
 pub use signature::{Order, Scaling, Signature};

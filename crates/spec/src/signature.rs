@@ -1,6 +1,6 @@
 //! What a kernel computes, apart from how.
 
-use crate::DataType;
+use crate::{DataType, Scheme};
 
 /// The scales that a product's operands carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,11 +35,9 @@ impl Scaling {
 
     /// How many elements along K share a scale, if not all of them do.
     pub const fn group(self) -> Option<u32> {
-        match self {
-            Self::Unscaled | Self::Rows => None,
-            Self::Blockwise => Some(128),
-            Self::Nvfp4 => Some(16),
-            Self::Mx => Some(32),
+        match Scheme::of(self) {
+            [_, None | Some(Scheme::Rows)] => None,
+            [_, Some(weights)] => Some(weights.columns_per_scale() as u32),
         }
     }
 

@@ -3,7 +3,7 @@
 mod common;
 
 use cutlass_rs_spec::Schedule::{
-    Cooperative, Decode, Multistage, OneSm, Pingpong, TwoSm, WarpSpecialized,
+    Cooperative, Decode, Elastic, Multistage, OneSm, Pingpong, TwoSm, WarpSpecialized,
 };
 use cutlass_rs_spec::{Config, DataType, KernelSpec, Rule, Scaling, Signature};
 use proptest::prelude::*;
@@ -112,8 +112,9 @@ fn names_are_read_in_any_case_and_refused_with_the_cause() {
 
 fn configs() -> impl Strategy<Value = Config> {
     let size = |step: u32, most: u32| prop_oneof![9 => (0..=most).prop_map(move |n| n * step), 1 => any::<u32>()];
-    let schedule =
-        select(&[Multistage, WarpSpecialized, Pingpong, Cooperative, Decode, OneSm, TwoSm][..]);
+    let schedule = select(
+        &[Multistage, WarpSpecialized, Pingpong, Cooperative, Decode, Elastic, OneSm, TwoSm][..],
+    );
     let cluster = || prop_oneof![select(&[1, 2, 4][..]), size(1, 17)];
     (
         schedule,

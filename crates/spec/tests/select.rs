@@ -32,7 +32,7 @@ fn hopper(problem: Problem) -> Plan {
 
 #[test]
 fn few_tokens_stream_through_the_decode_kernel() {
-    for m in [1, 16, 64] {
+    for m in [1, 16] {
         assert_eq!(hopper(packed(m, 4096, 4096)).kernel.config().schedule, Schedule::Decode);
     }
     assert_ne!(hopper(packed(4096, 4096, 4096)).kernel.config().schedule, Schedule::Decode);
@@ -47,8 +47,8 @@ fn a_narrow_layer_is_split_unless_rows_must_keep_their_bits() {
 
 /// The share of the SMs' time that goes to elements of D. No constant of the model enters it.
 fn utilization(plan: Plan, Shape { m, n, .. }: Shape) -> f32 {
-    let tile = plan.kernel.config().tile;
-    let per_wave = (tile.m * tile.n * H200.sm_count / plan.splits) as f32;
+    let per_wave =
+        (plan.partition.rows * plan.partition.columns * H200.sm_count / plan.splits) as f32;
     (m * n) as f32 / (plan.estimate.waves.ceil() * per_wave)
 }
 
@@ -56,17 +56,33 @@ fn utilization(plan: Plan, Shape { m, n, .. }: Shape) -> f32 {
 fn one_more_row_than_whole_tiles_leaves_the_sms_busy() {
     let mut cliffs = 0;
     for (n, k) in [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)] {
-        for m in (1024..=4096).step_by(128) {
-            let next = packed(m + 1, n, k);
+        for m in (512..=4096).step_by(128) {
+            let (before, next) = (hopper(packed(m, n, k)), packed(m + 1, n, k));
             let plan = hopper(next);
-            assert!(utilization(plan, next.shape) > 0.7, "{}: {plan}", next.shape);
+            assert!(utilization(plan, next.shape) > 0.8, "{}: {plan}", next.shape);
 
-            let unchanged = Candidate::typical(hopper(packed(m, n, k)).kernel, Target::Sm90a);
-            let unchanged = Plan::new(&unchanged, 1, next.shape, &H200);
-            cliffs += usize::from(utilization(unchanged, next.shape) <= 0.7);
+            let kernel = Candidate::typical(before.kernel, Target::Sm90a);
+            let unchanged = Plan::with_partition(&kernel, before.partition, next.shape, &H200);
+            cliffs += usize::from(utilization(unchanged, next.shape) <= 0.8);
         }
     }
-    assert!(cliffs >= 3, "only {cliffs} of the shapes have a cliff to avoid");
+    assert!(cliffs >= 10, "only {cliffs} of the shapes have a cliff to avoid");
+}
+
+#[test]
+fn tiles_fit_the_tokens_in_steps_of_eight() {
+    for m in 100..=1024 {
+        let plan = hopper(packed(m, 10240, 8192));
+        let tiles = m.div_ceil(plan.partition.columns as usize);
+        assert!(tiles * plan.partition.columns as usize - m < 8 * tiles, "{m}: {plan}");
+    }
+}
+
+#[test]
+fn a_narrow_layer_with_a_long_k_is_split_at_any_m() {
+    for (m, n, k) in [(256, 256, 65536), (64, 64, 262144), (200, 640, 19072)] {
+        assert!(hopper(packed(m, n, k)).splits >= 4, "{}", hopper(packed(m, n, k)));
+    }
 }
 
 #[test]
@@ -75,14 +91,6 @@ fn the_grid_of_a_portable_kernel_is_that_of_its_swizzle() {
     let plan = choose(Arch::Sm90, BF16, packed(1, widest, 1)).unwrap();
     assert_eq!(plan.grid_y, u64::from(select::MAX_GRID_YZ));
     assert_eq!(choose(Arch::Sm90, BF16, packed(1, widest + 1, 1)), None);
-}
-
-#[test]
-fn a_larger_tile_is_not_worth_a_ragged_last_wave() {
-    for k in [4096, 14336] {
-        let plan = hopper(packed(4096, 4096, k));
-        assert!(plan.estimate.waves / plan.estimate.waves.ceil() > 0.95, "{plan}");
-    }
 }
 
 #[test]
@@ -150,7 +158,10 @@ proptest! {
         for arch in ARCHES.into_iter().filter(|&arch| is_offered(arch, signature)) {
             for problem in [problem, problem.batch_invariant(signature)] {
                 let plan = choose(arch, signature, problem);
-                let suits = |plan: Plan| problem.suits(&plan.kernel) && plan.estimate.total.is_normal();
+                let suits = |plan: Plan| {
+                    let alone = [Candidate::typical(plan.kernel, Target::Sm90a)];
+                    select::allows(&alone, &problem, 0, plan.partition) && plan.stages >= 2 && plan.estimate.total.is_normal()
+                };
                 prop_assert!(plan.is_some_and(suits), "{arch}, {problem:?}: {plan:?}");
             }
         }

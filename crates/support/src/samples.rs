@@ -92,6 +92,12 @@ const ACCEPTED: &str = "
     sm90_decode_256x32x256_c1x1                      e5m2*e4m3 f16 rcr scaled source
     sm90_decode_64x16x256_c1x1                       bf16 bf16 rcr gated
     sm90_decode_192x24x128_c1x1                      i8   i32  rcr
+    sm90_elastic_256x192x64_c1x1                     bf16 e4m3 rcr gated
+    sm90_elastic_256x128x128_c1x1                    e4m3*e5m2 e4m3 rcr scaled
+    sm90_elastic_256x96x128_c1x1                     e4m3 bf16 rcr blockwise gated
+    sm90_elastic_256x96x128_c1x1                     e5m2 f32  rcr blockwise source
+    sm90_elastic_256x192x128_c1x1                    i8   i32  rcr
+    sm90_elastic_256x192x128_c1x1                    i8   f16  rcr scaled source
     sm80_multistage_64x64x32_c1x1_align4             bf16 e4m3 rcr gated
     sm80_multistage_64x64x16_c1x1                    f64  f64  rcr gated
 

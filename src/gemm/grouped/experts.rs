@@ -101,7 +101,7 @@ fn launch(
         arguments.groups.report = report.as_ref().map_or(0, |(address, _)| *address);
         // SAFETY: the queue is from the kernels' device. The setup keeps each expert within the views
         // that were checked, whose guards are alive.
-        unsafe { kernels.enqueue(choice.0, [arguments], &arguments, queue) }
+        unsafe { kernels.enqueue(&choice, [arguments], &arguments, queue) }
     })
 }
 

@@ -107,7 +107,7 @@ impl Kernels {
         Ok(arguments)
     }
 
-    /// Launches the setup once with each of `setups`, and then the product at `index`.
+    /// Launches the setup once with each of `setups`, and then the chosen product.
     ///
     /// # Safety
     /// `queue` is from this set's device. Between them, `setups` describe all of the product's problems,
@@ -115,7 +115,7 @@ impl Kernels {
     /// shape. All their memory outlives the kernels.
     pub unsafe fn enqueue(
         &self,
-        index: usize,
+        (index, plan): &Choice,
         setups: impl IntoIterator<Item = ProductArguments>,
         product: &ProductArguments,
         queue: Queue<'_>,
@@ -125,9 +125,9 @@ impl Kernels {
         // tables.
         unsafe {
             for setup in setups {
-                self.setups[index].launch(&setup, queue, style)?;
+                self.setups[*index].launch(&setup, queue, style)?;
             }
-            self.products.loaded[index].launch(product, queue, self.products.style(index, 1))
+            self.products.loaded[*index].launch(product, queue, self.products.style(plan))
         }
     }
 }

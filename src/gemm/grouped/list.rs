@@ -101,7 +101,7 @@ fn launch(
         );
         // SAFETY: the queue is from the kernels' device, and `listed` outlives the launches. Each view
         // lies within its buffer, whose guard is alive.
-        unsafe { kernels.enqueue(choice.0, setups, &product, queue) }
+        unsafe { kernels.enqueue(&choice, setups, &product, queue) }
     })
 }
 

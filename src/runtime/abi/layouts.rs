@@ -28,7 +28,7 @@ pin! {
     version 1 {
         problem: 0, groups: 256, workspace: 288, raster_along_m: 296, decomposition: 297,
         swizzle: 300, splits: 304, block_rows: 308, prefetch_steps: 312, sm_count: 316,
-        max_active_clusters: 320
+        max_active_clusters: 320, elastic: 324
     }
 }
 
@@ -48,6 +48,10 @@ pin! {
         m: 0, n: 4, k: 8, batch: 12, a: 16, b: 40, c: 64, d: 88, token_blocks: 112,
         channel_blocks: 128, vectors: 144, alpha: 224, beta: 232, activation: 240, custom: 248
     } in 256 bytes
+}
+pin! {
+    Elastic { block_tokens: 0, cluster_rows: 4, cluster_tokens: 8, stages: 12, is_pingpong: 16 }
+    in 20 bytes
 }
 pin! { Driver { encode_tiled: 0, version: 8 } in 16 bytes }
 

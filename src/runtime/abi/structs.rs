@@ -5,8 +5,9 @@
 
 use cudarc::driver::{DeviceRepr, ValidAsZeroBits};
 pub(crate) use ffi::{
-    Activation, Blocks, Constant, CustomArguments, Decomposition, Driver, Groups, Launch, Matrix,
-    Problem, ProductArguments, QuantizerArguments, Report, Traits, Vector, VectorElement, Vectors,
+    Activation, Blocks, Constant, CustomArguments, Decomposition, Driver, Elastic, Groups, Launch,
+    Matrix, Problem, ProductArguments, QuantizerArguments, Report, Traits, Vector, VectorElement,
+    Vectors,
 };
 
 #[cxx::bridge(namespace = "cutlass_rs")]
@@ -111,6 +112,20 @@ mod ffi {
         rows: i32,
     }
 
+    /// The rest of an elastic kernel's tiling.
+    #[derive(Clone, Copy, Default)]
+    struct Elastic {
+        block_tokens: i32,
+        /// Blocks of a cluster that take different rows of the weights, and share their tokens.
+        cluster_rows: i32,
+        /// Those that take different tokens, and share their weights.
+        cluster_tokens: i32,
+        /// They may lie over the epilogue's buffers, if no block has a second tile.
+        stages: i32,
+        /// Whether the consumers take turns at whole tiles, instead of sharing each.
+        is_pingpong: bool,
+    }
+
     /// What is multiplied, as the template sees it: any swap of the operands has been applied.
     #[derive(Clone, Copy, Default)]
     struct Problem {
@@ -148,6 +163,7 @@ mod ffi {
         prefetch_steps: i32,
         sm_count: i32,
         max_active_clusters: i32,
+        elastic: Elastic,
     }
 
     /// One pass of a quantizer.

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cudarc::driver::{CudaSlice, CudaStream, CudaViewMut};
 use cutlass_rs::config::{Arch, DataType, Signature};
 use cutlass_rs::float8::{F8E4M3, F8E5M2};
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::{
     Activation, Epilogue, FloatOutput, Gated, Gemm, Inputs, Layout, Layouts, MatRef, Matmul,
-    Output, Plain, Shape, Traversal, WithSource,
+    Output, Plain, Shape, Traversal, Tuning, WithSource,
 };
 
 use crate::harness::factor::{DeviceMatrix, Elements, Factor};
@@ -63,6 +63,8 @@ pub trait AnyGemm: Send + Sync {
     /// That of the kernels for aligned operands.
     fn arch(&self) -> Arch;
     fn workspace_bytes(&self, shape: Shape, traversal: Traversal) -> cutlass_rs::Result<usize>;
+    /// It fails unless every plan is followed.
+    fn with_tuning(&self, tuning: &Tuning) -> Result<ErasedGemm>;
     fn launch(
         &self,
         call: Call<'_>,
@@ -95,6 +97,12 @@ where
 
     fn workspace_bytes(&self, shape: Shape, traversal: Traversal) -> cutlass_rs::Result<usize> {
         self.workspace_bytes(shape, traversal)
+    }
+
+    fn with_tuning(&self, tuning: &Tuning) -> Result<ErasedGemm> {
+        let tuned = self.with_tuning(tuning)?;
+        ensure!(tuned.untuned_shapes(tuning).next().is_none(), "a plan is not followed");
+        Ok(ErasedGemm::new(tuned))
     }
 
     fn launch(

@@ -4,7 +4,7 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaSlice;
-use cutlass_rs::config::{Arch, Schedule, Signature};
+use cutlass_rs::config::{Arch, Signature};
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
 use cutlass_rs::{
@@ -326,8 +326,6 @@ fn a_tuning_is_saved_loaded_and_followed(rig: &Rig) -> Result<()> {
     ensure!(loaded == tuning);
     let tuned = gemm.with_tuning(&loaded)?;
     ensure!(!tuned.plan(Shape::new(17, 1024, 2048))?.tuned && !gemm.plan(shapes[0])?.tuned);
-    let decodes = tuned.plan(shapes[0])?.kernel.config().schedule == Schedule::Decode;
-    ensure!(decodes || rig.backend.arch() != Arch::Sm90, "{}", tuned.plan(shapes[0])?);
     for shape in shapes {
         ensure!(tuned.plan(shape)?.tuned);
         // A skewed call cannot follow the plan, and must still be right.

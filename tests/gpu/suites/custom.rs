@@ -22,6 +22,7 @@ const KERNELS: &str = "
     sm90_pingpong_64x128x64_c2x1         bf16 f32 rcr source
     sm90_cooperative_128x64x64_c1x1      bf16 f32 rcr gated
     sm90_decode_64x16x256_c1x1           bf16 f32 rcr gated
+    sm90_elastic_256x192x64_c1x1         bf16 f32 rcr source
     sm100_2sm_256x128x64_c2x1            bf16 f32 rcr source
     sm100_2sm_128x32x64_c2x1_swapped     bf16 f32 rcr gated
 ";

@@ -2,6 +2,7 @@
 
 mod automatic;
 mod custom;
+mod elastic;
 mod end_to_end;
 mod extremes;
 mod faults;
@@ -28,6 +29,7 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         }));
     }
     trials.extend(automatic::trials(backend));
+    trials.extend(elastic::trials(backend));
     trials.extend(extremes::trials(backend));
     trials.extend(late_writes::trials(backend));
     trials.extend(end_to_end::trials(backend));

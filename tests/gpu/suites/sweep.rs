@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use cudarc::driver::CudaContext;
-use cutlass_rs::config::{Arch, KernelSpec, Order, Schedule};
+use cutlass_rs::config::{Arch, KernelSpec, Order};
 use cutlass_rs::{Operand, Raster, Shape, Split, Swizzle, Traversal};
 
 use crate::harness::backend::Backend;
@@ -28,7 +28,7 @@ pub fn run_briefly(backend: Backend, spec: KernelSpec) -> Result<()> {
         Problem { fusion: Fusion::EXACT, borrowed: true, ..ragged },
         Problem { fusion: Fusion::numbered(2), ..Problem::new(Shape::new(5, 192, 320)) },
     ];
-    if spec.config().schedule == Schedule::Decode {
+    if spec.features().splits_in_cluster {
         problems.push(Problem { traversal: Traversal::AUTO.split(Split::Ways(2)), ..problems[1] });
     }
     solve(backend, spec, &problems)
@@ -196,7 +196,7 @@ fn splits(backend: Backend, spec: &KernelSpec) -> Vec<Problem> {
     };
     // A unit of stream-K takes at least eight steps along K.
     let (depth, long) = (config.tile.k as usize, 19 * config.tile.k as usize - 3);
-    if config.schedule == Schedule::Decode {
+    if spec.features().splits_in_cluster {
         for ways in [1, 2, 3, 8] {
             let traversal = Traversal::AUTO.split(Split::Ways(ways));
             problems.push(Problem { traversal, ..sized([3, 1], 4, long) });

@@ -28,9 +28,6 @@ namespace cutlass_rs {
 
 template <class Spec>
 class Decode {
-  // Reading `float` as tf32 makes TMA round it.
-  template <class Element>
-  using Loaded = cute::conditional_t<cute::is_same_v<Element, float>, cutlass::tfloat32_t, Element>;
   using Weight = Loaded<typename Spec::ElementA>;
   using Token = Loaded<typename Spec::ElementB>;
   using Accumulator = typename Spec::Accumulator;

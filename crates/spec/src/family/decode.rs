@@ -6,19 +6,26 @@ use super::{Block, Family, Features, Outputs, Work};
 use crate::cpp::{Cpp, tile_and_cluster};
 use crate::resources::WARPGROUP;
 use crate::rules::{Verdict, options, types};
-use crate::select::{Costs, Tiling, when};
+use crate::select::{Case, Costs, Estimate, Tiling, when};
 use crate::shared_memory::{BARRIER_PAIR, max, operand_stages, vectors};
 use crate::{Abilities, Config, KernelSpec, Schedule, Signature};
 
-/// A block waits for its first stage, and stores, with nothing to overlap either.
-const LAUNCH: f32 = 4000.0;
-const STORED_ELEMENT: f32 = 0.018;
-const REDUCED_ELEMENT: f32 = 0.32;
-const FURTHER_SPLIT: f32 = 420.0;
-/// The blocks for a further tile of tokens lie far from the first's, and find only part of the weights in L2.
-const REREAD_WEIGHTS: f32 = 0.5;
-/// Hidden if two blocks fit in an SM, since the next then starts while this one finishes.
-const FURTHER_WAVE: f32 = 2900.0;
+
+fitted! {
+    /// A block waits for its first stage, and stores, with nothing to overlap either.
+    LAUNCH = 4390.0;
+    /// A block's time for each 128 bytes of K, however few its rows.
+    LEAST_SPAN = 84.5;
+    STORED_ELEMENT = 0.128;
+    REDUCED_ELEMENT = 0.38;
+    FURTHER_SPLIT = 401.0;
+    /// The blocks for a further tile of tokens lie far from the first's, and find only part of the weights in L2.
+    REREAD_WEIGHTS = 0.417;
+    /// If two blocks fit in an SM, the next starts while this one finishes.
+    OVERLAPPED_WAVE = 163.0;
+    FURTHER_WAVE = 1610.0;
+}
+
 const HALF_OF_AN_SM_BYTES: u32 = 113 * 1024;
 
 pub(crate) struct Decode;
@@ -33,6 +40,7 @@ impl Decode {
             uses_tma: true,
             is_persistent: false,
             splits_in_cluster: true,
+chooses_tile: false,
             has_stream_k: false,
             gates_when_swapped: true,
             follows_traversal: false,
@@ -97,29 +105,17 @@ impl Family for Decode {
     }
 
     fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config> {
-        if signature.grouped || !signature.is_linear() || !wgmma::serves(abilities, signature) {
+        if !wgmma::serves_linear_layers(abilities, signature) {
             return Vec::new();
         }
         let tile = |m, n, spans| tiles(signature)(Schedule::Decode, m, n, spans);
-        let promotes = wgmma::promotes(signature);
-        let mut configs = vec![
-            tile(64, 16, 4),
-            tile(64, 64, 2),
-            // Small enough that two blocks share an SM.
-            tile(64, 64, 1).with_stages(if promotes { 6 } else { 7 }),
-        ];
-        if promotes {
-            configs.push(tile(128, 96, 1));
-        } else {
-            // The next size up from 128 whose tokens fill whole periods of the swizzle.
-            let wider = 128 + 8 * signature.a.bytes().max(2);
-            configs.extend([(64, 192), (128, 96), (128, 128), (128, wider)].map(|(m, n)| tile(m, n, 1)));
-        }
-        configs
+        // Few enough that two blocks share an SM.
+        let stages = if wgmma::promotes(signature) { 6 } else { 7 };
+        vec![tile(64, 16, 4), tile(64, 64, 2), tile(64, 64, 1).with_stages(stages)]
     }
 
     /// The fewest rows that need no more waves than whole tiles, and equal shares of the tokens.
-    fn deal(spec: &KernelSpec, Work { m, n, batch, active_clusters }: Work) -> (u64, u64) {
+    fn deal(spec: &KernelSpec, Work { m, n, batch, active_clusters }: Work) -> (u32, u32) {
         let config = spec.config();
         let (rows, cluster_m) = (u64::from(config.tile.m), u64::from(config.cluster.m));
         let token_tiles = n.div_ceil(config.tile.n.into());
@@ -127,22 +123,26 @@ impl Family for Decode {
         let waves = m.div_ceil(rows * cluster_m).saturating_mul(passes).div_ceil(active_clusters);
         let blocks_per_pass = (waves.saturating_mul(active_clusters) / passes).max(1) * cluster_m;
         let step = 8 * spec.signature().columns_per_output();
-        (m.div_ceil(blocks_per_pass).min(rows).next_multiple_of(step.into()), n.div_ceil(token_tiles))
+        let rows = m.div_ceil(blocks_per_pass).min(rows).next_multiple_of(step.into());
+        (rows as u32, n.div_ceil(token_tiles) as u32)
     }
 
     fn grid_y(_: &KernelSpec, tiling: &Tiling) -> u64 {
-        tiling.blocks_n * u64::from(tiling.splits)
+        tiling.blocks_n * u64::from(tiling.partition.splits)
     }
 
-    fn costs(spec: &KernelSpec, tiling: &Tiling) -> Costs {
-        let (waves, splits) = (tiling.waves() as f32, tiling.splits as f32);
-        let per_element = STORED_ELEMENT / splits + when(tiling.splits > 1, REDUCED_ELEMENT);
+    fn estimate(case: &Case<'_>) -> Estimate {
+        let Case { spec, tiling, .. } = *case;
+        let (waves, splits) = (tiling.waves() as f32, tiling.partition.splits as f32);
+        let per_element = STORED_ELEMENT.get() / splits + when(tiling.partition.splits > 1, REDUCED_ELEMENT.get());
         let fills_sm = spec.resources().shared_bytes > HALF_OF_AN_SM_BYTES;
-        let exposed = LAUNCH
-            + waves * (tiling.elements(spec) * per_element + (splits - 1.0) * FURTHER_SPLIT)
-            + when(fills_sm, (waves - 1.0) * FURTHER_WAVE);
-        let weight_passes = 1.0 + REREAD_WEIGHTS * (tiling.clusters_n - 1) as f32;
-        Costs { weight_passes, ..consumers(spec).costs(exposed) }
+        let exposed = LAUNCH.get()
+            + waves * (tiling.elements(spec) * per_element + (splits - 1.0) * FURTHER_SPLIT.get())
+            + (waves - 1.0) * if fills_sm { FURTHER_WAVE.get() } else { OVERLAPPED_WAVE.get() };
+        let weight_passes = 1.0 + REREAD_WEIGHTS.get() * (tiling.clusters_n - 1) as f32;
+        let spans = spec.config().tile.k / spec.signature().a.per_span();
+        let least_step = LEAST_SPAN.get() * spans as f32;
+        case.with_fixed_tile(Costs { weight_passes, least_step, ..consumers(spec).costs(exposed) })
     }
 }
 

@@ -7,7 +7,7 @@ use crate::Schedule::{OneSm, TwoSm};
 use crate::cpp::Cpp;
 use crate::resources::WARPGROUP;
 use crate::rules::{Verdict, types};
-use crate::select::{Costs, Tiling};
+use crate::select::{Case, Costs, Estimate, Tiling};
 use crate::shared_memory::{BARRIER_PAIR, vectors};
 use crate::{Abilities, Arch, Config, KernelSpec, Scaling, SetupSpec, Signature};
 
@@ -71,7 +71,8 @@ impl Family for GroupedSm100 {
         1
     }
 
-    fn costs(spec: &KernelSpec, tiling: &Tiling) -> Costs {
-        Costs::new(sm100::RATE, grouped::exposed_cycles(spec, tiling, 0.0))
+    fn estimate(case: &Case<'_>) -> Estimate {
+        let Case { spec, tiling, .. } = *case;
+        case.with_fixed_tile(Costs::new(sm100::RATE, grouped::exposed_cycles(spec, tiling, 0.0)))
     }
 }

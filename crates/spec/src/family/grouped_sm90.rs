@@ -8,12 +8,16 @@ use crate::Schedule::{Cooperative, Pingpong};
 use crate::cpp::{Cpp, alias, tile_and_cluster};
 use crate::resources::WARPGROUP;
 use crate::rules::{Verdict, types};
-use crate::select::{Costs, Tiling, when};
+use crate::select::{Case, Estimate, Tiling, when};
 use crate::shared_memory::{BARRIER_PAIR, Extent, vectors};
 use crate::{Abilities, Arch, Config, KernelSpec, SetupSpec, Signature};
 
-/// The kernel stores whole sectors, and memory stays busy with its next weights meanwhile.
-const COOPERATIVE_ELEMENT: f32 = 0.1;
+
+fitted! {
+    /// The kernel stores whole sectors, and memory stays busy with its next weights meanwhile.
+    COOPERATIVE_ELEMENT = 0.1;
+}
+
 /// The room in which each warp that stores exchanges its results.
 const EXCHANGE_BYTES: u64 = 1056;
 
@@ -97,9 +101,10 @@ impl Family for GroupedSm90 {
         1
     }
 
-    fn costs(spec: &KernelSpec, tiling: &Tiling) -> Costs {
+    fn estimate(case: &Case<'_>) -> Estimate {
+        let Case { spec, tiling, .. } = *case;
         let further_tiles = tiling.waves() as f32 - 1.0;
-        let unhidden = when(is_cooperative(spec), further_tiles * COOPERATIVE_ELEMENT);
-        consumers(spec).costs(grouped::exposed_cycles(spec, tiling, unhidden))
+        let unhidden = when(is_cooperative(spec), further_tiles * COOPERATIVE_ELEMENT.get());
+        case.with_fixed_tile(consumers(spec).costs(grouped::exposed_cycles(spec, tiling, unhidden)))
     }
 }

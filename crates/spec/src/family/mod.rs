@@ -4,7 +4,10 @@
 mod common;
 
 use crate::cpp::Cpp;
-use crate::select::{Costs, Tiling};
+use crate::select::{
+    self, Candidate, Case, Estimate, Fitted, Hardware, Partition, Problem, Raster, Shape, Swizzle,
+    Tiling,
+};
 use crate::{Abilities, Config, KernelSpec, Schedule, Signature};
 
 /// Declares each family's module, and the enum and the macro that choose among them.
@@ -36,6 +39,7 @@ macro_rules! families {
 
 // The catalogue keeps this order, and its last kernel must ask the least of the operands.
 families! {
+    elastic::Elastic,
     sm90::Sm90,
     decode::Decode,
     grouped_sm90::GroupedSm90,
@@ -44,12 +48,23 @@ families! {
     multistage::Multistage,
 }
 
+/// The cost model's constants that these modules declare.
+pub(crate) static FITTED_BY_MODULE: &[&[&Fitted]] = &[
+    common::collective::FITTED,
+    common::wgmma::FITTED,
+    decode::FITTED,
+    elastic::FITTED,
+    grouped_sm90::FITTED,
+    sm90::FITTED,
+];
+
 impl FamilyId {
     pub const fn of(schedule: Schedule, signature: Signature) -> Self {
         use Schedule::*;
         match (schedule, signature.grouped) {
             (Multistage, _) => Self::Multistage,
             (Decode, _) => Self::Decode,
+            (Elastic, _) => Self::Elastic,
             (WarpSpecialized | Pingpong | Cooperative, false) => Self::Sm90,
             (WarpSpecialized | Pingpong | Cooperative, true) => Self::GroupedSm90,
             (OneSm | TwoSm, false) => Self::Sm100,
@@ -71,6 +86,9 @@ impl FamilyId {
 /// | `block(&KernelSpec) -> Block` | Its threads and registers |
 /// | `shared_bytes(&KernelSpec, stages) -> u64` | The size of its C++ shared storage |
 pub(crate) trait Family {
+    /// The most blocks that its splits of K bring a cluster to. Every GPU with clusters schedules 8.
+    const LARGEST_CLUSTER: u32 = 8;
+
     /// The C++ class, and what it needs besides the members that every family has.
     fn cpp(spec: &KernelSpec) -> Cpp;
 
@@ -78,15 +96,51 @@ pub(crate) trait Family {
     fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config>;
 
     /// The rows and columns that a block takes of an `m`×`n` problem. By default, its whole tile.
-    fn deal(spec: &KernelSpec, _work: Work) -> (u64, u64) {
-        (spec.config().block_rows().into(), spec.config().tile.n.into())
+    fn deal(spec: &KernelSpec, _work: Work) -> (u32, u32) {
+        (spec.config().block_rows(), spec.config().tile.n)
+    }
+
+    /// Visits the partitions that are worth an estimate. By default, its own with each split of K.
+    fn partitions(candidate: &Candidate, problem: &Problem, visit: impl FnMut(Partition)) {
+        let fits = |splits: &u32| {
+            candidate.clusters.get(*splits as usize - 1).is_some_and(|&count| count > 0)
+        };
+        let splits = (1..=problem.most_splits(&candidate.spec)).take_while(fits);
+        splits.map(|splits| candidate.partition(splits, problem.shape)).for_each(visit);
+    }
+
+    /// Whether it can run `partition`. By default, only if it would propose it.
+    fn admits(candidate: &Candidate, problem: &Problem, partition: Partition) -> bool {
+        let mut is_proposed = false;
+        Self::partitions(candidate, problem, |proposed| is_proposed |= proposed == partition);
+        is_proposed
+    }
+
+    /// The depth of its pipeline.
+    fn stages(spec: &KernelSpec, _: &Tiling) -> u32 {
+        spec.stages()
     }
 
     /// The second dimension of its grid, which the hardware limits.
     fn grid_y(spec: &KernelSpec, tiling: &Tiling) -> u64;
 
-    /// Its terms of the cost model.
-    fn costs(spec: &KernelSpec, tiling: &Tiling) -> Costs;
+    /// The order of its tiles.
+    fn traversal(
+        spec: &KernelSpec,
+        tiling: &Tiling,
+        shape: Shape,
+        hardware: &Hardware,
+    ) -> (Raster, Swizzle) {
+        select::traversal(spec, tiling, shape, hardware)
+    }
+
+    /// The steps along K whose weights it pulls into L2 while the previous kernel ends.
+    fn prefetch_steps(spec: &KernelSpec, tiling: &Tiling, hardware: &Hardware) -> u32 {
+        select::prefetch_steps(spec, tiling, hardware)
+    }
+
+    /// What the cost model expects of it.
+    fn estimate(case: &Case<'_>) -> Estimate;
 }
 
 /// A problem in the template's own M and N, and how many clusters the device runs at once.
@@ -108,6 +162,8 @@ pub struct Features {
     pub is_persistent: bool,
     /// Whether the blocks along a cluster's second side each take a range of K.
     pub splits_in_cluster: bool,
+    /// Whether each call chooses the tile and the cluster.
+    pub chooses_tile: bool,
     pub(crate) has_stream_k: bool,
     pub(crate) gates_when_swapped: bool,
     /// Whether the raster order and swizzle have any effect.

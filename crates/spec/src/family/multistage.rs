@@ -4,7 +4,7 @@ use super::common::{collective, grouped, wgmma};
 use super::{Block, Family, Features, Outputs};
 use crate::cpp::{Cpp, alias, constant};
 use crate::rules::{Verdict, cluster, options, types};
-use crate::select::{Costs, Tiling};
+use crate::select::{Case, Costs, Estimate, Tiling};
 use crate::shared_memory::{max, number_bytes, operand_stages, vectors};
 use crate::{Abilities, Arch, Config, DataType, KernelSpec, Order, Schedule, Signature};
 
@@ -29,6 +29,7 @@ impl Multistage {
             uses_tma: false,
             is_persistent: false,
             splits_in_cluster: false,
+chooses_tile: false,
             has_stream_k: false,
             gates_when_swapped: true,
             follows_traversal: false,
@@ -113,9 +114,10 @@ impl Family for Multistage {
         tiling.blocks_n.div_ceil(GRID_SWIZZLE)
     }
 
-    fn costs(spec: &KernelSpec, tiling: &Tiling) -> Costs {
+    fn estimate(case: &Case<'_>) -> Estimate {
+        let Case { spec, tiling, .. } = *case;
         let rate = if is_wide_float(spec.signature().a) { 512.0 } else { 2048.0 };
-        Costs::new(rate, collective::exposed_cycles(spec, tiling, 0.0))
+        case.with_fixed_tile(Costs::new(rate, collective::exposed_cycles(spec, tiling, 0.0)))
     }
 }
 

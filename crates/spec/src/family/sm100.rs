@@ -7,7 +7,7 @@ use crate::Schedule::{OneSm, TwoSm};
 use crate::cpp::{Cpp, alias, constant};
 use crate::resources::{WARPGROUP, min};
 use crate::rules::{Verdict, cluster, is_multiple_up_to, nearest_multiple, options, tile, types};
-use crate::select::{Costs, Tiling};
+use crate::select::{Case, Costs, Estimate, Tiling};
 use crate::shared_memory::{BARRIER_PAIR, Extent, operand_stages, vectors};
 use crate::{Abilities, Arch, Config, DataType, KernelSpec, Order, Scaling, Signature};
 
@@ -30,6 +30,7 @@ impl Sm100 {
             uses_tma: true,
             is_persistent: false,
             splits_in_cluster: false,
+chooses_tile: false,
             has_stream_k: true,
             gates_when_swapped: true,
             follows_traversal: true,
@@ -129,8 +130,9 @@ impl Family for Sm100 {
         tiling.blocks_m.min(tiling.blocks_n)
     }
 
-    fn costs(spec: &KernelSpec, tiling: &Tiling) -> Costs {
-        Costs::new(RATE, collective::exposed_cycles(spec, tiling, 0.0))
+    fn estimate(case: &Case<'_>) -> Estimate {
+        let Case { spec, tiling, .. } = *case;
+        case.with_fixed_tile(Costs::new(RATE, collective::exposed_cycles(spec, tiling, 0.0)))
     }
 }
 

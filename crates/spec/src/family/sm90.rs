@@ -8,12 +8,16 @@ use crate::Schedule::{Cooperative, Pingpong, WarpSpecialized};
 use crate::cpp::{Cpp, constant};
 use crate::resources::WARPGROUP;
 use crate::rules::{Verdict, options, types};
-use crate::select::{Costs, Tiling, when};
+use crate::select::{Case, Estimate, Tiling, when};
 use crate::shared_memory::{BARRIER_PAIR, Extent, operand_stages, vectors};
 use crate::{Abilities, Config, KernelSpec, Scaling, Signature};
 
-/// Both cooperative warpgroups stop multiplying to store.
-const COOPERATIVE_ELEMENT: f32 = 0.26;
+
+fitted! {
+    /// Both cooperative warpgroups stop multiplying to store.
+    COOPERATIVE_ELEMENT = 0.26;
+}
+
 
 pub(crate) struct Sm90;
 
@@ -29,6 +33,7 @@ impl Sm90 {
             uses_tma: true,
             is_persistent,
             splits_in_cluster: false,
+chooses_tile: false,
             has_stream_k: is_cooperative(spec),
             gates_when_swapped: false,
             follows_traversal: is_persistent,
@@ -98,22 +103,39 @@ impl Family for Sm90 {
 
     fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config> {
         if signature.grouped || !wgmma::serves(abilities, signature) {
-            Vec::new()
-        } else if wgmma::promotes(signature) {
-            promoting_catalogue(signature)
-        } else {
-            plain_catalogue(signature)
+            return Vec::new();
         }
+        let tile = |schedule, m, n| tiles(signature)(schedule, m, n, 1);
+        // A promoting warpgroup needs another to keep the tensor cores busy meanwhile.
+        let (square, other) = if wgmma::promotes(signature) {
+            (tile(Cooperative, 128, 128), tile(Cooperative, 256, 128).with_cluster(1, 2))
+        } else {
+            (tile(Pingpong, 128, 128), tile(Cooperative, 128, 64))
+        };
+        let square = square.with_cluster(2, 1);
+        let mut configs = if !signature.is_linear() {
+            vec![square, other]
+        } else if matches!(signature.scaling, Scaling::Blockwise) {
+            // The elastic kernel swaps its operands, so a thread needs a scale for most of its
+            // columns. Here it needs two, which leaves registers for a larger tile.
+            vec![other, tile(Cooperative, 128, 192).with_cluster(1, 2)]
+        } else {
+            Vec::new()
+        };
+        // The elastic kernel takes only an aligned C and D.
+        configs.push(square.with_direct_store());
+        configs
     }
 
     fn grid_y(spec: &KernelSpec, tiling: &Tiling) -> u64 {
         if Self::features(spec).is_persistent { 1 } else { tiling.blocks_n }
     }
 
-    fn costs(spec: &KernelSpec, tiling: &Tiling) -> Costs {
+    fn estimate(case: &Case<'_>) -> Estimate {
+        let Case { spec, tiling, .. } = *case;
         let further_tiles = tiling.waves() as f32 - 1.0;
-        let unhidden = when(is_cooperative(spec), further_tiles * COOPERATIVE_ELEMENT);
-        consumers(spec).costs(collective::exposed_cycles(spec, tiling, unhidden))
+        let unhidden = when(is_cooperative(spec), further_tiles * COOPERATIVE_ELEMENT.get());
+        case.with_fixed_tile(consumers(spec).costs(collective::exposed_cycles(spec, tiling, unhidden)))
     }
 }
 
@@ -179,56 +201,4 @@ const fn subtile(spec: &KernelSpec) -> Subtile {
     };
     let columns = if n < preferred { n } else { common_power_of_two(n, preferred) };
     Subtile { rows, columns, warps_along_n: 1, swizzle_rows: 8 }
-}
-
-fn plain_catalogue(signature: Signature) -> Vec<Config> {
-    let tile = tiles(signature);
-    let mut configs = vec![
-        tile(Pingpong, 128, 128, 1).with_cluster(2, 1),
-        tile(Cooperative, 128, 64, 1),
-        tile(Pingpong, 128, 128, 1).with_cluster(2, 1).with_direct_store(),
-    ];
-    if signature.is_linear() {
-        configs.extend([
-            tile(Pingpong, 64, 64, 2).with_cluster(2, 1),
-            tile(Pingpong, 128, 128, 1).with_cluster(1, 2),
-            tile(Pingpong, 64, 224, 1).with_cluster(2, 1),
-            tile(Cooperative, 128, 224, 1).with_cluster(2, 1),
-            tile(Pingpong, 128, 192, 1).with_cluster(1, 2),
-            tile(Cooperative, 128, 96, 1).with_cluster(2, 1),
-            tile(Pingpong, 64, 96, 2).with_cluster(2, 1),
-        ]);
-        let tall = tile(Pingpong, 128, 192, 1).with_cluster(2, 1);
-        // Swapped, a thread would hold a scale for each of 48 tokens, and spill.
-        let swaps = !signature.gated && signature.scaling == Scaling::Unscaled;
-        configs.push(if swaps { tall.with_swap() } else { tall });
-    }
-    configs
-}
-
-/// A large tile leaves registers for only one partial sum. Two warpgroups then share it, so that the
-/// tensor cores work for one while the other promotes.
-fn promoting_catalogue(signature: Signature) -> Vec<Config> {
-    let tile = tiles(signature);
-    let mut configs = vec![
-        tile(Cooperative, 256, 128, 1).with_cluster(1, 2),
-        tile(Cooperative, 128, 128, 1).with_cluster(2, 1),
-        tile(Cooperative, 128, 128, 1).with_cluster(2, 1).with_direct_store(),
-    ];
-    if signature.is_linear() {
-        configs.extend([
-            tile(Pingpong, 64, 64, 2).with_cluster(2, 1),
-            tile(Pingpong, 64, 96, 2).with_cluster(2, 1),
-            tile(Pingpong, 64, 128, 1).with_cluster(2, 1),
-            tile(Cooperative, 128, 64, 2),
-            tile(Cooperative, 128, 96, 1).with_cluster(2, 1),
-            tile(Cooperative, 128, 192, 1).with_cluster(1, 2),
-            tile(Cooperative, 256, 96, 1).with_cluster(1, 2),
-        ]);
-        // Half of this tile's width in FP8 is no whole number of TMA's 16 bytes.
-        if !(signature.gated && signature.d.is_fp8()) {
-            configs.push(tile(Cooperative, 256, 112, 1).with_cluster(1, 2));
-        }
-    }
-    configs
 }

@@ -26,7 +26,8 @@ pub fn choose_grouped(
         };
         // A problem's last cluster is half full, on average.
         let clusters = (each / per_cluster as f32 + 0.5).max(1.0);
-        let one_cluster = Tiling::new(candidate, 1, Shape { m: 1, ..typical });
+        let one_cluster = Shape { m: 1, ..typical };
+        let one_cluster = Tiling::new(candidate, candidate.partition(1, one_cluster), one_cluster);
         let blocks = (one_cluster.blocks as f32 * clusters) as u64;
         let tiling = Tiling { blocks, overhang: 0.0, ..one_cluster };
         Plan {

@@ -30,6 +30,12 @@ impl Shape {
         Self { batch, ..self }
     }
 
+    /// M, N, K and the batch as the kernel's template sees them, and at least one of each.
+    pub(crate) fn for_template(self, spec: &KernelSpec) -> [u64; 4] {
+        let (m, n) = if spec.config().swapped { (self.n, self.m) } else { (self.m, self.n) };
+        [m, n, self.k, self.batch].map(|extent| extent.max(1) as u64)
+    }
+
     /// Whether D has no elements.
     pub const fn is_empty(self) -> bool {
         self.m == 0 || self.n == 0 || self.batch == 0
@@ -55,6 +61,9 @@ pub struct Alignment {
 }
 
 impl Alignment {
+    /// What every kernel takes.
+    pub const FULL: Self = Self { input_starts: 16, inputs: 16, output: 16 };
+
     /// The alignment that all of these numbers have.
     pub fn of(bytes: impl IntoIterator<Item = u64>) -> u32 {
         1 << bytes.into_iter().fold(16, |bits, value| bits | value).trailing_zeros()
@@ -110,6 +119,12 @@ impl Problem {
             self.alignment.output = signature.d.bytes();
         }
         Self { may_split: false, same_rounding: true, ..self }
+    }
+
+    /// The most ways in which `spec` could split K, each with a step of its own.
+    pub(crate) fn most_splits(&self, spec: &KernelSpec) -> u32 {
+        let steps = self.shape.k.div_ceil(spec.config().tile.k as usize);
+        if self.may_split { steps.clamp(1, u32::MAX as usize) as u32 } else { 1 }
     }
 
     /// Whether `spec` can run this.

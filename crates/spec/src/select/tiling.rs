@@ -1,11 +1,34 @@
 //! How a kernel covers a problem.
 
 use super::{Candidate, MAX_GRID_YZ, Raster, Shape};
-use crate::family::{Family, Work};
-use crate::{Arch, KernelSpec};
+use crate::family::Family;
+use crate::{Arch, ClusterShape, KernelSpec};
 
-/// In the template's own M and N, which swapping exchanges.
+/// How a call's work is divided among blocks, in the template's own M and N, which swapping exchanges.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Partition {
+    /// The rows that a block loads. That can be other than its configuration's tile.
+    pub rows: u32,
+    /// The columns, likewise.
+    pub columns: u32,
+    /// The blocks that share their loads.
+    pub cluster: ClusterShape,
+    /// How many of those share each tile's K.
+    pub splits: u32,
+    /// Whether an elastic kernel's consumers take turns at whole tiles.
+    pub is_pingpong: bool,
+}
+
+impl Partition {
+    /// The cluster that is launched. The splits of K join it.
+    pub fn whole_cluster(&self) -> ClusterShape {
+        ClusterShape { n: self.cluster.n * self.splits, ..self.cluster }
+    }
+}
+
+/// What a partition comes to, for one problem on one device.
 pub(crate) struct Tiling {
+    pub partition: Partition,
     pub clusters_m: u64,
     pub clusters_n: u64,
     pub blocks_m: u64,
@@ -14,28 +37,19 @@ pub(crate) struct Tiling {
     pub blocks: u64,
     /// Blocks that run at once.
     pub slots: u64,
-    pub splits: u32,
     /// Steps along K in one block.
     pub steps: u64,
-    /// The rows that a block loads. That can be less than its tile.
-    pub rows: u64,
-    /// The columns, likewise.
-    pub columns: u64,
     /// The share of one operand's loads that lies outside it, for whichever has more.
     pub overhang: f32,
 }
 
 impl Tiling {
-    pub fn new(candidate: &Candidate, splits: u32, shape: Shape) -> Self {
-        let config = candidate.spec.config();
-        let [m, n, k, batch] =
-            [shape.m, shape.n, shape.k, shape.batch].map(|extent| extent.max(1) as u64);
-        let (m, n) = if config.swapped { (n, m) } else { (m, n) };
-        let (cluster_m, cluster_n) = (u64::from(config.cluster.m), u64::from(config.cluster.n));
-        let active_clusters = u64::from(candidate.clusters[splits as usize - 1].max(1));
-
-        let (spec, work) = (&candidate.spec, Work { m, n, batch, active_clusters });
-        let (rows, columns) = with_family!(spec.family(), F => F::deal(spec, work));
+    pub fn new(candidate: &Candidate, partition: Partition, shape: Shape) -> Self {
+        let [m, n, k, batch] = shape.for_template(&candidate.spec);
+        let Partition { rows, columns, cluster, splits, .. } = partition;
+        let [rows, columns, cluster_m, cluster_n] =
+            [rows, columns, cluster.m, cluster.n].map(u64::from);
+        let size = partition.whole_cluster().blocks();
         let clusters_n = n.div_ceil(columns * cluster_n);
         let clusters_m = m.div_ceil(rows * cluster_m);
         let (blocks_m, blocks_n) = (clusters_m * cluster_m, clusters_n * cluster_n);
@@ -43,6 +57,7 @@ impl Tiling {
             1.0 - extent as f32 / (blocks as f32 * each as f32)
         };
         Self {
+            partition,
             clusters_m,
             clusters_n,
             blocks_m,
@@ -50,11 +65,8 @@ impl Tiling {
             blocks: [blocks_n, batch, splits.into()]
                 .into_iter()
                 .fold(blocks_m, u64::saturating_mul),
-            slots: active_clusters * cluster_m * cluster_n * u64::from(splits),
-            splits,
-            steps: k.div_ceil((config.tile.k * splits).into()),
-            rows,
-            columns,
+            slots: (candidate.active_clusters(size).max(1) * size).into(),
+            steps: k.div_ceil((candidate.spec.config().tile.k * splits).into()),
             overhang: outside(m, blocks_m, rows).max(outside(n, blocks_n, columns)),
         }
     }
@@ -69,7 +81,7 @@ impl Tiling {
 
     /// The accumulators that a block finishes.
     pub fn elements(&self, kernel: &KernelSpec) -> f32 {
-        kernel.config().block_rows() as f32 * self.columns as f32
+        kernel.config().block_rows() as f32 * self.partition.columns as f32
     }
 
     /// The clusters and the blocks that `raster` passes before it turns.

@@ -3,11 +3,11 @@
 use std::convert::Infallible;
 
 use super::{Candidate, Hardware};
-use crate::{KernelSpec, Target};
+use crate::{ClusterShape, KernelSpec, Target};
 
 /// Hopper's SMs come in groups of 16 and 18, and a cluster lies within one. This many clusters of
 /// each size fit.
-const HOPPER_CLUSTERS: [u32; 8] = [132, 66, 39, 30, 22, 17, 15, 15];
+const HOPPER_CLUSTERS: [u32; 16] = [132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7];
 
 impl Target {
     /// The GPU that stands for this target where none is at hand.
@@ -45,8 +45,8 @@ impl Hardware {
 impl Candidate {
     /// `spec` on the target's [typical GPU](Target::typical_gpu).
     pub fn typical(spec: KernelSpec, target: Target) -> Self {
-        let clusters = |splits: u32| {
-            let blocks = spec.config().cluster.blocks() * splits;
+        let clusters = |cluster: ClusterShape| {
+            let blocks = cluster.blocks();
             let measured =
                 HOPPER_CLUSTERS.get(blocks as usize - 1).filter(|_| target == Target::Sm90a);
             Ok::<_, Infallible>(

@@ -7,14 +7,16 @@ use crate::shared_memory::Extent;
 use crate::staging::swizzle_span;
 use crate::{KernelSpec, Order};
 
-pub const LAUNCH: f32 = 2700.0;
-pub const STORED_ELEMENT: f32 = 0.043;
-const DIRECT_ELEMENT: f32 = 0.33;
+fitted! {
+    pub LAUNCH = 2700.0;
+    pub STORED_ELEMENT = 0.043;
+    DIRECT_ELEMENT = 0.33;
+}
 
 /// The launch, and the stores that no mainloop hides. Each element takes `unhidden` cycles more.
 pub fn exposed_cycles(spec: &KernelSpec, tiling: &Tiling, unhidden: f32) -> f32 {
-    let direct = when(spec.config().direct_store, tiling.waves() as f32 * DIRECT_ELEMENT);
-    LAUNCH + tiling.elements(spec) * (STORED_ELEMENT + unhidden + direct)
+    let direct = when(spec.config().direct_store, tiling.waves() as f32 * DIRECT_ELEMENT.get());
+    LAUNCH.get() + tiling.elements(spec) * (STORED_ELEMENT.get() + unhidden + direct)
 }
 
 /// The part of a tile that the TMA epilogue moves at a time.

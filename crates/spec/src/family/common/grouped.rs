@@ -44,5 +44,5 @@ pub const fn overhead(spec: &KernelSpec, barrier_bytes: u64, editors: u64) -> u6
 
 /// The launch, and the stores that no mainloop hides. Each element takes `unhidden` cycles more.
 pub fn exposed_cycles(spec: &KernelSpec, tiling: &Tiling, unhidden: f32) -> f32 {
-    LAUNCH + tiling.elements(spec) * (STORED_ELEMENT + unhidden)
+    LAUNCH.get() + tiling.elements(spec) * (STORED_ELEMENT.get() + unhidden)
 }

@@ -18,11 +18,14 @@ const WORKING_REGISTERS: u32 = 32;
 
 /// An SM's multiplications in a cycle, times the bytes of an element.
 const RATE: f32 = 4096.0;
-/// One consumer's cycles to multiply and promote 64 rows over 128 elements of K, with no overlap.
-const PROMOTED_PIECE: f32 = 70.0;
-const PROMOTED_COLUMN: f32 = 3.4;
-const WITH_TWO_BUFFERS: f32 = 0.5;
-const WITH_BLOCK_SCALES: f32 = 1.16;
+
+fitted! {
+    /// One consumer's cycles to multiply and promote 64 rows over 128 elements of K, with no overlap.
+    PROMOTED_PIECE = 70.0;
+    PROMOTED_COLUMN = 3.4;
+    WITH_TWO_BUFFERS = 0.5;
+    WITH_BLOCK_SCALES = 1.16;
+}
 
 /// Whether the catalogue has `wgmma` kernels for this product.
 pub fn serves(abilities: Abilities, signature: Signature) -> bool {
@@ -30,6 +33,11 @@ pub fn serves(abilities: Abilities, signature: Signature) -> bool {
         && !matches!(signature.a, DataType::F32 | DataType::F64)
         // These would have to be swapped, and then could not gate.
         && !(signature.gated && must_swap(signature))
+}
+
+/// Whether it has this crate's own, which take only a linear layer's layouts.
+pub fn serves_linear_layers(abilities: Abilities, signature: Signature) -> bool {
+    serves(abilities, signature) && signature.is_linear() && !signature.grouped
 }
 
 /// wgmma reads tf32 from shared memory only along K, and only A can come from registers instead.
@@ -109,9 +117,9 @@ impl Consumers<'_> {
     pub fn costs(self, exposed: f32) -> Costs {
         let tile = self.spec.config().tile;
         let pieces = self.rows() / 64 * (tile.k / 128);
-        let piece = PROMOTED_PIECE + PROMOTED_COLUMN * tile.n as f32;
-        let overlap = [0.0, 1.0, WITH_TWO_BUFFERS][self.promotion_buffers() as usize];
-        let scales = if self.spec.is_blockwise() { WITH_BLOCK_SCALES } else { 1.0 };
+        let piece = PROMOTED_PIECE.get() + PROMOTED_COLUMN.get() * tile.n as f32;
+        let overlap = [0.0, 1.0, WITH_TWO_BUFFERS.get()][self.promotion_buffers() as usize];
+        let scales = if self.spec.is_blockwise() { WITH_BLOCK_SCALES.get() } else { 1.0 };
         Costs { promotion: pieces as f32 * piece * overlap * scales, ..Costs::new(RATE, exposed) }
     }
 

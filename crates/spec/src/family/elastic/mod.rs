@@ -1,0 +1,214 @@
+//! This crate's persistent Hopper kernel, whose tile, cluster and schedule are chosen for each call.
+
+mod cost;
+mod partition;
+
+pub(crate) use cost::FITTED;
+
+use super::common::wgmma;
+use super::common::{grouped, tiles};
+use super::{Block, Family, Features, Outputs};
+use crate::cpp::{Cpp, constant};
+use crate::resources::WARPGROUP;
+use crate::rules::{Verdict, options, types};
+use crate::select::{Candidate, Case, Estimate, Hardware, Partition, Problem, Raster, Shape, Swizzle, Tiling};
+use crate::shared_memory::{BARRIER_PAIR, Extent, most_stages, shared_capacity, stage_bytes};
+use crate::{Abilities, Config, DataType, KernelSpec, Scaling, Schedule, Signature};
+
+/// The rows of one `wgmma`, and the most of those that one consumer takes.
+const ATOM_ROWS: u32 = 64;
+const MOST_ATOMS: u32 = 3;
+const CONSUMERS: u32 = 2;
+/// A chunk of accumulators is an atom's rows by this many tokens.
+const CHUNK_TOKENS: u32 = 32;
+/// The registers that a mainloop has for its sums and scales, in halves of a chunk.
+const HALF_CHUNKS: u32 = 25;
+/// The chunks of D that each consumer has room for in shared memory.
+const RING_BUFFERS: u32 = 3;
+/// The bytes of each row in a stage.
+const SPAN_BYTES: u32 = 128;
+
+pub(crate) struct Elastic;
+
+impl Elastic {
+    pub const fn normalize(_: &mut Signature, config: &mut Config) {
+        config.swapped = true;
+    }
+
+    pub const fn features(_: &KernelSpec) -> Features {
+        Features {
+            uses_tma: true,
+            is_persistent: true,
+            splits_in_cluster: true,
+chooses_tile: true,
+            has_stream_k: false,
+            gates_when_swapped: true,
+            follows_traversal: true,
+            prefetches: true,
+            invariant_for: Outputs::Aligned,
+            default_stage_limit: u32::MAX,
+        }
+    }
+
+    pub const fn check(spec: &KernelSpec) -> Verdict {
+        let (config, signature) = (spec.config(), spec.signature());
+        attempt!(types::for_tma_mainloop(spec));
+        attempt!(grouped::refuse(spec));
+        attempt!(options::check(spec));
+        require!(
+            signature.is_linear(),
+            OperandLayout,
+            "the elastic kernel takes a row-major A and D and a column-major B; use Pingpong",
+        );
+        require!(!config.direct_store, Alignment, "the elastic kernel stores by TMA; remove DirectStore");
+        let (m, n) = nominal_tile(signature);
+        require!(
+            config.tile.m == m && config.tile.n == n && config.tile.k == signature.a.per_span(),
+            TileM,
+            "each call chooses the elastic kernel's tile, and its name has the one that fills its \
+             registers; use #x#x#",
+            m,
+            n,
+            signature.a.per_span(),
+        );
+        require!(
+            config.cluster.m == 1 && config.cluster.n == 1,
+            ClusterSize,
+            "each call chooses the elastic kernel's cluster; use 1x1",
+        );
+        require!(
+            spec.stages() == most_stages(spec),
+            Stages,
+            "the elastic kernel always has as many stages as fit; use #",
+            most_stages(spec),
+        );
+        Ok(())
+    }
+
+    pub const fn block(_: &KernelSpec) -> Block {
+        Block {
+            threads: (CONSUMERS + 1) * WARPGROUP,
+            accumulator_registers: HALF_CHUNKS / 2 * ATOM_ROWS * CHUNK_TOKENS / WARPGROUP,
+            register_split: Some((40, 232)),
+            accumulator_stages: 0,
+        }
+    }
+
+    /// It takes all that there is, whatever the tile.
+    pub const fn shared_bytes(spec: &KernelSpec, stages: u64) -> u64 {
+        let excess = (stages * stage_bytes(spec) as u64).saturating_sub(pipeline_bytes(spec) as u64);
+        shared_capacity(spec) as u64 + excess
+    }
+}
+
+impl Family for Elastic {
+    const LARGEST_CLUSTER: u32 = 16;
+
+    fn cpp(spec: &KernelSpec) -> Cpp {
+        let members = vec![
+            constant("kBlockwise", spec.is_blockwise()),
+            constant("kPromotes", wgmma::promotes(spec.signature())),
+            constant("kTokenStep", token_step(spec)),
+            constant("kMostStages", stage_limit(spec)),
+            constant("kPipelineBytes", pipeline_bytes(spec)),
+            constant("kMostAtoms", MOST_ATOMS),
+            constant("kHalfChunks", HALF_CHUNKS),
+            constant("kChunkTokens", CHUNK_TOKENS),
+            constant("kRingBuffers", RING_BUFFERS),
+        ];
+        let widths = Vec::from_iter((8..=256).step_by(8));
+        wgmma::cpp("gemm/sm90/elastic/kernel", "elastic::Kernel", &widths, members)
+    }
+
+    fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config> {
+        let (m, n) = nominal_tile(signature);
+        let serves = wgmma::serves_linear_layers(abilities, signature);
+        Vec::from_iter(serves.then(|| tiles(signature)(Schedule::Elastic, m, n, 1)))
+    }
+
+    fn partitions(candidate: &Candidate, problem: &Problem, visit: impl FnMut(Partition)) {
+        partition::promising(candidate, problem, visit);
+    }
+
+    fn admits(candidate: &Candidate, problem: &Problem, partition: Partition) -> bool {
+        partition::is_legal(candidate, problem, partition)
+    }
+
+    fn stages(spec: &KernelSpec, tiling: &Tiling) -> u32 {
+        partition::stages(spec, tiling)
+    }
+
+    fn grid_y(_: &KernelSpec, tiling: &Tiling) -> u64 {
+        (tiling.partition.cluster.n * tiling.partition.splits).into()
+    }
+
+    /// All the tokens pass over each tile of the weights, unless they are too many for L2. Then a band
+    /// of them does, which is wide enough to make a wave square.
+    fn traversal(spec: &KernelSpec, tiling: &Tiling, shape: Shape, hardware: &Hardware) -> (Raster, Swizzle) {
+        let Partition { rows, columns, cluster, .. } = tiling.partition;
+        let token_bytes = shape.k as f32 * spec.signature().a.bytes() as f32;
+        let fitting = hardware.l2_bytes / 4.0 / token_bytes;
+        let square = ((hardware.sm_count * rows * columns) as f32).sqrt();
+        let band = fitting.max(square) / (columns * cluster.n) as f32;
+        if tiling.waves() == 1 || tiling.clusters_n as f32 <= 1.3 * band {
+            return (Raster::AlongM, Swizzle::Off);
+        }
+        let nearest = Swizzle::ALL.iter().rfind(|&&swizzle| f32::from(swizzle as u8) <= 1.4 * band);
+        (Raster::AlongN, nearest.copied().unwrap_or(Swizzle::Off))
+    }
+
+    /// Up to half of L2. The kernel stops prefetching as soon as the previous one ends.
+    fn prefetch_steps(_: &KernelSpec, tiling: &Tiling, hardware: &Hardware) -> u32 {
+        let Partition { rows, splits, .. } = tiling.partition;
+        let readers = (tiling.blocks_m * u64::from(splits)).min(tiling.slots);
+        let bytes_per_step = readers * u64::from(rows * SPAN_BYTES);
+        (hardware.l2_bytes as u64 / 2 / bytes_per_step).min(tiling.steps) as u32
+    }
+
+    fn estimate(case: &Case<'_>) -> Estimate {
+        cost::estimate(case)
+    }
+}
+
+/// The tile of two atoms for each consumer.
+const fn nominal_tile(signature: Signature) -> (u32, u32) {
+    (CONSUMERS * 2 * ATOM_ROWS, most_tokens(signature, 2))
+}
+
+/// For a consumer of this many atoms. A promoting mainloop's partial sum takes the registers of one
+/// more, and the tokens' blockwise scales those of half of one.
+const fn most_tokens(signature: Signature, atoms: u32) -> u32 {
+    let halves = 2 * (atoms + wgmma::promotes(signature) as u32) + matches!(signature.scaling, Scaling::Blockwise) as u32;
+    let fitting = HALF_CHUNKS / halves * CHUNK_TOKENS;
+    if fitting < 256 { fitting } else { 256 }
+}
+
+/// Most of the instructions for i8 come only in every other width.
+const fn token_step(spec: &KernelSpec) -> u32 {
+    if matches!(spec.signature().a, DataType::I8) { 16 } else { 8 }
+}
+
+/// Each stage has barriers, and perhaps blockwise scales, whatever its size.
+const fn stage_limit(spec: &KernelSpec) -> u32 {
+    if spec.is_blockwise() { 8 } else { 16 }
+}
+
+const fn ring_bytes(spec: &KernelSpec) -> u32 {
+    let signature = spec.signature();
+    let row = ATOM_ROWS / signature.columns_per_output() * signature.d.bytes();
+    CONSUMERS * RING_BUFFERS * CHUNK_TOKENS * row
+}
+
+/// What the epilogue's buffers and vectors, the scales and the barriers leave for the stages.
+const fn pipeline_bytes(spec: &KernelSpec) -> u32 {
+    let signature = spec.signature();
+    let (channels, tokens) = (MOST_ATOMS * ATOM_ROWS, most_tokens(signature, 1));
+    let factors = if signature.scaling.has_row_scales() { channels + tokens } else { 1 };
+    let vectors = Extent::new(4 * (channels + factors + 1) as u64, 16).bytes;
+    let channel_scales = CONSUMERS * MOST_ATOMS * signature.columns_per_output();
+    let scales = if spec.is_blockwise() { tokens + channel_scales } else { 0 };
+    let per_stage = Extent::new(4 * scales as u64, 16).bytes + BARRIER_PAIR;
+    let per_consumer = vectors + BARRIER_PAIR + 8 * RING_BUFFERS as u64;
+    let others = stage_limit(spec) as u64 * per_stage + CONSUMERS as u64 * per_consumer + BARRIER_PAIR;
+    shared_capacity(spec) - ring_bytes(spec) - others.next_multiple_of(1024) as u32
+}
