@@ -30,7 +30,7 @@ pub struct Plan {
     /// The depth of the load pipeline.
     #[doc(hidden)]
     pub stages: u32,
-    /// The second dimension of its grid. A launch fails if that is over [`MAX_GRID_YZ`].
+    /// The second dimension of its grid. A launch fails if that is over [`MAX_GRID_YZ`](super::MAX_GRID_YZ).
     #[doc(hidden)]
     pub grid_y: u64,
 }
