@@ -18,6 +18,10 @@
 #undef cudaDeviceGetAttribute
 #undef cudaGetLastError
 
+// Both become the same instruction, but after a `trap` ptxas will not use the registers that a
+// warpgroup takes from the others.
+#define __trap __brkpt
+
 namespace cutlass_rs {
 
 // Rust passes each argument in the low bytes of a word.

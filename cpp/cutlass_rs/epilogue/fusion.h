@@ -133,14 +133,18 @@ class Fusion {
       for (int i = 0; i < Size / kParts; ++i) {
         results[i] = activate(values[gate_of<Run>(i)]);
         if constexpr (Spec::kGated) results[i] *= values[gate_of<Run>(i) + Run];
-        if constexpr (kIsCustom) results[i] = custom(results[i], corner, position(gate_of<Run>(i)));
-        if constexpr (kScalesOutput) results[i] *= staged.output_factor;
       }
     };
     if constexpr (kIsInteger || IsAffine) {
       activate_with([](Number x) { return x; });
     } else {
       activator_.select(activate_with);
+    }
+    // Outside the choice of activation, so that a user's function is not compiled once for each.
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < Size / kParts; ++i) {
+      if constexpr (kIsCustom) results[i] = custom(results[i], corner, position(gate_of<Run>(i)));
+      if constexpr (kScalesOutput) results[i] *= staged.output_factor;
     }
     return results;
   }
