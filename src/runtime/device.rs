@@ -31,6 +31,7 @@ pub(crate) struct Device {
     pub capability: ComputeCapability,
     pub hardware: Hardware,
     pub driver: Driver,
+    pub shared_bytes_per_sm: u32,
 }
 
 impl Device {
@@ -60,6 +61,9 @@ impl Device {
             capability: ComputeCapability { major: major as u32, minor: minor as u32 },
             hardware: hardware(context)?,
             driver: Driver { encode_tiled: encode_tiled as usize, version: driver_version },
+            shared_bytes_per_sm: context.attribute(
+                CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
+            )? as u32,
         })
     }
 

@@ -49,6 +49,8 @@ pub(crate) struct LoadedKernel<A: 'static> {
     function: sys::CUfunction,
     threads: u32,
     shared_bytes: u32,
+    /// At least as many, and too many for two blocks to share an SM.
+    exclusive_bytes: u32,
 }
 
 // SAFETY: the driver allows a `CUfunction` to be used from any thread, and nothing here changes.
@@ -61,7 +63,7 @@ impl<A: Arguments> LoadedKernel<A> {
     pub fn new(code: Code<A>, device: &Device, extra_shared_bytes: u32) -> Result<Self> {
         use sys::CUresult::*;
         let image = code.image;
-        Self::load(code, device.driver, extra_shared_bytes).map_err(|error| {
+        Self::load(code, device, extra_shared_bytes).map_err(|error| {
             // A driver often runs a later toolkit's code, so the versions only explain a refusal.
             let is_of_code = matches!(
                 error.0,
@@ -81,12 +83,13 @@ impl<A: Arguments> LoadedKernel<A> {
         })
     }
 
-    fn load(code: Code<A>, driver: Driver, extra_shared_bytes: u32) -> Result<Self, DriverError> {
+    fn load(code: Code<A>, device: &Device, extra_shared_bytes: u32) -> Result<Self, DriverError> {
         let library = code.image.library()?;
         let symbol =
             CString::new(code.name.as_str()).expect("a kernel's name is letters, digits and '_'");
         let traits = code.traits();
         let shared_bytes = traits.shared_bytes + extra_shared_bytes;
+        let exclusive_bytes = shared_bytes.max(device.shared_bytes_per_sm / 2 + 1);
         let (mut kernel, mut function, mut zeros) = (ptr::null_mut(), ptr::null_mut(), 0);
         // SAFETY: each handle comes from the call before, and each pointer is to a live local.
         unsafe {
@@ -100,9 +103,10 @@ impl<A: Arguments> LoadedKernel<A> {
             )
             .result()?;
             let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            sys::cuFuncSetAttribute(function, limit, shared_bytes as i32).result()?;
+            sys::cuFuncSetAttribute(function, limit, exclusive_bytes as i32).result()?;
         }
-        Ok(Self { zeros, code, driver, function, threads: traits.threads, shared_bytes })
+        let (driver, threads) = (device.driver, traits.threads);
+        Ok(Self { zeros, code, driver, function, threads, shared_bytes, exclusive_bytes })
     }
 
     /// Allows such clusters, and says how many the device runs at once, at one block an SM.
@@ -116,15 +120,17 @@ impl<A: Arguments> LoadedKernel<A> {
             unsafe { sys::cuFuncSetAttribute(self.function, allowed, 1) }.result()?;
         }
         let mut attributes = [cluster_attribute(cluster)];
-        let config =
-            self.launch_config([cluster.m, cluster.n, 1], ptr::null_mut(), &mut attributes);
+        let config = sys::CUlaunchConfig {
+            sharedMemBytes: self.exclusive_bytes,
+            ..self.launch_config([cluster.m, cluster.n, 1], ptr::null_mut(), &mut attributes)
+        };
         let mut clusters = 0;
         // SAFETY: the function is loaded, and `config` points at `attributes`, which outlive the call.
         match unsafe { sys::cuOccupancyMaxActiveClusters(&mut clusters, self.function, &config) } {
             sys::CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE => clusters = 0,
             status => status.result()?,
         }
-        Ok((clusters as u32).min(sm_count / cluster.blocks()))
+        Ok(clusters as u32)
     }
 
     pub fn workspace_bytes(&self, arguments: &A) -> usize {
