@@ -10,20 +10,21 @@ use crate::select::{Case, Costs, Estimate, Tiling, when};
 use crate::shared_memory::{BARRIER_PAIR, max, operand_stages, vectors};
 use crate::{Abilities, Config, KernelSpec, Schedule, Signature};
 
-
 fitted! {
     /// A block waits for its first stage, and stores, with nothing to overlap either.
-    LAUNCH = 4390.0;
+    LAUNCH = 4550.0;
     /// A block's time for each 128 bytes of K, however few its rows.
-    LEAST_SPAN = 84.5;
-    STORED_ELEMENT = 0.128;
-    REDUCED_ELEMENT = 0.38;
-    FURTHER_SPLIT = 401.0;
+    LEAST_SPAN = 80.8;
+    /// What blockwise scales add to that, for each token of the tile.
+    SCALED_TOKEN = 4.78;
+    STORED_ELEMENT = 0.224;
+    REDUCED_ELEMENT = 0.118;
+    SPLIT = 640.0;
+    FURTHER_SPLIT = 158.0;
     /// The blocks for a further tile of tokens lie far from the first's, and find only part of the weights in L2.
-    REREAD_WEIGHTS = 0.417;
-    /// If two blocks fit in an SM, the next starts while this one finishes.
-    OVERLAPPED_WAVE = 163.0;
-    FURTHER_WAVE = 1610.0;
+    REREAD_WEIGHTS = 0.459;
+    /// If two blocks fit in an SM, the next starts while this one finishes. Otherwise it waits.
+    FURTHER_WAVE = 2360.0;
 }
 
 const HALF_OF_AN_SM_BYTES: u32 = 113 * 1024;
@@ -40,7 +41,7 @@ impl Decode {
             uses_tma: true,
             is_persistent: false,
             splits_in_cluster: true,
-chooses_tile: false,
+            chooses_tile: false,
             has_stream_k: false,
             gates_when_swapped: true,
             follows_traversal: false,
@@ -57,28 +58,28 @@ chooses_tile: false,
         attempt!(options::check(spec));
         attempt!(wgmma::rows(spec, 64));
         attempt!(wgmma::columns_and_depth(spec));
-    require!(
-        signature.is_linear(),
-        OperandLayout,
-        "the decode kernel takes a row-major A and D and a column-major B; use Pingpong",
-    );
-    let span = signature.a.per_span();
-    require!(
-        config.tile.k.is_multiple_of(span),
-        TileK,
-        "the decode kernel stages lines of # elements, which do not make #; use #",
-        span,
-        config.tile.k,
-        config.tile.k.next_multiple_of(span),
-    );
-    require!(
-        config.cluster.m <= 4 && config.cluster.n == 1,
-        ClusterSize,
-        "at most 4 decode blocks share their tokens, and the other side is for splitting K, so \
+        require!(
+            signature.is_linear(),
+            OperandLayout,
+            "the decode kernel takes a row-major A and D and a column-major B; use Pingpong",
+        );
+        let span = signature.a.per_span();
+        require!(
+            config.tile.k.is_multiple_of(span),
+            TileK,
+            "the decode kernel stages lines of # elements, which do not make #; use #",
+            span,
+            config.tile.k,
+            config.tile.k.next_multiple_of(span),
+        );
+        require!(
+            config.cluster.m <= 4 && config.cluster.n == 1,
+            ClusterSize,
+            "at most 4 decode blocks share their tokens, and the other side is for splitting K, so \
          #x# is no cluster; use 2x1",
-        config.cluster.m,
-        config.cluster.n,
-    );
+            config.cluster.m,
+            config.cluster.n,
+        );
         attempt!(wgmma::promotion_depth(spec));
         consumers(spec).check()
     }
@@ -134,14 +135,16 @@ impl Family for Decode {
     fn estimate(case: &Case<'_>) -> Estimate {
         let Case { spec, tiling, .. } = *case;
         let (waves, splits) = (tiling.waves() as f32, tiling.partition.splits as f32);
-        let per_element = STORED_ELEMENT.get() / splits + when(tiling.partition.splits > 1, REDUCED_ELEMENT.get());
+        let (tile, elements) = (spec.config().tile, tiling.elements(spec));
+        let exchange =
+            SPLIT.get() + (splits - 1.0) * FURTHER_SPLIT.get() + elements * REDUCED_ELEMENT.get();
+        let store = elements * STORED_ELEMENT.get() / splits + when(splits > 1.0, exchange);
         let fills_sm = spec.resources().shared_bytes > HALF_OF_AN_SM_BYTES;
-        let exposed = LAUNCH.get()
-            + waves * (tiling.elements(spec) * per_element + (splits - 1.0) * FURTHER_SPLIT.get())
-            + (waves - 1.0) * if fills_sm { FURTHER_WAVE.get() } else { OVERLAPPED_WAVE.get() };
+        let exposed =
+            LAUNCH.get() + waves * store + when(fills_sm, (waves - 1.0) * FURTHER_WAVE.get());
         let weight_passes = 1.0 + REREAD_WEIGHTS.get() * (tiling.clusters_n - 1) as f32;
-        let spans = spec.config().tile.k / spec.signature().a.per_span();
-        let least_step = LEAST_SPAN.get() * spans as f32;
+        let span = LEAST_SPAN.get() + when(spec.is_blockwise(), SCALED_TOKEN.get() * tile.n as f32);
+        let least_step = span * (tile.k / spec.signature().a.per_span()) as f32;
         case.with_fixed_tile(Costs { weight_passes, least_step, ..consumers(spec).costs(exposed) })
     }
 }

@@ -64,7 +64,11 @@ impl Family for GroupedSm100 {
             Scaling::Nvfp4 | Scaling::Mx => (64, 256),
         };
         let tile = |schedule, m, n| tiles(signature)(schedule, m, n, 1);
-        vec![tile(OneSm, 128, few_tokens).with_swap(), tile(OneSm, 128, width), tile(TwoSm, 256, width)]
+        vec![
+            tile(OneSm, 128, few_tokens).with_swap(),
+            tile(OneSm, 128, width),
+            tile(TwoSm, 256, width),
+        ]
     }
 
     fn grid_y(_: &KernelSpec, _: &Tiling) -> u64 {

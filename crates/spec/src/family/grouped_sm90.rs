@@ -12,7 +12,6 @@ use crate::select::{Case, Estimate, Tiling, when};
 use crate::shared_memory::{BARRIER_PAIR, Extent, vectors};
 use crate::{Abilities, Arch, Config, KernelSpec, SetupSpec, Signature};
 
-
 fitted! {
     /// The kernel stores whole sectors, and memory stays busy with its next weights meanwhile.
     COOPERATIVE_ELEMENT = 0.1;
@@ -32,7 +31,12 @@ impl GroupedSm90 {
     pub const fn features(spec: &KernelSpec) -> Features {
         // It prefetches only A.
         let prefetches = spec.config().swapped;
-        Features { has_stream_k: false, gates_when_swapped: true, prefetches, ..Sm90::features(spec) }
+        Features {
+            has_stream_k: false,
+            gates_when_swapped: true,
+            prefetches,
+            ..Sm90::features(spec)
+        }
     }
 
     pub const fn check(spec: &KernelSpec) -> Verdict {

@@ -2,6 +2,13 @@
 //! resources, C++, catalogue and cost.
 
 mod common;
+pub(crate) mod decode;
+pub(crate) mod elastic;
+pub(crate) mod grouped_sm100;
+pub(crate) mod grouped_sm90;
+pub(crate) mod multistage;
+pub(crate) mod sm100;
+pub(crate) mod sm90;
 
 use crate::cpp::Cpp;
 use crate::select::{
@@ -10,11 +17,9 @@ use crate::select::{
 };
 use crate::{Abilities, Config, KernelSpec, Schedule, Signature};
 
-/// Declares each family's module, and the enum and the macro that choose among them.
+/// Declares the enum and the macro that choose among the families.
 macro_rules! families {
     ($($module:ident::$family:ident),+ $(,)?) => {
-        $(pub(crate) mod $module;)+
-
         #[derive(Clone, Copy)]
         pub(crate) enum FamilyId { $($family),+ }
 

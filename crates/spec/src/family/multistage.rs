@@ -29,7 +29,7 @@ impl Multistage {
             uses_tma: false,
             is_persistent: false,
             splits_in_cluster: false,
-chooses_tile: false,
+            chooses_tile: false,
             has_stream_k: false,
             gates_when_swapped: true,
             follows_traversal: false,
@@ -51,7 +51,11 @@ chooses_tile: false,
         );
         attempt!(types::output(spec));
         attempt!(grouped::types(spec));
-        require!(!signature.grouped, Types, "only sm90 and sm100 have grouped kernels; use one of those");
+        require!(
+            !signature.grouped,
+            Types,
+            "only sm90 and sm100 have grouped kernels; use one of those"
+        );
         attempt!(options::check(spec));
         check_tile(spec)
     }
@@ -73,21 +77,22 @@ chooses_tile: false,
 
 impl Family for Multistage {
     fn cpp(spec: &KernelSpec) -> Cpp {
-    let (config, input, (warp_m, warp_n)) = (spec.config(), spec.signature().a, warp_tile(spec));
-    let shape = |[m, n, k]: [u32; 3]| format!("cutlass::gemm::GemmShape<{m}, {n}, {k}>");
-    let (class, instruction) = match input {
-        DataType::Tf32 => ("TensorOp", [16, 8, 8]),
-        DataType::F32 => ("Simt", [1, 1, 1]),
-        DataType::F64 => ("TensorOp", [8, 8, 4]),
-        _ => ("TensorOp", [16, 8, 16]),
-    };
-    let members = vec![
-        alias("OpClass", format!("cutlass::arch::OpClass{class}")),
-        alias("BlockShape", shape([config.tile.m, config.tile.n, config.tile.k])),
-        alias("WarpShape", shape([warp_m, warp_n, config.tile.k])),
-        alias("InstructionShape", shape(instruction)),
-        constant("kLoadElements", config.load_bytes / input.bytes()),
-    ];
+        let (config, input, (warp_m, warp_n)) =
+            (spec.config(), spec.signature().a, warp_tile(spec));
+        let shape = |[m, n, k]: [u32; 3]| format!("cutlass::gemm::GemmShape<{m}, {n}, {k}>");
+        let (class, instruction) = match input {
+            DataType::Tf32 => ("TensorOp", [16, 8, 8]),
+            DataType::F32 => ("Simt", [1, 1, 1]),
+            DataType::F64 => ("TensorOp", [8, 8, 4]),
+            _ => ("TensorOp", [16, 8, 16]),
+        };
+        let members = vec![
+            alias("OpClass", format!("cutlass::arch::OpClass{class}")),
+            alias("BlockShape", shape([config.tile.m, config.tile.n, config.tile.k])),
+            alias("WarpShape", shape([warp_m, warp_n, config.tile.k])),
+            alias("InstructionShape", shape(instruction)),
+            constant("kLoadElements", config.load_bytes / input.bytes()),
+        ];
         Cpp::new("gemm/portable/multistage", "Multistage", members)
     }
 

@@ -30,7 +30,7 @@ impl Sm100 {
             uses_tma: true,
             is_persistent: false,
             splits_in_cluster: false,
-chooses_tile: false,
+            chooses_tile: false,
             has_stream_k: true,
             gates_when_swapped: true,
             follows_traversal: true,
@@ -89,40 +89,40 @@ impl Family for Sm100 {
         if signature.grouped || abilities.arch != Arch::Sm100 || is_wide_float {
             return Vec::new();
         }
-    let tile = tiles(signature);
-    let (general, for_linear_layers) = match signature.scaling {
-        Scaling::Blockwise => (
-            [tile(TwoSm, 256, 128, 1), tile(OneSm, 64, 128, 1)],
-            vec![tile(OneSm, 128, 16, 1).with_swap().with_direct_store()],
-        ),
-        Scaling::Nvfp4 | Scaling::Mx => (
-            [tile(TwoSm, 256, 256, 1), tile(OneSm, 128, 128, 1)],
-            vec![tile(OneSm, 128, 64, 1).with_swap().with_direct_store()],
-        ),
-        Scaling::Unscaled | Scaling::Rows => {
-            let mut few_tokens = [tile(TwoSm, 128, 32, 1), tile(TwoSm, 128, 64, 2)]
-                .map(|config| config.with_cluster(4, 1).with_swap());
-            for config in &mut few_tokens {
-                // These would be transposed through swizzles that the emulation cannot check.
-                config.direct_store = signature.d.is_fp8() || signature.d == DataType::I32;
+        let tile = tiles(signature);
+        let (general, for_linear_layers) = match signature.scaling {
+            Scaling::Blockwise => (
+                [tile(TwoSm, 256, 128, 1), tile(OneSm, 64, 128, 1)],
+                vec![tile(OneSm, 128, 16, 1).with_swap().with_direct_store()],
+            ),
+            Scaling::Nvfp4 | Scaling::Mx => (
+                [tile(TwoSm, 256, 256, 1), tile(OneSm, 128, 128, 1)],
+                vec![tile(OneSm, 128, 64, 1).with_swap().with_direct_store()],
+            ),
+            Scaling::Unscaled | Scaling::Rows => {
+                let mut few_tokens = [tile(TwoSm, 128, 32, 1), tile(TwoSm, 128, 64, 2)]
+                    .map(|config| config.with_cluster(4, 1).with_swap());
+                for config in &mut few_tokens {
+                    // These would be transposed through swizzles that the emulation cannot check.
+                    config.direct_store = signature.d.is_fp8() || signature.d == DataType::I32;
+                }
+                let others = [
+                    tile(TwoSm, 128, 128, 1),
+                    tile(TwoSm, 256, 128, 1).with_cluster(2, 2),
+                    tile(OneSm, 128, 256, 1).with_cluster(2, 1),
+                ];
+                (
+                    [tile(TwoSm, 256, 256, 1), tile(OneSm, 64, 128, 1)],
+                    [&few_tokens[..], &others].concat(),
+                )
             }
-            let others = [
-                tile(TwoSm, 128, 128, 1),
-                tile(TwoSm, 256, 128, 1).with_cluster(2, 2),
-                tile(OneSm, 128, 256, 1).with_cluster(2, 1),
-            ];
-            (
-                [tile(TwoSm, 256, 256, 1), tile(OneSm, 64, 128, 1)],
-                [&few_tokens[..], &others].concat(),
-            )
+        };
+        let mut configs = Vec::from(general);
+        configs.push(tile(TwoSm, 256, 128, 1).with_direct_store());
+        if signature.is_linear() {
+            configs.extend(for_linear_layers);
         }
-    };
-    let mut configs = Vec::from(general);
-    configs.push(tile(TwoSm, 256, 128, 1).with_direct_store());
-    if signature.is_linear() {
-        configs.extend(for_linear_layers);
-    }
-    configs
+        configs
     }
 
     /// The raster order puts the longer side first.
@@ -185,8 +185,10 @@ pub(super) const fn mainloop_storage(spec: &KernelSpec, stages: u64) -> Extent {
         None => Extent::NONE,
         Some(_) if spec.is_blockwise() => {
             let (tokens, channels) = spec.tokens_and_channels();
-            let scales = if signature.gated { channels / 8 } else { collective::channel_scales(spec) };
-            Extent::new(stages * tokens as u64 * 4, 16).then(Extent::new(stages * scales as u64 * 4, 16))
+            let scales =
+                if signature.gated { channels / 8 } else { collective::channel_scales(spec) };
+            Extent::new(stages * tokens as u64 * 4, 16)
+                .then(Extent::new(stages * scales as u64 * 4, 16))
         }
         Some(group) => {
             let rows = 128 + tile.n.next_multiple_of(128) as u64;
@@ -213,7 +215,8 @@ pub(super) fn members(spec: &KernelSpec) -> Vec<String> {
         "cutlass_rs::Sm100EpilogueTile<{rows}, {columns}, {}, {warps_along_n}>",
         config.tile.n
     );
-    let (mainloop, epilogue) = (format!("{mainloop}Sm100"), format!("TmaWarpSpecialized{blocks}Sm"));
+    let (mainloop, epilogue) =
+        (format!("{mainloop}Sm100"), format!("TmaWarpSpecialized{blocks}Sm"));
     let members = vec![
         alias("EpilogueTile", subtile),
         alias("Scaling", format!("cutlass_rs::{scaling}")),
@@ -277,7 +280,14 @@ const fn check_scales(spec: &KernelSpec) -> Verdict {
         return Ok(());
     }
     let (k, span) = (spec.config().tile.k, spec.signature().a.per_span());
-    require!(k == span, TileK, "a stage with scales along K is # deep, not #; use #", span, k, span);
+    require!(
+        k == span,
+        TileK,
+        "a stage with scales along K is # deep, not #; use #",
+        span,
+        k,
+        span
+    );
     if spec.is_blockwise() { check_blockwise(spec) } else { check_microscaled(spec) }
 }
 

@@ -12,12 +12,10 @@ use crate::select::{Case, Estimate, Tiling, when};
 use crate::shared_memory::{BARRIER_PAIR, Extent, operand_stages, vectors};
 use crate::{Abilities, Config, KernelSpec, Scaling, Signature};
 
-
 fitted! {
     /// Both cooperative warpgroups stop multiplying to store.
     COOPERATIVE_ELEMENT = 0.26;
 }
-
 
 pub(crate) struct Sm90;
 
@@ -33,7 +31,7 @@ impl Sm90 {
             uses_tma: true,
             is_persistent,
             splits_in_cluster: false,
-chooses_tile: false,
+            chooses_tile: false,
             has_stream_k: is_cooperative(spec),
             gates_when_swapped: false,
             follows_traversal: is_persistent,
@@ -135,7 +133,9 @@ impl Family for Sm90 {
         let Case { spec, tiling, .. } = *case;
         let further_tiles = tiling.waves() as f32 - 1.0;
         let unhidden = when(is_cooperative(spec), further_tiles * COOPERATIVE_ELEMENT.get());
-        case.with_fixed_tile(consumers(spec).costs(collective::exposed_cycles(spec, tiling, unhidden)))
+        case.with_fixed_tile(
+            consumers(spec).costs(collective::exposed_cycles(spec, tiling, unhidden)),
+        )
     }
 }
 

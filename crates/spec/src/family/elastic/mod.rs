@@ -11,7 +11,9 @@ use super::{Block, Family, Features, Outputs};
 use crate::cpp::{Cpp, constant};
 use crate::resources::WARPGROUP;
 use crate::rules::{Verdict, options, types};
-use crate::select::{Candidate, Case, Estimate, Hardware, Partition, Problem, Raster, Shape, Swizzle, Tiling};
+use crate::select::{
+    Candidate, Case, Estimate, Hardware, Partition, Problem, Raster, Shape, Swizzle, Tiling,
+};
 use crate::shared_memory::{BARRIER_PAIR, Extent, most_stages, shared_capacity, stage_bytes};
 use crate::{Abilities, Config, DataType, KernelSpec, Scaling, Schedule, Signature};
 
@@ -40,7 +42,7 @@ impl Elastic {
             uses_tma: true,
             is_persistent: true,
             splits_in_cluster: true,
-chooses_tile: true,
+            chooses_tile: true,
             has_stream_k: false,
             gates_when_swapped: true,
             follows_traversal: true,
@@ -60,7 +62,11 @@ chooses_tile: true,
             OperandLayout,
             "the elastic kernel takes a row-major A and D and a column-major B; use Pingpong",
         );
-        require!(!config.direct_store, Alignment, "the elastic kernel stores by TMA; remove DirectStore");
+        require!(
+            !config.direct_store,
+            Alignment,
+            "the elastic kernel stores by TMA; remove DirectStore"
+        );
         let (m, n) = nominal_tile(signature);
         require!(
             config.tile.m == m && config.tile.n == n && config.tile.k == signature.a.per_span(),
@@ -96,7 +102,8 @@ chooses_tile: true,
 
     /// It takes all that there is, whatever the tile.
     pub const fn shared_bytes(spec: &KernelSpec, stages: u64) -> u64 {
-        let excess = (stages * stage_bytes(spec) as u64).saturating_sub(pipeline_bytes(spec) as u64);
+        let excess =
+            (stages * stage_bytes(spec) as u64).saturating_sub(pipeline_bytes(spec) as u64);
         shared_capacity(spec) as u64 + excess
     }
 }
@@ -144,7 +151,12 @@ impl Family for Elastic {
 
     /// All the tokens pass over each tile of the weights, unless they are too many for L2. Then a band
     /// of them does, which is wide enough to make a wave square.
-    fn traversal(spec: &KernelSpec, tiling: &Tiling, shape: Shape, hardware: &Hardware) -> (Raster, Swizzle) {
+    fn traversal(
+        spec: &KernelSpec,
+        tiling: &Tiling,
+        shape: Shape,
+        hardware: &Hardware,
+    ) -> (Raster, Swizzle) {
         let Partition { rows, columns, cluster, .. } = tiling.partition;
         let token_bytes = shape.k as f32 * spec.signature().a.bytes() as f32;
         let fitting = hardware.l2_bytes / 4.0 / token_bytes;
@@ -178,7 +190,8 @@ const fn nominal_tile(signature: Signature) -> (u32, u32) {
 /// For a consumer of this many atoms. A promoting mainloop's partial sum takes the registers of one
 /// more, and the tokens' blockwise scales those of half of one.
 const fn most_tokens(signature: Signature, atoms: u32) -> u32 {
-    let halves = 2 * (atoms + wgmma::promotes(signature) as u32) + matches!(signature.scaling, Scaling::Blockwise) as u32;
+    let halves = 2 * (atoms + wgmma::promotes(signature) as u32)
+        + matches!(signature.scaling, Scaling::Blockwise) as u32;
     let fitting = HALF_CHUNKS / halves * CHUNK_TOKENS;
     if fitting < 256 { fitting } else { 256 }
 }
@@ -209,6 +222,7 @@ const fn pipeline_bytes(spec: &KernelSpec) -> u32 {
     let scales = if spec.is_blockwise() { tokens + channel_scales } else { 0 };
     let per_stage = Extent::new(4 * scales as u64, 16).bytes + BARRIER_PAIR;
     let per_consumer = vectors + BARRIER_PAIR + 8 * RING_BUFFERS as u64;
-    let others = stage_limit(spec) as u64 * per_stage + CONSUMERS as u64 * per_consumer + BARRIER_PAIR;
+    let others =
+        stage_limit(spec) as u64 * per_stage + CONSUMERS as u64 * per_consumer + BARRIER_PAIR;
     shared_capacity(spec) - ring_bytes(spec) - others.next_multiple_of(1024) as u32
 }

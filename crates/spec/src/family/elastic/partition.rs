@@ -35,7 +35,8 @@ pub(super) fn stages(spec: &KernelSpec, tiling: &Tiling) -> u32 {
 /// Whether the kernel stays within its registers and shared memory, and ends. A tuning file can
 /// name any partition.
 pub(super) fn is_legal(candidate: &Candidate, problem: &Problem, partition: Partition) -> bool {
-    let (spec, Partition { rows, columns, cluster, splits, is_pingpong }) = (&candidate.spec, partition);
+    let (spec, Partition { rows, columns, cluster, splits, is_pingpong }) =
+        (&candidate.spec, partition);
     let atoms = atoms_per_consumer(rows, is_pingpong);
     let slots = || (rows / ATOM_ROWS * columns.div_ceil(CHUNK_TOKENS)).next_multiple_of(splits);
     rows.is_multiple_of(ATOM_ROWS)
@@ -49,9 +50,14 @@ pub(super) fn is_legal(candidate: &Candidate, problem: &Problem, partition: Part
 }
 
 /// For each height of tile, cluster and split, it deals the tokens so as to fill whole waves.
-pub(super) fn promising(candidate: &Candidate, problem: &Problem, mut visit: impl FnMut(Partition)) {
+pub(super) fn promising(
+    candidate: &Candidate,
+    problem: &Problem,
+    mut visit: impl FnMut(Partition),
+) {
     let (spec, shape) = (&candidate.spec, problem.shape);
-    let [tokens, channels, batch] = [shape.m, shape.n, shape.batch].map(|extent| extent.max(1) as u64);
+    let [tokens, channels, batch] =
+        [shape.m, shape.n, shape.batch].map(|extent| extent.max(1) as u64);
     // A promoting consumer needs the other to keep the tensor cores busy.
     let most_alone = if wgmma::promotes(spec.signature()) { 1 } else { MOST_ATOMS };
     let pingpong = (1..=most_alone).map(|atoms| (atoms * ATOM_ROWS, true));
@@ -66,7 +72,9 @@ pub(super) fn promising(candidate: &Candidate, problem: &Problem, mut visit: imp
             // The clusters for each cluster of tokens, and the fewest of those.
             let column = row_tiles.div_ceil(m.into()).saturating_mul(batch);
             let fewest = tokens.div_ceil((widest * n).into());
-            for splits in SPLITS.into_iter().take_while(|&splits| splits <= problem.most_splits(spec)) {
+            for splits in
+                SPLITS.into_iter().take_while(|&splits| splits <= problem.most_splits(spec))
+            {
                 let active = u64::from(candidate.active_clusters(m * n * splits));
                 if active == 0 || (splits > 1 && column.saturating_mul(fewest) > active) {
                     break;
@@ -88,7 +96,13 @@ pub(super) fn promising(candidate: &Candidate, problem: &Problem, mut visit: imp
                 for count in counts {
                     let share = tokens.div_ceil(count.saturating_mul(n.into())) as u32;
                     let columns = share.next_multiple_of(token_step(spec));
-                    let partition = Partition { rows, columns, cluster: ClusterShape { m, n }, splits, is_pingpong };
+                    let partition = Partition {
+                        rows,
+                        columns,
+                        cluster: ClusterShape { m, n },
+                        splits,
+                        is_pingpong,
+                    };
                     let fills_cluster = tokens > u64::from(columns * (n - 1));
                     if columns != last && fills_cluster && is_legal(candidate, problem, partition) {
                         visit(partition);
