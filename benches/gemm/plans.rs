@@ -17,7 +17,7 @@ pub struct Report {
     /// SMs, megahertz, bytes a microsecond, and the bytes of L2.
     hardware: (u32, f32, f32, f32),
     /// Each one's name, and how many clusters of each size fit.
-    kernels: Vec<(String, [u32; 16])>,
+    kernels: Vec<(String, [u32; 8])>,
     shapes: Vec<Row>,
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
 use cutlass_rs_spec::select::Candidate;
-use cutlass_rs_spec::{KernelSpec, Signature, Target};
+use cutlass_rs_spec::{ClusterShape, KernelSpec, Signature, Target};
 
 use super::catalogue;
 use super::kernel_set::KernelSet;
@@ -103,8 +103,12 @@ impl<'a> Loader<'a> {
                 }
                 None => LoadedKernel::new(code, device, 0),
             }?;
-            let candidate = Candidate::new(spec, |cluster| {
-                kernel.active_clusters(cluster, device.hardware.sm_count)
+            let candidate = Candidate::new(spec, |times| {
+                let own = spec.config().cluster;
+                kernel.active_clusters(
+                    ClusterShape { n: own.n * times, ..own },
+                    device.hardware.sm_count,
+                )
             })?;
             Ok((candidate.clusters[0] > 0).then_some((candidate, kernel)))
         })

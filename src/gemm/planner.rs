@@ -101,7 +101,7 @@ impl Planner {
             }
             Some(Split::Ways(ways)) if splits_in_cluster => {
                 problem.may_split = true;
-                let plans = select::plans(&[only], &problem, &self.hardware).into_iter();
+                let plans = select::plans(&[only], &problem, &self.hardware);
                 let most = plans.filter(|(_, plan)| plan.splits <= ways.into()).max_by(
                     |(_, a), (_, b)| {
                         a.splits.cmp(&b.splits).then(b.estimate.total.total_cmp(&a.estimate.total))
@@ -144,7 +144,7 @@ impl Planner {
     fn work_out(&self, problem: &Problem) -> Choice {
         // The tuner saw packed operands, and these may not allow its choice.
         let allowed = |(index, plan): &Choice| {
-            select::allows(&self.candidates, problem, *index, plan.partition)
+            select::admits(&self.candidates, problem, *index, plan.partition)
         };
         (self.tuned.get(&problem.shape).copied().filter(allowed))
             .or_else(|| select::choose(&self.candidates[..self.modelled], problem, &self.hardware))

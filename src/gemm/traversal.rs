@@ -10,7 +10,8 @@ pub enum Split {
     Off,
     /// Stream-K: the last, partial wave of tiles is spread evenly over all SMs.
     StreamK,
-    /// Split-K: every tile is divided this many ways, or as many as K and the SMs allow.
+    /// Split-K: every tile is divided this many ways, or as many as K and the SMs allow. The elastic
+    /// kernel rounds that down to 2, 3, 4, 6, 8 or 16.
     Ways(u16),
 }
 
@@ -38,7 +39,7 @@ impl Traversal {
     }
 
     /// Sets the split. Anything but [`Split::Off`] needs a [`StreamK`](crate::config::StreamK)
-    /// configuration, or for [`Split::Ways`] a [`Decode`](crate::config::Decode) one.
+    /// configuration, or for [`Split::Ways`] a [`Decode`](crate::config::Decode) or an elastic one.
     pub const fn split(self, split: Split) -> Self {
         Self { split: Some(split), ..self }
     }

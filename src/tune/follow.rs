@@ -40,7 +40,7 @@ pub(super) fn follow(base: &KernelSet, Tuning(tuning): &Tuning) -> Result<Kernel
         };
         let plan = plan(entry, swizzle, planner.candidates[index], planner).map_err(bad)?;
         // A kernel that is new to the catalogue may have wider loads, which rule the tuned one out.
-        if select::allows(&planner.candidates, &planner.packed(shape), index, plan.partition) {
+        if select::admits(&planner.candidates, &planner.packed(shape), index, plan.partition) {
             planner.tuned.insert(shape, (index, plan));
         } else {
             skipped.push(shape);
@@ -139,7 +139,7 @@ fn plan(
         (None, true) => return Err(format!("no tile, which {kernel} needs")),
         (Some(_), false) => return Err(format!("a tile, though that of {kernel} is fixed")),
     };
-    if !select::allows(&[candidate], &planner.packed(shape), 0, partition) {
+    if !select::admits(&[candidate], &planner.packed(shape), 0, partition) {
         return Err(format!(
             "K split {splits} ways by {kernel}{how}, which this Gemm cannot do for that shape"
         ));

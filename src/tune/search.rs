@@ -94,8 +94,8 @@ fn heat(trial: &Trial<'_>, entrants: &[Choice]) -> Result<Vec<f64>> {
 /// Up to about `count` plans that stand a chance, from the cost model's favourite on. Half are the
 /// best by its estimates. The rest are spread over the others, and a kernel with a fixed tile has all of its few.
 fn plausible(planner: &Planner, shape: Shape, count: usize) -> Vec<Choice> {
-    let problem = planner.packed(shape);
-    let mut plans = select::plans(&planner.candidates, &problem, &planner.hardware);
+    let (problem, modelled) = (planner.packed(shape), &planner.candidates[..planner.modelled]);
+    let mut plans = Vec::from_iter(select::plans(modelled, &problem, &planner.hardware));
     if plans.is_empty() {
         // Capturing this one fails with the reason.
         return vec![planner.choose(&problem)];

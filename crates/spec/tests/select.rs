@@ -160,7 +160,7 @@ proptest! {
                 let plan = choose(arch, signature, problem);
                 let suits = |plan: Plan| {
                     let alone = [Candidate::typical(plan.kernel, Target::Sm90a)];
-                    select::allows(&alone, &problem, 0, plan.partition) && plan.stages >= 2 && plan.estimate.total.is_normal()
+                    select::admits(&alone, &problem, 0, plan.partition) && plan.stages >= 2 && plan.estimate.total.is_normal()
                 };
                 prop_assert!(plan.is_some_and(suits), "{arch}, {problem:?}: {plan:?}");
             }

@@ -62,7 +62,7 @@ fn every_width(backend: Backend, spec: KernelSpec, rows: u32, is_pingpong: bool)
         // The widest tiles leave no room for a split's partial sums.
         let is_legal = |partition: &Partition| {
             let problem = select::Problem::new(problem.shape, Alignment::FULL);
-            select::allows(&[Candidate::typical(spec, Target::Sm90a)], &problem, 0, *partition)
+            select::admits(&[Candidate::typical(spec, Target::Sm90a)], &problem, 0, *partition)
         };
         let Some(partition) =
             [wanted, Partition { splits: 1, ..wanted }].into_iter().find(is_legal)

@@ -15,7 +15,7 @@ use serde::Deserialize;
 struct Report {
     format: u32,
     hardware: (u32, f32, f32, f32),
-    kernels: Vec<(String, [u32; 16])>,
+    kernels: Vec<(String, [u32; 8])>,
     shapes: Vec<Row>,
 }
 
@@ -100,7 +100,7 @@ pub fn read(path: &Path) -> Result<Vec<Contest>> {
             };
             let candidate = *candidates.get(kernel).context("a plan has no kernel")?;
             let is_allowed =
-                select::allows(&[candidate], &Problem::new(shape, Alignment::FULL), 0, partition);
+                select::admits(&[candidate], &Problem::new(shape, Alignment::FULL), 0, partition);
             ensure!(is_allowed, "{} cannot run {shape} with {partition:?}", candidate.spec);
             Ok((candidate, partition, microseconds))
         };

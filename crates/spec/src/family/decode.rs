@@ -115,6 +115,11 @@ impl Family for Decode {
         vec![tile(64, 16, 4), tile(64, 64, 2), tile(64, 64, 1).with_stages(stages)]
     }
 
+    /// Up to the 8 blocks that every GPU with clusters schedules.
+    fn cluster_multiples(spec: &KernelSpec) -> &'static [u32] {
+        &[1, 2, 3, 4, 5, 6, 7, 8][..8 / spec.config().cluster.m as usize]
+    }
+
     /// The fewest rows that need no more waves than whole tiles, and equal shares of the tokens.
     fn deal(spec: &KernelSpec, Work { m, n, batch, active_clusters }: Work) -> (u32, u32) {
         let config = spec.config();

@@ -91,14 +91,16 @@ impl FamilyId {
 /// | `block(&KernelSpec) -> Block` | Its threads and registers |
 /// | `shared_bytes(&KernelSpec, stages) -> u64` | The size of its C++ shared storage |
 pub(crate) trait Family {
-    /// The most blocks that its splits of K bring a cluster to. Every GPU with clusters schedules 8.
-    const LARGEST_CLUSTER: u32 = 8;
-
     /// The C++ class, and what it needs besides the members that every family has.
     fn cpp(spec: &KernelSpec) -> Cpp;
 
     /// Its kernels among those that an automatic product chooses from.
     fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config>;
+
+    /// How many times as large as its configuration's a call's cluster can be. There are at most 8.
+    fn cluster_multiples(_: &KernelSpec) -> &'static [u32] {
+        &[1]
+    }
 
     /// The rows and columns that a block takes of an `m`×`n` problem. By default, its whole tile.
     fn deal(spec: &KernelSpec, _work: Work) -> (u32, u32) {
@@ -107,10 +109,7 @@ pub(crate) trait Family {
 
     /// Visits the partitions that are worth an estimate. By default, its own with each split of K.
     fn partitions(candidate: &Candidate, problem: &Problem, visit: impl FnMut(Partition)) {
-        let fits = |splits: &u32| {
-            candidate.clusters.get(*splits as usize - 1).is_some_and(|&count| count > 0)
-        };
-        let splits = (1..=problem.most_splits(&candidate.spec)).take_while(fits);
+        let splits = candidate.splits(problem);
         splits.map(|splits| candidate.partition(splits, problem.shape)).for_each(visit);
     }
 

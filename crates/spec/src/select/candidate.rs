@@ -1,37 +1,31 @@
 //! A kernel on a device.
 
-use super::{Partition, Shape};
+use super::{Partition, Problem, Shape};
+use crate::KernelSpec;
 use crate::family::{Family, Work};
-use crate::{ClusterShape, KernelSpec};
-
-/// No GPU schedules more blocks in a cluster.
-const MOST_SPLITS: usize = 16;
 
 /// A kernel, and how much of it the device runs at once.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate {
     /// The kernel.
     pub spec: KernelSpec,
-    /// At index `i`, how many clusters fit, at one block an SM, if each is `i + 1` times as large as
-    /// the configuration's.
-    pub clusters: [u32; MOST_SPLITS],
+    /// How many clusters fit, at one block an SM, if each is one, two and more times as large as the
+    /// configuration's. The elastic kernel has 1, 2, 3, 4, 6, 8, 12 and 16 here.
+    pub clusters: [u32; 8],
 }
 
 impl Candidate {
-    /// `count` says how many clusters of a shape fit.
+    /// `count` says how many clusters fit, if they are that many times as large as the configuration's.
     ///
     /// # Errors
     /// Those of `count`.
     pub fn new<E>(
         spec: KernelSpec,
-        mut count: impl FnMut(ClusterShape) -> Result<u32, E>,
+        mut count: impl FnMut(u32) -> Result<u32, E>,
     ) -> Result<Self, E> {
-        let (cluster, largest) =
-            (spec.config().cluster, with_family!(spec.family(), F => F::LARGEST_CLUSTER));
-        let most = if spec.features().splits_in_cluster { largest / cluster.blocks() } else { 1 };
-        let mut clusters = [0; MOST_SPLITS];
-        for (times, slot) in (1..=most).zip(&mut clusters) {
-            *slot = count(ClusterShape { n: cluster.n * times, ..cluster })?;
+        let mut clusters = [0; 8];
+        for (&times, slot) in multiples(&spec).iter().zip(&mut clusters) {
+            *slot = count(times)?;
         }
         Ok(Self { spec, clusters })
     }
@@ -39,10 +33,21 @@ impl Candidate {
     /// How many clusters of this many blocks run at once. Zero if the kernel has no such cluster.
     pub fn active_clusters(&self, blocks: u32) -> u32 {
         let times = blocks / self.spec.config().cluster.blocks();
-        self.clusters.get((times as usize).wrapping_sub(1)).copied().unwrap_or(0)
+        let index = multiples(&self.spec).iter().position(|&multiple| multiple == times);
+        index.map_or(0, |index| self.clusters[index])
+    }
+
+    /// The ways in which its configuration's cluster can split this problem's K, starting with one.
+    pub fn splits(&self, problem: &Problem) -> impl Iterator<Item = u32> + use<'_> {
+        let most = problem.most_splits(&self.spec);
+        let counted = multiples(&self.spec).iter().zip(&self.clusters);
+        counted
+            .take_while(move |&(&splits, &clusters)| splits <= most && clusters > 0)
+            .map(|(&splits, _)| splits)
     }
 
     /// The partition of its configuration, with this many splits.
+    #[doc(hidden)]
     pub fn partition(&self, splits: u32, shape: Shape) -> Partition {
         let (spec, cluster) = (&self.spec, self.spec.config().cluster);
         let [m, n, _, batch] = shape.for_template(spec);
@@ -52,4 +57,8 @@ impl Candidate {
         let (rows, columns) = with_family!(spec.family(), F => F::deal(spec, work));
         Partition { rows, columns, cluster, splits, is_pingpong: false }
     }
+}
+
+fn multiples(spec: &KernelSpec) -> &'static [u32] {
+    with_family!(spec.family(), F => F::cluster_multiples(spec))
 }

@@ -9,6 +9,7 @@ mod tiling;
 mod traversal;
 mod typical;
 
+#[doc(hidden)]
 pub use crate::fitted::Fitted;
 pub use candidate::Candidate;
 pub use cost::Estimate;
@@ -16,6 +17,7 @@ pub(crate) use cost::{Case, Costs, overlapped, when};
 pub use grouped::choose_grouped;
 pub use plan::Plan;
 pub use problem::{Alignment, Hardware, Problem, Shape};
+#[doc(hidden)]
 pub use tiling::Partition;
 pub(crate) use tiling::Tiling;
 pub use traversal::{Raster, Swizzle};
@@ -31,10 +33,10 @@ pub fn plans(
     candidates: &[Candidate],
     problem: &Problem,
     hardware: &Hardware,
-) -> Vec<(usize, Plan)> {
+) -> impl Iterator<Item = (usize, Plan)> + use<> {
     let mut plans = Vec::new();
     for_each_plan(candidates, problem, hardware, |index, plan| plans.push((index, plan)));
-    plans
+    plans.into_iter()
 }
 
 /// The plan that the cost model expects to be fastest, with its kernel's index.
@@ -52,8 +54,17 @@ pub fn choose(
     best
 }
 
-/// Whether the kernel at `index` may run `problem` with `partition`, which can come from anywhere.
-pub fn allows(
+/// Whether the kernel at `index` may run `problem` with its configuration's tile and this many splits.
+pub fn allows(candidates: &[Candidate], problem: &Problem, index: usize, splits: u32) -> bool {
+    candidates.get(index).is_some_and(|candidate| {
+        candidate.splits(problem).any(|offered| offered == splits)
+            && admits(candidates, problem, index, candidate.partition(splits, problem.shape))
+    })
+}
+
+/// Whether it may do so with `partition`, which can come from anywhere.
+#[doc(hidden)]
+pub fn admits(
     candidates: &[Candidate],
     problem: &Problem,
     index: usize,

@@ -42,7 +42,7 @@ impl Plan {
         Self::with_partition(candidate, candidate.partition(splits, shape), shape, hardware)
     }
 
-    /// Runs `candidate` with a partition that it [allows](super::allows), and chooses the rest.
+    /// Runs `candidate` with a partition that it [admits](super::admits), and chooses the rest.
     #[doc(hidden)]
     pub fn with_partition(
         candidate: &Candidate,

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use super::{Candidate, Hardware};
-use crate::{ClusterShape, KernelSpec, Target};
+use crate::{KernelSpec, Target};
 
 /// Hopper's SMs come in groups of 16 and 18, and a cluster lies within one. This many clusters of
 /// each size fit.
@@ -45,8 +45,8 @@ impl Hardware {
 impl Candidate {
     /// `spec` on the target's [typical GPU](Target::typical_gpu).
     pub fn typical(spec: KernelSpec, target: Target) -> Self {
-        let clusters = |cluster: ClusterShape| {
-            let blocks = cluster.blocks();
+        let clusters = |times| {
+            let blocks = spec.config().cluster.blocks() * times;
             let measured =
                 HOPPER_CLUSTERS.get(blocks as usize - 1).filter(|_| target == Target::Sm90a);
             Ok::<_, Infallible>(

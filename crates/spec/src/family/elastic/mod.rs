@@ -109,7 +109,9 @@ impl Elastic {
 }
 
 impl Family for Elastic {
-    const LARGEST_CLUSTER: u32 = 16;
+    fn cluster_multiples(_: &KernelSpec) -> &'static [u32] {
+        &[1, 2, 3, 4, 6, 8, 12, 16]
+    }
 
     fn cpp(spec: &KernelSpec) -> Cpp {
         let members = vec![

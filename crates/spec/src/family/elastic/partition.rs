@@ -77,14 +77,14 @@ pub(super) fn promising(
             {
                 let active = u64::from(candidate.active_clusters(m * n * splits));
                 if active == 0 || (splits > 1 && column.saturating_mul(fewest) > active) {
-                    break;
+                    continue;
                 }
                 let waves = column.saturating_mul(fewest).div_ceil(active);
                 let filling = |waves: u64| (waves.saturating_mul(active) / column).max(fewest);
                 let counts = if splits > 1 {
                     [filling(1); 3]
                 } else if waves > 1 {
-                    [fewest, filling(waves), filling(waves + 1)]
+                    [fewest, filling(waves), filling(waves.saturating_add(1))]
                 } else if is_pingpong && rows > ATOM_ROWS {
                     // With one tile a block, two consumers do better to share it.
                     [filling(2); 3]
