@@ -69,7 +69,7 @@ impl<P: Parameters, I: Inputs, D: FloatOutput, L: Layouts, E: Epilogue, C: Confi
     Builder<CustomGemm<P, I, D, L, E>, C>
 {
     /// Finds or compiles the kernels with `source`'s function, and loads them. With no fixed
-    /// configuration there are some twenty.
+    /// configuration they are the product's whole catalogue.
     ///
     /// # Safety
     /// Any initializer of a static in the source runs in this process, and must be sound.

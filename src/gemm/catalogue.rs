@@ -54,8 +54,10 @@ pub(super) fn precompiled<S: Spec>(
         }
     }
     // A few fixed configurations are no catalogue, and must not stop the rest from being compiled.
-    let hardest = hardest_problem(signature);
-    let Some(general) = held.iter().find(|spec| hardest.suits(spec)) else { return Ok(None) };
+    let general = held.iter().find(|spec| is_general(spec));
+    let Some(general) = general.filter(|_| held.len() > 1 || current.len() == 1) else {
+        return Ok(None);
+    };
     if current.iter().all(|spec| held.contains(spec)) {
         return Ok(None);
     }
@@ -104,10 +106,13 @@ fn starting(name: &str, signature: Signature) -> Option<KernelSpec> {
     })
 }
 
-/// The least aligned operands that every version's catalogue has taken.
-fn hardest_problem(signature: Signature) -> Problem {
+/// Every version's catalogue has a kernel that takes the least aligned operands, in a tile that suits
+/// large products.
+fn is_general(spec: &KernelSpec) -> bool {
+    let (signature, tile) = (spec.signature(), spec.config().tile);
     let takes_any = signature.a.bits() > 8 && !signature.grouped;
     let inputs = if takes_any { signature.a.bytes() } else { TMA_ALIGNMENT };
     let alignment = Alignment { input_starts: inputs, inputs, output: signature.d.bytes() };
-    Problem::new(Shape::new(1, 1, 1), alignment)
+    Problem::new(Shape::new(1, 1, 1), alignment).suits(spec)
+        && (takes_any || tile.m * tile.n >= 128 * 128)
 }

@@ -158,8 +158,8 @@ impl Finder {
     fn report(&self, unit: &Shipped) {
         if self.reported.borrow_mut().insert(unit.parent().to_owned()) {
             log::warn!(
-                "{} was precompiled by another version of cutlass-rs, so its kernels are used in \
-                 place of this version's. Precompile again to get those",
+                "{} was precompiled by another version of cutlass-rs, or for other layers, so its \
+                 kernels are used in place of the best ones. Precompile again to get those",
                 unit.parent().display()
             );
         }

@@ -119,6 +119,16 @@ fn a_bad_experts_call_is_refused() {
 }
 
 #[test]
+fn a_plan_is_refused_as_its_launch_would_be() {
+    let plan = |k| build(&context(90)).plan(Shape::new(40, 64, k).batched(4));
+    assert!(plan(32).is_ok());
+    assert_refused(
+        plan(36),
+        "A's leading dimension is 72 bytes, and this kernel needs a multiple of 16 bytes",
+    );
+}
+
+#[test]
 fn the_workspace_that_is_asked_for_is_just_enough() {
     let needs = build(&context(90)).workspace_bytes(Shape::new(40, 64, 32).batched(4)).unwrap();
     assert_refused(

@@ -9,13 +9,15 @@ use std::{env, fs};
 
 use cutlass_rs::config::{KernelSpec, Target};
 use cutlass_rs::custom::{CustomKernel, Source};
+use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::{bf16, f16};
-use cutlass_rs::quant::{Nvfp4, Quantized, Quantizer};
+use cutlass_rs::quant::{Nvfp4, Quantized, Quantizer, Scaled};
 use cutlass_rs::{
     Activation, Builder, Error, Gemm, GroupedGemm, MatMut, MatRef, RawBuffer, Result, Shape,
     ToolchainError,
 };
 use cutlass_rs_spec::SetupSpec;
+use cutlass_rs_support::samples;
 
 use crate::format1::{add_unit, calls, folder};
 use crate::log::warnings;
@@ -134,6 +136,7 @@ fn an_automatic_custom_epilogue_uses_the_folders_catalogue() {
     let refusal = build(folder(Target::Sm110, &old_catalogue()).path());
     let Err(Error::KernelUnavailable { kernel, .. }) = refusal else { panic!("{refusal:?}") };
     let (_, digest) = kernel.split_once("_custom_").unwrap();
+    assert_eq!(digest, "83fc4dc7600132be7c183fa8244b8c0a", "as in the first release");
     let names = old_catalogue().map(|spec| format!("{spec}_custom_{digest}"));
     let gemm = build(folder(Target::Sm110, &names).path()).unwrap();
     assert_eq!(gemm.plan(Shape::new(64, 64, 64)).unwrap().kernel, old_catalogue()[0]);
@@ -145,6 +148,43 @@ fn one_fixed_configuration_is_not_taken_for_a_catalogue() {
     let outcome =
         Gemm::builder::<f16>().precompiled(folder.path()).forbid_compiling().build(&context(110));
     assert!(matches!(outcome, Err(Error::KernelUnavailable { .. })), "{outcome:?}");
+}
+
+#[test]
+fn nor_are_small_tiles_where_every_kernel_takes_every_alignment() -> Result<()> {
+    let (dense, gpu) = (Gemm::builder::<Scaled<F8E4M3>>().forbid_compiling(), context(103));
+    let grouped = dense.clone().grouped();
+    let mut kernels = [dense.kernels(Target::Sm103a)?, grouped.kernels(Target::Sm103a)?].concat();
+    kernels.retain(|spec| spec.config().swapped);
+    let mut names = Vec::from_iter(kernels.iter().map(KernelSpec::to_string));
+    names.push(SetupSpec::of(kernels.last().unwrap()).to_string());
+    let folder = folder(Target::Sm103a, &names);
+    let outcome = grouped.precompiled(folder.path()).build(&gpu);
+    assert!(matches!(outcome, Err(Error::KernelUnavailable { .. })), "{outcome:?}");
+    let outcome = dense.precompiled(folder.path()).build(&gpu);
+    assert!(matches!(outcome, Err(Error::KernelUnavailable { .. })), "{outcome:?}");
+    Ok(())
+}
+
+/// A folder finds its kernels by name.
+#[test]
+fn the_first_releases_names_are_kept() {
+    let names = samples::kernels(
+        "sm90_decode_64x16x512_c1x1         e4m3 bf16 rcr blockwise gated
+         sm90_cooperative_128x128x128_c2x1  e4m3 bf16 rcr scaled fast source
+         sm100_2sm_256x256x256_c2x1         e2m1 bf16 rcr nvfp4",
+    );
+    let names = names.iter().map(KernelSpec::to_string).chain(grouped_names());
+    assert_eq!(
+        Vec::from_iter(names),
+        [
+            "sm90_decode_64x16x512_c1x1_s5_e4m3_e4m3_bf16_rcr_blockwise_gated",
+            "sm90_cooperative_128x128x128_c2x1_s6_e4m3_e4m3_bf16_rcr_scaled_fast_source",
+            "sm100_2sm_256x256x256_c2x1_s5_e2m1_e2m1_bf16_rcr_nvfp4",
+            "sm100_1sm_128x64x64_c1x1_s9_direct_f16_f16_f16_rcr_grouped",
+            "setup_sm100_f16_f16_f16_rcr_grouped"
+        ]
+    );
 }
 
 #[test]
@@ -162,7 +202,7 @@ fn a_cached_kernel_wins_over_an_old_one() -> Result<()> {
 #[test]
 fn a_cached_catalogue_wins_over_an_old_one() -> Result<()> {
     let current = Vec::from_iter(Gemm::builder::<bf16>().build(&context(80))?.kernels());
-    let folder = folder(Target::Sm80, &current[current.len() - 1..]);
+    let folder = folder(Target::Sm80, &current[current.len() - 2..]);
     let builder = Gemm::builder::<bf16>().precompiled(folder.path()).forbid_compiling();
     let (gemm, logged) = warnings(|| builder.build(&context(80)));
     assert_eq!((Vec::from_iter(gemm?.kernels()), logged), (current, Vec::new()));

@@ -19,6 +19,7 @@ pub use list::Listed;
 pub use report::OffsetReport;
 
 use super::{Configuration, Epilogue, Gemm, Inputs, Plain, Plan, Shape, Types};
+use crate::gemm::operands::{Operands, Padding};
 use crate::{Builder, Layouts, LinearLayouts, Output, Result, precompile};
 
 /// A [`Gemm`] that runs many problems in one launch: the [`experts`](Self::experts) of a layer, or
@@ -52,10 +53,12 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> GroupedGemm<I, D, L, E> {
     /// How a call of this shape is run. It prints as an explanation.
     ///
     /// # Errors
-    /// If the shape is too large.
+    /// If a call whose operands had no padding would be refused.
     pub fn plan(&self, shape: Shape) -> Result<Plan> {
         let choice = self.kernels.choose(shape)?;
         self.kernels.arguments(shape, &choice)?;
+        let operands = Operands::imagined(Self::SIGNATURE, shape.batched(1), Padding::Packed);
+        operands.check_alignment(&choice.1.kernel)?;
         Ok(choice.1)
     }
 

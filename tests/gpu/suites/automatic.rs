@@ -8,8 +8,8 @@ use cutlass_rs::config::{Arch, Signature};
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
 use cutlass_rs::{
-    Activation, Builder, Epilogue, Gemm, LinearLayouts, MatMut, MatRef, Matmul, Operand, RowMajor,
-    Shape, Tuning,
+    Activation, Builder, Epilogue, Error, Gemm, LinearLayouts, MatMut, MatRef, Matmul, Operand,
+    RowMajor, Shape, Tuning,
 };
 use cutlass_rs_support::samples;
 use rand::rngs::SmallRng;
@@ -54,6 +54,7 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         a_rows_bits_can_be_independent_of_m,
         eight_threads_share_one_gemm,
         a_batch_may_be_longer_than_a_grid,
+        a_view_beyond_its_allocation_is_refused,
         offsets_pass_32_bits);
     // Another test's allocations would count, and its waiting for the context would end a capture.
     add!(solo_trial, obstacle;
@@ -284,6 +285,19 @@ fn eight_threads_share_one_gemm(rig: &Rig) -> Result<()> {
         let threads: Vec<_> = (0..8).map(|thread| scope.spawn(move || work(thread))).collect();
         threads.into_iter().try_for_each(|thread| thread.join().expect("no thread panics"))
     })
+}
+
+/// In a release build, `alloc_zeros((1 << 63) + 8)` gives such a slice.
+fn a_view_beyond_its_allocation_is_refused(rig: &Rig) -> Result<()> {
+    let (gemm, n) = (builder(rig).build(&rig.context)?, 4096);
+    let address = rig.stream.alloc_zeros::<u8>(16)?.leak();
+    // SAFETY: the allocation is live, and the length is what is being tested.
+    let huge = unsafe { rig.stream.upgrade_device_ptr::<bf16>(address, (1 << 63) + 8) };
+    let (input, mut output) = (huge.slice(..n * n), rig.stream.alloc_zeros::<bf16>(n * n)?);
+    let (x, y) = (MatRef::row_major(&input, n, n)?, MatMut::row_major(&mut output, n, n)?);
+    let outcome = gemm.matmul(x, x.t(), y).launch(&rig.stream);
+    ensure!(matches!(outcome, Err(Error::NotAllocated { has: 16, .. })), "{outcome:?}");
+    Ok(())
 }
 
 fn memory_stays_flat(rig: &Rig) -> Result<()> {
