@@ -115,8 +115,15 @@ impl Family for Sm90 {
             vec![square, other]
         } else if matches!(signature.scaling, Scaling::Blockwise) {
             // The elastic kernel swaps its operands, so a thread needs a scale for most of its
-            // columns. Here it needs two, which leaves registers for a larger tile.
-            vec![other, tile(Cooperative, 128, 192).with_cluster(1, 2)]
+            // columns. Here it needs two, which is faster if the problem fills these tiles.
+            vec![
+                square,
+                other,
+                tile(Cooperative, 128, 192).with_cluster(1, 2),
+                tile(Cooperative, 256, 96).with_cluster(1, 2),
+                tile(Cooperative, 128, 96).with_cluster(2, 1),
+                tile(Pingpong, 64, 128).with_cluster(2, 1),
+            ]
         } else {
             Vec::new()
         };
