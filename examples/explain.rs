@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
-use cutlass_rs::config::Target;
+use cutlass_rs::config::{Gpu, Target};
 use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::{Blockwise, Mxfp4, Mxfp8, Nvfp4, Scaled};
@@ -17,9 +17,12 @@ struct Options {
     /// The type of X and W.
     #[arg(long, ignore_case = true, default_value = "bf16")]
     dtype: Dtype,
-    /// The GPU's architecture.
+    /// The architecture, of which a typical GPU is taken.
     #[arg(long, ignore_case = true, default_value = "sm90")]
     arch: Arch,
+    /// A GPU in place of an architecture, such as rtx4090 or l40s.
+    #[arg(long, conflicts_with = "arch", value_parser = gpu)]
+    gpu: Option<Gpu>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -56,8 +59,14 @@ fn shape(text: &str) -> Result<Shape, &'static str> {
     }
 }
 
+fn gpu(text: &str) -> Result<Gpu, String> {
+    let wanted = text.replace([' ', '-', '_'], "");
+    let found = Gpu::ALL.iter().find(|gpu| format!("{gpu:?}").eq_ignore_ascii_case(&wanted));
+    found.copied().ok_or_else(|| format!("expected one of {:?}", Gpu::ALL))
+}
+
 fn main() -> Result<()> {
-    let Options { shape, dtype, arch } = Options::parse();
+    let Options { shape, dtype, arch, gpu } = Options::parse();
     let target = match arch {
         Arch::Sm80 => Target::Sm80,
         Arch::Sm90 => Target::Sm90a,
@@ -66,6 +75,7 @@ fn main() -> Result<()> {
         Arch::Sm110 => Target::Sm110,
         Arch::Sm120 => Target::Sm120,
     };
+    let gpu = gpu.unwrap_or(Gpu::typical(target));
     let plan = match dtype {
         Dtype::Bf16 => plan::<bf16>,
         Dtype::F16 => plan::<f16>,
@@ -78,15 +88,15 @@ fn main() -> Result<()> {
         Dtype::Mxfp8 => plan::<Mxfp8>,
         Dtype::Mxfp4 => plan::<Mxfp4>,
         Dtype::Nvfp4 => plan::<Nvfp4>,
-    }(target, shape)?;
+    }(gpu, shape)?;
 
-    println!("{shape} on {} ({target})\n{plan}\n", target.typical_gpu());
+    println!("{shape} on {} ({})\n{plan}\n", gpu.name(), gpu.target());
     print_resources(&plan);
     Ok(())
 }
 
-fn plan<I: Inputs>(target: Target, shape: Shape) -> cutlass_rs::Result<Plan> {
-    Gemm::builder::<I>().plan(target, shape)
+fn plan<I: Inputs>(gpu: Gpu, shape: Shape) -> cutlass_rs::Result<Plan> {
+    Gemm::builder::<I>().plan_on(gpu, shape)
 }
 
 fn print_resources(Plan { kernel, estimate, .. }: &Plan) {

@@ -50,7 +50,7 @@ const _: () = assert!(
 pub mod config {
     pub use cutlass_rs_spec::typed::*;
     pub use cutlass_rs_spec::{
-        Arch, ClusterShape, ComputeCapability, Config, DataType, KernelSpec, Order,
+        Arch, ClusterShape, ComputeCapability, Config, DataType, Gpu, KernelSpec, Order,
         ParseConfigError, Resources, Rule, Scaling, Schedule, SharedLayouts, Signature, Target,
         TileShape, Violation,
     };

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use cutlass_rs_spec::select::{Candidate, Hardware, Plan, Shape};
+use cutlass_rs_spec::select::{Candidate, Plan, Shape};
 use cutlass_rs_spec::typed::TypedConfig;
-use cutlass_rs_spec::{Config, KernelSpec, Signature, Target};
+use cutlass_rs_spec::{Config, Gpu, KernelSpec, Signature, Target};
 
 use super::epilogue::{Epilogue, Gated, WithSource};
 use super::inputs::{FastAccumulation, Inputs, ScaledFp8};
@@ -135,17 +135,25 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
         self.current_specs(Gemm::<I, D, L, E>::SIGNATURE, target)
     }
 
-    /// How a call of this shape would be run on the target's [typical GPU](Target::typical_gpu), if its
-    /// operands had no padding. It needs no GPU, and compiles nothing.
+    /// As [`plan_on`](Self::plan_on), for the target's [typical GPU](Gpu::typical).
+    ///
+    /// # Errors
+    /// The same.
+    pub fn plan(&self, target: Target, shape: Shape) -> Result<Plan> {
+        self.plan_on(Gpu::typical(target), shape)
+    }
+
+    /// How a call of this shape would be run on `gpu`, if its operands had no padding. It needs no GPU,
+    /// and compiles nothing.
     ///
     /// # Errors
     /// As for [`kernels`](Self::kernels), or if the call would be refused or the kernels are for
     /// another target.
-    pub fn plan(&self, target: Target, shape: Shape) -> Result<Plan> {
-        let specs = self.kernels(target)?;
-        require(target, specs.iter().map(KernelSpec::arch))?;
-        let candidates = specs.into_iter().map(|spec| Candidate::typical(spec, target)).collect();
-        let (signature, hardware) = (Gemm::<I, D, L, E>::SIGNATURE, Hardware::typical(target));
+    pub fn plan_on(&self, gpu: Gpu, shape: Shape) -> Result<Plan> {
+        let specs = self.kernels(gpu.target())?;
+        require(gpu.target(), specs.iter().map(KernelSpec::arch))?;
+        let candidates = specs.into_iter().map(|spec| Candidate::on(spec, gpu)).collect();
+        let (signature, hardware) = (Gemm::<I, D, L, E>::SIGNATURE, gpu.hardware());
         let planner = Planner::new(signature, candidates, hardware, &self.options());
         Ok(planner.foresee(shape, Padding::Packed, Traversal::AUTO)?.1)
     }

@@ -1,8 +1,8 @@
 //! `plan` and `workspace_bytes` against what `launch` does.
 
-use cutlass_rs::config::Target;
+use cutlass_rs::config::{Gpu, Target};
 use cutlass_rs::half::{bf16, f16};
-use cutlass_rs::{Builder, Gemm, MatMut, MatRef, Result, Shape, Traversal};
+use cutlass_rs::{Builder, Error, Gemm, MatMut, MatRef, Result, Shape, Traversal};
 
 use crate::format1::folder;
 use crate::recorder::{assert_refused, buffer, context};
@@ -72,5 +72,18 @@ fn an_odd_k_has_a_plan_only_with_no_stride_and_a_workspace_since_it_can_be_padde
         assert_eq!([gemm.plan(shape).is_ok(), launches(7)], [is_aligned; 2]);
         assert!(gemm.workspace_bytes(shape, Traversal::AUTO).is_ok() && launches(16));
     }
+    Ok(())
+}
+
+#[test]
+fn a_named_gpu_is_planned_with_its_own_figures() -> Result<()> {
+    let waves =
+        |gpu| Ok::<_, Error>(portable().plan_on(gpu, Shape::new(64, 58 * 64, 64))?.estimate.waves);
+    assert_eq!([waves(Gpu::L4)?, waves(Gpu::L40s)?], [1.0, 58.0 / 142.0]);
+    for &gpu in Gpu::ALL {
+        let plan = Gemm::builder::<bf16>().plan_on(gpu, Shape::new(512, 4096, 4096))?;
+        assert_eq!(plan.kernel.arch(), gpu.target().arch(), "{gpu:?}");
+    }
+    assert!(Target::ALL.iter().all(|&target| Gpu::typical(target).target() == target));
     Ok(())
 }

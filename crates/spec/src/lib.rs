@@ -17,6 +17,7 @@ pub mod catalogue;
 mod config;
 mod cpp;
 mod data_type;
+mod gpu;
 mod instantiation;
 mod kernel;
 mod layouts;
@@ -37,6 +38,7 @@ pub use config::{ClusterShape, Config, Schedule, TileShape};
 pub use data_type::DataType;
 #[doc(hidden)]
 pub use family::Features;
+pub use gpu::Gpu;
 #[doc(hidden)]
 pub use instantiation::{ArgumentLayout, Instantiation};
 pub use kernel::KernelSpec;
