@@ -3,7 +3,6 @@
 
 mod random;
 mod refused;
-mod spills;
 
 use std::iter::repeat_with;
 use std::process::ExitCode;
@@ -14,7 +13,7 @@ use cutlass_rs::ToolchainError;
 use cutlass_rs::config::{KernelSpec, Target};
 use cutlass_rs::internal::{compiler, measure};
 use cutlass_rs_build::{Unit, map_in_parallel};
-use cutlass_rs_support::samples;
+use cutlass_rs_support::{samples, spills};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use random::random_kernel;

@@ -9,7 +9,7 @@ use cutlass_rs::internal::{compiler, measure};
 use cutlass_rs_build::{Artifact, Unit, map_in_parallel, run};
 use cutlass_rs_emulator::{Emulator, isolate};
 use cutlass_rs_spec::catalogue;
-use cutlass_rs_support::samples;
+use cutlass_rs_support::{samples, spills};
 
 fn built_in(arch: Arch) -> Vec<KernelSpec> {
     [DataType::Bf16, DataType::F16].map(|element| catalogue::built_in(arch, element)).concat()
@@ -76,12 +76,14 @@ fn inspect(spec: &KernelSpec, unit: &Unit, target: Target) -> Result<()> {
         ("USETMAXREG", resources.register_split.is_some()),
         // The wait for the previous kernel, without which a dependent launch is a race.
         ("ACQBULK", target != Target::Sm80),
-        // Spills, and the calls of a debug build.
-        (" STL", false),
-        (" LDL", false),
+        // The calls of a debug build.
         ("CALL.ABS", false),
     ] {
         assert_eq!(sass.contains(instruction), expected, "{instruction} in {spec}");
+    }
+    match spills::known_limit(spec) {
+        Some(limit) => assert!(spills::measure(unit, spec)? <= limit, "{spec} spills more"),
+        None => assert!(!sass.contains(" STL") && !sass.contains(" LDL"), "{spec} spills"),
     }
     if let Some((producer, consumer)) = resources.register_split {
         for share in [producer, consumer].map(|share| format!(" {share:#x} ;")) {

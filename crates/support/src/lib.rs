@@ -7,3 +7,4 @@ pub mod cublaslt;
 pub mod examples;
 pub mod libraries;
 pub mod samples;
+pub mod spills;

@@ -3,12 +3,14 @@
 use anyhow::{Context, Result};
 use cutlass_rs::config::KernelSpec;
 use cutlass_rs_build::{Artifact, Unit};
-use cutlass_rs_support::samples::kernel;
+
+use crate::samples::kernel;
 
 /// The kernels that are known to spill, each with the most that it may. No other sample may spill.
 const KNOWN: [(&str, u32); 3] = [
     ("sm90_cooperative_128x64x32_c2x1_streamk tf32 f32  crc source", 164),
     ("sm90_pingpong_128x192x64_c1x2           bf16 bf16 rcr source", 48),
+    // nvcc 13.2 keeps 16 bytes of the warps that CUTLASS limits to 48 registers in memory. 13.0 keeps none.
     ("sm100_2sm_256x128x128_c2x1              e4m3 e4m3 rcr blockwise gated grouped", 76),
 ];
 
