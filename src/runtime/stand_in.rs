@@ -1,6 +1,7 @@
 //! How tests run one GPU's kernels on another.
 
 use std::fmt::Debug;
+use std::panic::RefUnwindSafe;
 
 use cutlass_rs_spec::{ComputeCapability, KernelSpec};
 
@@ -9,7 +10,7 @@ use cutlass_rs_spec::{ComputeCapability, KernelSpec};
 /// # Safety
 /// Each image must be a whole cubin whose kernel of the spec's name takes the real kernel's
 /// parameters, and touches only the memory that the real one would.
-pub unsafe trait StandIn: Debug + Send + Sync {
+pub unsafe trait StandIn: Debug + Send + Sync + RefUnwindSafe {
     /// The compute capability to claim.
     fn compute_capability(&self) -> ComputeCapability;
     /// The number of SMs to claim.

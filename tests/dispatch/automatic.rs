@@ -1,8 +1,12 @@
 //! What a `Gemm` with no configuration launches.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
 use cutlass_rs::config::Arch;
+use cutlass_rs::custom::CustomKernel;
 use cutlass_rs::half::bf16;
-use cutlass_rs::{Gemm, MatMut, MatRef, Shape, Split, Traversal};
+use cutlass_rs::quant::{Nvfp4, Quantizer};
+use cutlass_rs::{Gemm, GroupedGemm, MatMut, MatRef, Shape, Split, Traversal};
 
 use crate::recorder::{buffer, context, journal};
 
@@ -72,4 +76,14 @@ fn a_batch_invariant_gemm_splits_k_only_when_a_call_asks() -> cutlass_rs::Result
         assert_eq!(journal().iter().any(|line| line.ends_with("cluster 1,4,1")), splits);
     }
     Ok(())
+}
+
+/// A server may share these between threads, and call them inside `catch_unwind`.
+#[test]
+fn what_is_built_keeps_its_auto_traits() {
+    fn holds<T: Send + Sync + UnwindSafe + RefUnwindSafe>() {}
+    holds::<Gemm<bf16>>();
+    holds::<GroupedGemm<bf16>>();
+    holds::<Quantizer<bf16, Nvfp4>>();
+    holds::<CustomKernel<(i32,)>>();
 }

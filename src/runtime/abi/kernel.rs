@@ -2,10 +2,12 @@
 
 pub(super) use ffi::{CustomKernel, ProductKernel, QuantizerKernel};
 
+use std::panic::RefUnwindSafe;
+
 use super::{CustomArguments, Driver, Launch, ProductArguments, QuantizerArguments, Traits};
 
 /// The host half of a kernel that reads `A`: pure functions from a call to the bytes of a launch.
-pub(crate) trait Kernel<A>: Sync {
+pub(crate) trait Kernel<A>: Sync + RefUnwindSafe {
     fn traits(&self) -> Traits;
 
     fn workspace_bytes(&self, arguments: &A) -> usize;
