@@ -92,18 +92,19 @@ fn wanted_kernels() -> Result<Vec<(Target, Vec<KernelSpec>)>> {
         return Ok(vec![(Target::Sm100a, reference.collect())]);
     }
     let kernels =
-        |target: Target| elements.iter().flat_map(move |&e| catalogue::built_in(target.arch(), e));
+        |target: Target| elements.iter().flat_map(move |&e| catalogue::built_in(target, e));
     Ok(targets(capabilities)
         .into_iter()
         .map(|target| (target, kernels(target).collect()))
         .collect())
 }
 
-/// Skips GPUs that have no kernels.
+/// Skips GPUs that have no kernels. No built-in type needs what a target adds to its base, whose
+/// code serves more GPUs.
 fn targets(capabilities: Vec<ComputeCapability>) -> Vec<Target> {
     let mut targets = Vec::new();
     for capability in capabilities {
-        match Target::for_device(capability) {
+        match Target::for_device(capability).map(Target::base) {
             Some(target) if targets.contains(&target) => {}
             Some(target) => targets.push(target),
             None => {

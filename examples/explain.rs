@@ -44,6 +44,7 @@ enum Dtype {
 #[derive(Clone, Copy, ValueEnum)]
 enum Arch {
     Sm80,
+    Sm89,
     Sm90,
     Sm100,
     Sm103,
@@ -69,6 +70,7 @@ fn main() -> Result<()> {
     let Options { shape, dtype, arch, gpu } = Options::parse();
     let target = match arch {
         Arch::Sm80 => Target::Sm80,
+        Arch::Sm89 => Target::Sm89,
         Arch::Sm90 => Target::Sm90a,
         Arch::Sm100 => Target::Sm100a,
         Arch::Sm103 => Target::Sm103a,
@@ -90,13 +92,26 @@ fn main() -> Result<()> {
         Dtype::Nvfp4 => plan::<Nvfp4>,
     }(gpu, shape)?;
 
-    println!("{shape} on {} ({})\n{plan}\n", gpu.name(), gpu.target());
+    println!("{shape} on {} ({})", gpu.name(), gpu.target());
+    print_card(gpu);
+    println!("\n{plan}\n");
     print_resources(&plan);
     Ok(())
 }
 
 fn plan<I: Inputs>(gpu: Gpu, shape: Shape) -> cutlass_rs::Result<Plan> {
     Gemm::builder::<I>().plan_on(gpu, shape)
+}
+
+fn print_card(gpu: Gpu) {
+    let hardware = gpu.hardware();
+    println!(
+        "{} SMs with {} KiB of shared memory each, {} MiB of L2, and memory at {:.0} GB/s",
+        hardware.sm_count,
+        gpu.shared_bytes_per_sm() >> 10,
+        hardware.l2_bytes as u32 >> 20,
+        1e-3 * hardware.bytes_per_microsecond,
+    );
 }
 
 fn print_resources(Plan { kernel, estimate, .. }: &Plan) {

@@ -7,7 +7,7 @@ use cutlass_rs_spec::{KernelSpec, Rule, SetupSpec, Signature, Target, catalogue}
 
 use super::layers;
 use crate::runtime::checks::TMA_ALIGNMENT;
-use crate::runtime::{Finder, Options, Spec};
+use crate::runtime::{Finder, Options, Spec, require_portable_input};
 use crate::{Error, Result};
 
 /// More than any configuration's name has.
@@ -21,17 +21,20 @@ pub(super) fn current(
     device: &str,
 ) -> Result<Vec<KernelSpec>> {
     let unsupported = |cause| Error::UnsupportedTypes { device: device.to_owned(), cause };
-    if !target.multiplies(signature.a) {
-        return Err(unsupported(format!("its tensor cores have no {}", signature.a)));
-    }
+    require_portable_input(target, signature.a, device)?;
     let kernels = match options.config {
         Some(config) => KernelSpec::new(signature, config).map(|spec| vec![spec]),
         None => catalogue::automatic(target, signature),
     };
-    let kernels = kernels.map_err(|violation| match violation.rule() {
+    let mut kernels = kernels.map_err(|violation| match violation.rule() {
         Rule::Types => unsupported(violation.to_string()),
         _ => violation.into(),
     })?;
+    kernels.retain(|spec| target.abilities().multiplies(spec.arch(), signature.a));
+    if kernels.is_empty() {
+        let (arch, input) = (target.arch(), signature.a);
+        return Err(unsupported(format!("its {arch} instructions have no {input}")));
+    }
     layers::selectable(kernels, signature, options, target)
 }
 

@@ -18,7 +18,8 @@ const EXPERTS: [usize; 3] = [8, 64, 512];
 
 /// Those of `kernels` that the cost model picks for the options' layers, or all if they name none.
 ///
-/// It plans for the target's typical GPU, so that a precompiled folder has what `build` looks for.
+/// It plans for the typical GPU of the target's base, so that any precompiled folder that serves the
+/// target has what `build` looks for.
 pub(super) fn selectable(
     mut kernels: Vec<KernelSpec>,
     signature: Signature,
@@ -28,6 +29,7 @@ pub(super) fn selectable(
     if options.layers.is_empty() {
         return Ok(kernels);
     }
+    let target = target.base();
     let candidates = kernels.iter().map(|&spec| Candidate::typical(spec, target)).collect();
     let planner = Planner::new(signature, candidates, Hardware::typical(target), options);
     let mut selected = Vec::new();

@@ -1,7 +1,8 @@
 //! Where kernels come from.
 //!
 //! This version's copy of a kernel wins, from a precompiled folder, the program or the cache. Next is
-//! another version's copy in a folder. Only a kernel that has neither is compiled.
+//! another version's copy in a folder. Only a kernel that has neither is compiled. In folders and in
+//! the program, code for a target's base serves if there is none for the target itself.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
@@ -147,7 +148,8 @@ impl Finder {
     pub fn old_names(&self, target: Target) -> impl Iterator<Item = &str> {
         let is_old = |unit: &&Shipped| !self.may_compile || version_of(unit) != Version::Current;
         let old = self.units.iter().filter(is_old);
-        old.flat_map(move |unit| unit.kernels(target)).map(String::as_str)
+        old.flat_map(move |unit| target.served_by().flat_map(|built_for| unit.kernels(built_for)))
+            .map(String::as_str)
     }
 
     /// Logs, once for each folder, that the one with `spec` is old.
@@ -176,7 +178,8 @@ impl Finder {
         if version != Version::Current {
             return Ok(precompiled);
         }
-        if let Some(code) = precompiled.or_else(|| built_in::find(spec, target)) {
+        let built_in = || target.served_by().find_map(|built_for| built_in::find(spec, built_for));
+        if let Some(code) = precompiled.or_else(built_in) {
             return Ok(Some(code));
         }
         let cached = self.cached.borrow();
@@ -232,6 +235,10 @@ impl Finder {
     }
 
     fn holders(&self, spec: &impl Spec, target: Target) -> impl Iterator<Item = &Shipped> {
+        target.served_by().flat_map(|built_for| self.built_for(spec, built_for))
+    }
+
+    fn built_for(&self, spec: &impl Spec, target: Target) -> impl Iterator<Item = &Shipped> {
         let name = spec.to_string();
         self.units.iter().filter(move |unit| unit.kernels(target).contains(&name))
     }
@@ -240,7 +247,7 @@ impl Finder {
         let exists_for = |&other: &Target| {
             other != target
                 && (built_in::find(spec, other).is_some()
-                    || self.intact(spec, other).next().is_some())
+                    || self.built_for(spec, other).any(|unit| unit.open().is_ok()))
         };
         let reason = match self.other_versions(spec, target).next() {
             Some(_) => format!(

@@ -27,6 +27,6 @@ pub(crate) use placed::{Placed, Workspace};
 pub(crate) use queue::Queue;
 pub(crate) use spec::Spec;
 pub use stand_in::StandIn;
-pub(crate) use toolchain::{compiler, require};
+pub(crate) use toolchain::{compiler, require, require_portable_input};
 pub use toolchain::{precompile, ship};
 pub(crate) use values::{Value, Values};

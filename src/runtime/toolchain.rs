@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{LazyLock, OnceLock};
 
 use cutlass_rs_build::{At, Compiler, Header, digest};
-use cutlass_rs_spec::{Arch, Instantiation, KernelSpec, SetupSpec, Target};
+use cutlass_rs_spec::{Arch, DataType, Instantiation, KernelSpec, SetupSpec, Target};
 
 use crate::{Error, Result, ToolchainError};
 
@@ -48,10 +48,13 @@ fn shared(
 /// [`Builder::precompiled`](crate::Builder::precompiled) reads the folder.
 ///
 /// # Errors
-/// If a kernel is for another architecture, the toolchain cannot be had, or the folder cannot be
-/// written.
+/// If a kernel is for another architecture or of a type that the target lacks, the toolchain cannot be
+/// had, or the folder cannot be written.
 pub fn precompile(kernels: &[KernelSpec], target: Target, folder: impl AsRef<Path>) -> Result<()> {
     require(target, kernels.iter().map(KernelSpec::arch))?;
+    for spec in kernels {
+        require_portable_input(target, spec.signature().a, &target.to_string())?;
+    }
     ship(kernels, target, folder.as_ref())?;
     let grouped = kernels.iter().filter(|spec| spec.signature().grouped);
     ship(&Vec::from_iter(grouped.map(SetupSpec::of)), target, folder.as_ref())
@@ -62,6 +65,15 @@ pub(crate) fn require(target: Target, arches: impl IntoIterator<Item = Arch>) ->
     let Some(arch) = arches.into_iter().find(|&arch| !target.runs(arch)) else { return Ok(()) };
     let (device, capability) = (target.to_string(), target.compute_capability());
     Err(Error::WrongArchitecture { arch, device, capability })
+}
+
+/// Refuses a type that `mma.sync` lacks on `target`. `device` names what runs it.
+pub(crate) fn require_portable_input(target: Target, input: DataType, device: &str) -> Result<()> {
+    if target.abilities().multiplies(Arch::Sm80, input) {
+        return Ok(());
+    }
+    let cause = format!("its tensor cores have no {input}");
+    Err(Error::UnsupportedTypes { device: device.to_owned(), cause })
 }
 
 /// [`precompile`] for any kind of kernel, and with no check of its architecture.

@@ -66,14 +66,18 @@ fn types_that_the_hardware_lacks_are_refused_with_its_name() {
                    use Sm100, or FP8 with blockwise scales";
     assert_refused(nvfp4.kernels(Target::Sm90a), &format!("sm_90a {refusal}"));
     assert_refused(nvfp4.build(&context(90)), &format!("Recorder {refusal}"));
+    let fp8 = Gemm::builder::<Scaled<F8E4M3>>().forbid_compiling();
+    for builder in [fp8.clone(), fp8.runtime_config(Config::new(Schedule::Multistage, 64, 64, 64))]
+    {
+        assert_refused(
+            builder.build(&context(86)),
+            "Recorder cannot run this product: its tensor cores have no e4m3",
+        );
+    }
+    let tcgen05 = Gemm::builder::<i8>().runtime_config(Config::new(Schedule::OneSm, 128, 128, 128));
     assert_refused(
-        Gemm::builder::<Scaled<F8E4M3>>().forbid_compiling().build(&context(89)),
-        "Recorder cannot run this product: types: only sm90 and sm100 have kernels for e4m3; use \
-         one of those, or f16 or bf16",
-    );
-    assert_refused(
-        Gemm::builder::<i8>().forbid_compiling().build(&context(103)),
-        "Recorder cannot run this product: its tensor cores have no i8",
+        tcgen05.forbid_compiling().build(&context(103)),
+        "Recorder cannot run this product: its sm100 instructions have no i8",
     );
 }
 

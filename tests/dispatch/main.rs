@@ -1,6 +1,7 @@
 //! What reaches the driver, and what is refused before it. These tests use the real API, checks and
 //! C++ host code over a driver that only records, so they need no GPU and show nothing of results.
 
+mod ada;
 mod automatic;
 mod buffers;
 mod building;

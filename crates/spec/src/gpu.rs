@@ -3,7 +3,8 @@
 use crate::Target;
 use crate::select::Hardware;
 
-/// Declares the GPUs from their published figures: SMs, boost clock in MHz, memory in GB/s, and L2 in MiB.
+/// Declares the GPUs from their published figures: SMs, boost clock in MHz, memory in GB/s, L2 in MiB,
+/// and each SM's shared memory in KiB.
 macro_rules! gpus {
     ($($gpu:ident: $name:literal, $target:ident, $figures:expr;)+) => {
         /// A GPU that can be planned for when it is not at hand.
@@ -17,7 +18,7 @@ macro_rules! gpus {
             /// Every such GPU.
             pub const ALL: &[Self] = &[$(Self::$gpu),+];
 
-            const fn description(self) -> (&'static str, Target, [u32; 4]) {
+            const fn description(self) -> (&'static str, Target, [u32; 5]) {
                 match self {
                     $(Self::$gpu => ($name, Target::$target, $figures)),+
                 }
@@ -27,20 +28,20 @@ macro_rules! gpus {
 }
 
 gpus! {
-    A100: "A100 SXM 80 GB", Sm80, [108, 1410, 2039, 40];
-    Rtx3090: "RTX 3090", Sm80, [82, 1695, 936, 6];
-    Orin: "Jetson AGX Orin 64 GB", Sm87, [16, 1300, 205, 4];
-    L4: "L4", Sm80, [58, 2040, 300, 48];
-    L40s: "L40S", Sm80, [142, 2520, 864, 96];
-    Rtx4090: "RTX 4090", Sm80, [128, 2520, 1008, 72];
-    H100: "H100 SXM", Sm90a, [132, 1980, 3352, 50];
-    H200: "H200 SXM", Sm90a, [132, 1980, 4800, 60];
-    B200: "B200", Sm100a, [148, 1965, 7700, 126];
-    B300: "B300", Sm103a, [148, 2032, 7700, 126];
-    Thor: "Jetson Thor", Sm110, [20, 1575, 273, 32];
-    Rtx5090: "RTX 5090", Sm120, [170, 2407, 1792, 96];
-    RtxPro6000: "RTX PRO 6000 Blackwell", Sm120, [188, 2617, 1792, 128];
-    DgxSpark: "DGX Spark", Sm120, [48, 2418, 273, 24];
+    A100: "A100 SXM 80 GB", Sm80, [108, 1410, 2039, 40, 164];
+    Rtx3090: "RTX 3090", Sm80, [82, 1695, 936, 6, 100];
+    Orin: "Jetson AGX Orin 64 GB", Sm87, [16, 1300, 205, 4, 164];
+    L4: "L4", Sm89, [58, 2040, 300, 48, 100];
+    L40s: "L40S", Sm89, [142, 2520, 864, 96, 100];
+    Rtx4090: "RTX 4090", Sm89, [128, 2520, 1008, 72, 100];
+    H100: "H100 SXM", Sm90a, [132, 1980, 3352, 50, 228];
+    H200: "H200 SXM", Sm90a, [132, 1980, 4800, 60, 228];
+    B200: "B200", Sm100a, [148, 1965, 7700, 126, 228];
+    B300: "B300", Sm103a, [148, 2032, 7700, 126, 228];
+    Thor: "Jetson Thor", Sm110, [20, 1575, 273, 32, 228];
+    Rtx5090: "RTX 5090", Sm120, [170, 2407, 1792, 96, 100];
+    RtxPro6000: "RTX PRO 6000 Blackwell", Sm120, [188, 2617, 1792, 128, 100];
+    DgxSpark: "DGX Spark", Sm120, [48, 2418, 273, 24, 100];
 }
 
 impl Gpu {
@@ -49,6 +50,7 @@ impl Gpu {
         match target {
             Target::Sm80 => Self::A100,
             Target::Sm87 => Self::Orin,
+            Target::Sm89 => Self::L40s,
             Target::Sm90a => Self::H100,
             Target::Sm100a => Self::B200,
             Target::Sm103a => Self::B300,
@@ -67,10 +69,17 @@ impl Gpu {
         self.description().1
     }
 
+    /// The shared memory that the blocks on one SM divide among them.
+    #[doc(hidden)]
+    pub const fn shared_bytes_per_sm(self) -> u32 {
+        let [.., shared_kib] = self.description().2;
+        shared_kib << 10
+    }
+
     /// What the cost model knows of it.
     #[doc(hidden)]
     pub fn hardware(self) -> Hardware {
-        let [sm_count, megahertz, gigabytes_per_second, l2_mib] = self.description().2;
+        let [sm_count, megahertz, gigabytes_per_second, l2_mib, _] = self.description().2;
         Hardware {
             sm_count,
             megahertz: megahertz as f32,

@@ -1,6 +1,6 @@
 //! GPU architectures, and the machine code that each runs.
 
-use std::fmt;
+use std::{fmt, iter};
 
 use crate::DataType;
 
@@ -48,16 +48,29 @@ impl fmt::Display for Arch {
 pub struct Abilities {
     /// The newest tensor-core instructions that its code can use.
     pub arch: Arch,
-    /// Whether those multiply int8.
+    /// Whether those multiply int8. `mma.sync` always does.
     pub has_int8_mma: bool,
     /// Whether they apply NVFP4 and MX scales.
     pub has_block_scaled_mma: bool,
+    /// Whether `mma.sync` multiplies FP8. Every later instruction does.
+    pub has_fp8_mma: bool,
     /// The most dynamic shared memory of a block.
     pub shared_bytes: u32,
     /// Whether blocks can form clusters.
     pub has_clusters: bool,
     /// Whether a kernel can start before the previous one ends.
     pub has_dependent_launch: bool,
+}
+
+impl Abilities {
+    /// Whether the instructions of `arch` take `input` on these GPUs.
+    pub const fn multiplies(self, arch: Arch, input: DataType) -> bool {
+        match (arch, input) {
+            (Arch::Sm80, _) => !input.is_fp8() || self.has_fp8_mma,
+            (_, DataType::I8) => self.has_int8_mma,
+            _ => true,
+        }
+    }
 }
 
 impl From<Arch> for Abilities {
@@ -88,11 +101,11 @@ impl fmt::Display for ComputeCapability {
 }
 
 /// What nvcc compiles for. Code for an `a` target runs on that one compute capability only. Other code
-/// runs on any of the same major number, except on Jetson Orin.
+/// runs on any of the same major number and no lower minor one, except on Jetson Orin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Target {
-    /// Ampere and Ada.
+    /// Ampere. Its code also serves Ada.
     Sm80,
     /// H100, H200 and GH200.
     Sm90a,
@@ -106,6 +119,8 @@ pub enum Target {
     Sm120,
     /// Jetson Orin.
     Sm87,
+    /// Ada, which adds FP8 to [`Sm80`](Self::Sm80).
+    Sm89,
 }
 
 impl Target {
@@ -118,6 +133,7 @@ impl Target {
         Self::Sm110,
         Self::Sm120,
         Self::Sm87,
+        Self::Sm89,
     ];
 
     /// The target whose code a device runs.
@@ -136,6 +152,7 @@ impl Target {
         let (major, minor) = match self {
             Self::Sm80 => (8, 0),
             Self::Sm87 => (8, 7),
+            Self::Sm89 => (8, 9),
             Self::Sm90a => (9, 0),
             Self::Sm100a => (10, 0),
             Self::Sm103a => (10, 3),
@@ -150,7 +167,7 @@ impl Target {
     pub const fn abilities(self) -> Abilities {
         let (arch, shared_kib) = match self {
             // An A100 has 163 KiB, and the other Ampere and Ada cards 99.
-            Self::Sm80 | Self::Sm120 => (Arch::Sm80, 99),
+            Self::Sm80 | Self::Sm89 | Self::Sm120 => (Arch::Sm80, 99),
             Self::Sm87 => (Arch::Sm80, 163),
             Self::Sm110 => (Arch::Sm80, 227),
             Self::Sm90a => (Arch::Sm90, 227),
@@ -161,6 +178,7 @@ impl Target {
             arch,
             has_int8_mma: !matches!(self, Self::Sm103a),
             has_block_scaled_mma: matches!(arch, Arch::Sm100),
+            has_fp8_mma: is_hopper_or_later || matches!(self, Self::Sm89),
             shared_bytes: shared_kib * 1024,
             has_clusters: is_hopper_or_later,
             has_dependent_launch: is_hopper_or_later,
@@ -172,10 +190,26 @@ impl Target {
         self.abilities().arch
     }
 
-    /// Whether the target's tensor cores take the types that its architecture's do.
+    /// The target that this one extends, or else itself. For any product that both can run, the two
+    /// have the same kernels.
+    #[doc(hidden)]
+    pub const fn base(self) -> Self {
+        match self {
+            Self::Sm89 => Self::Sm80,
+            _ => self,
+        }
+    }
+
+    /// The targets whose code serves this one, best first.
+    #[doc(hidden)]
+    pub fn served_by(self) -> impl Iterator<Item = Self> {
+        iter::once(self).chain((self.base() != self).then_some(self.base()))
+    }
+
+    /// Whether the kernels that suit this target best can take `input`.
     #[doc(hidden)]
     pub fn multiplies(self, input: DataType) -> bool {
-        input != DataType::I8 || self.abilities().has_int8_mma
+        self.abilities().multiplies(self.arch(), input)
     }
 
     /// Whether kernels of `arch` compile for this target.

@@ -2,7 +2,7 @@
 
 mod common;
 
-use cutlass_rs_spec::{Rule, catalogue};
+use cutlass_rs_spec::{Rule, Target, catalogue};
 
 use common::{ARCHES, every_signature, is_offered};
 
@@ -29,4 +29,16 @@ fn a_signature_has_a_legal_catalogue_just_where_it_is_offered() {
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+/// Otherwise a program that holds the base's kernels would have to compile.
+#[test]
+fn a_target_has_the_catalogue_of_its_base() {
+    for &target in Target::ALL.iter().filter(|&&target| target.base() != target) {
+        for signature in every_signature().filter(|types| target.base().multiplies(types.a)) {
+            let [own, base] =
+                [target, target.base()].map(|target| catalogue::automatic(target, signature).ok());
+            assert_eq!(own, base, "{target}, {signature:?}");
+        }
+    }
 }

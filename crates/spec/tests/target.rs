@@ -1,6 +1,6 @@
 //! Which target a device gets.
 
-use cutlass_rs_spec::{ComputeCapability, Target};
+use cutlass_rs_spec::{ComputeCapability, Gpu, Target};
 
 #[test]
 fn a_device_gets_code_that_nvidia_promises_to_run_there() {
@@ -9,7 +9,7 @@ fn a_device_gets_code_that_nvidia_promises_to_run_there() {
         (8, 0, Some("sm_80")),
         (8, 6, Some("sm_80")),
         (8, 7, Some("sm_87")),
-        (8, 9, Some("sm_80")),
+        (8, 9, Some("sm_89")),
         (9, 0, Some("sm_90a")),
         (10, 1, None),
         (10, 3, Some("sm_103a")),
@@ -18,5 +18,14 @@ fn a_device_gets_code_that_nvidia_promises_to_run_there() {
     ] {
         let target = Target::for_device(ComputeCapability { major, minor });
         assert_eq!(target.map(|target| target.to_string()).as_deref(), expected, "{major}.{minor}");
+    }
+}
+
+/// The driver keeps 1 KiB for each block.
+#[test]
+fn the_largest_block_of_a_target_fits_each_of_its_gpus() {
+    for &gpu in Gpu::ALL {
+        let block = gpu.target().abilities().shared_bytes;
+        assert!(block + 1024 <= gpu.shared_bytes_per_sm(), "{gpu:?}");
     }
 }

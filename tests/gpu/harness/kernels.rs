@@ -9,7 +9,7 @@ use cutlass_rs_support::samples;
 
 /// Whether this program holds the kernel, which depends on how it was built.
 pub fn is_built_in(spec: &KernelSpec, target: Target) -> bool {
-    built_in_kernels().any(|kernel| kernel == (&spec.to_string(), target))
+    built_in_kernels().any(|kernel| kernel == (&spec.to_string(), target.base()))
 }
 
 /// The kernels that the default features build in.
