@@ -112,6 +112,12 @@ pub enum Error {
     #[non_exhaustive]
     WrongArchitecture { arch: Arch, device: String, capability: ComputeCapability },
 
+    /// A product was restricted to a target whose kernels the device cannot all run.
+    #[doc(hidden)]
+    #[error("{device} cannot stand in for {target}, because it cannot run all of its kernels")]
+    #[non_exhaustive]
+    CannotStandIn { device: String, target: Target },
+
     /// No part of the device has room for one of the kernel's clusters.
     #[error(
         "{device} cannot schedule a cluster of {}x{} blocks with {shared_bytes} bytes of shared \

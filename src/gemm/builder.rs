@@ -68,6 +68,15 @@ impl<I: Inputs, D, L, E, C> Builder<Gemm<I, D, L, E>, C> {
         self.options.layers.extend(layers);
         self
     }
+
+    /// Gives the product, dense or grouped, the kernels and refusals of `target`, to test and time
+    /// those on another GPU. They are compiled and planned for the real device, and never launched
+    /// dependently. `build` fails if the device lacks something that `target` has.
+    #[doc(hidden)]
+    pub fn restricted_to(mut self, target: Target) -> Self {
+        self.options.restriction = Some(target);
+        self
+    }
 }
 
 impl<I: ScaledFp8, D, L, E, C> Builder<Gemm<I, D, L, E>, C> {

@@ -7,7 +7,7 @@ use cutlass_rs_spec::{KernelSpec, Rule, SetupSpec, Signature, Target, catalogue}
 
 use super::layers;
 use crate::runtime::checks::TMA_ALIGNMENT;
-use crate::runtime::{Finder, Options, Spec, require_portable_input};
+use crate::runtime::{Finder, Options, Spec, require, require_portable_input};
 use crate::{Error, Result};
 
 /// More than any configuration's name has.
@@ -15,6 +15,22 @@ const MOST_WORDS: usize = 16;
 
 /// This version's kernels for a product. `device` names what runs `target`, for an error.
 pub(super) fn current(
+    signature: Signature,
+    options: &Options,
+    target: Target,
+    device: &str,
+) -> Result<Vec<KernelSpec>> {
+    let Some(restriction) = options.restriction else {
+        return of_target(signature, options, target, device);
+    };
+    if !target.can_stand_in_for(restriction) {
+        return Err(Error::CannotStandIn { device: device.to_owned(), target: restriction });
+    }
+    require(restriction, options.config.map(|config| config.schedule.arch()))?;
+    of_target(signature, options, restriction, &restriction.to_string())
+}
+
+fn of_target(
     signature: Signature,
     options: &Options,
     target: Target,

@@ -55,11 +55,17 @@ impl<'a> Loader<'a> {
     ) -> Result<Vec<KernelSpec>> {
         let Self { signature, options, target, .. } = *self;
         let current = catalogue::current(signature, options, target, &self.device.name)?;
-        if options.config.is_some() {
+        if options.config.is_some() || options.restriction.is_some() {
             return Ok(current);
         }
         let old = catalogue::precompiled(signature, &current, describe, &self.finder, target)?;
         Ok(old.unwrap_or(current))
+    }
+
+    /// Whether the product may have this kernel, though its catalogue does not.
+    pub fn admits(&self, spec: &KernelSpec) -> bool {
+        let target = self.options.restriction.unwrap_or(self.target);
+        target.runs(spec.arch()) && target.abilities().multiplies(spec.arch(), self.signature.a)
     }
 
     /// Loads each spec's code. A slice of a GPU may lack room for some clusters, and the other kernels

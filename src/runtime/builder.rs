@@ -73,6 +73,8 @@ pub(crate) struct Options {
     /// A product's.
     pub config: Option<Config>,
     pub batch_invariant: bool,
+    /// The target whose kernels it gets, in place of the device's.
+    pub restriction: Option<Target>,
     /// The N and K of each layer that it will multiply, if they are known.
     pub layers: Vec<(usize, usize)>,
     /// A custom kernel's cluster, and the architecture that it needs.
@@ -84,6 +86,7 @@ impl Options {
     pub fn launches_dependently(&self, device: &Device) -> bool {
         let target = Target::for_device(device.capability);
         !self.ordinary_launch
+            && self.restriction.is_none()
             && target.is_some_and(|target| target.abilities().has_dependent_launch)
     }
 }

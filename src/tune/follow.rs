@@ -102,7 +102,7 @@ fn extend(base: &KernelSet, wanted: impl Iterator<Item = KernelSpec>) -> Result<
         return Ok(kernels);
     }
     let loader = Loader::new(signature, &base.options, &base.device.context)?;
-    for spec in extras.into_iter().filter(|spec| loader.target.runs(spec.arch())) {
+    for spec in extras.into_iter().filter(|spec| loader.admits(spec)) {
         if let Some(code) = loader.finder.find_existing(&spec, loader.target)?
             && let Some((candidate, loaded)) = loader.measure(spec, code)?
         {

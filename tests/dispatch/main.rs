@@ -18,5 +18,6 @@ mod old_folders;
 mod options;
 mod planning;
 mod recorder;
+mod restricted;
 mod scales;
 mod tuning_files;

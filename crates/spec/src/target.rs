@@ -216,6 +216,20 @@ impl Target {
     pub fn runs(self, arch: Arch) -> bool {
         arch == Arch::Sm80 || arch == self.arch()
     }
+
+    /// Whether every kernel of `other` works if it is compiled for this target.
+    #[doc(hidden)]
+    pub fn can_stand_in_for(self, other: Self) -> bool {
+        let (own, needed) = (self.abilities(), other.abilities());
+        let keeps = |&input: &DataType| {
+            let is_lost = |arch| needed.multiplies(arch, input) && !own.multiplies(arch, input);
+            !is_lost(Arch::Sm80) && !is_lost(needed.arch)
+        };
+        self.runs(needed.arch)
+            && DataType::ALL.iter().all(keeps)
+            && own.shared_bytes >= needed.shared_bytes
+            && own.has_clusters >= needed.has_clusters
+    }
 }
 
 /// Prints nvcc's name for the target, such as `sm_90a`.
