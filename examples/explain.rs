@@ -106,11 +106,16 @@ fn plan<I: Inputs>(gpu: Gpu, shape: Shape) -> cutlass_rs::Result<Plan> {
 fn print_card(gpu: Gpu) {
     let hardware = gpu.hardware();
     println!(
-        "{} SMs with {} KiB of shared memory each, {} MiB of L2, and memory at {:.0} GB/s",
+        "{} SMs at {} MHz, {} MiB of L2, and memory at {:.0} GB/s",
         hardware.sm_count,
-        gpu.shared_bytes_per_sm() >> 10,
+        hardware.megahertz,
         hardware.l2_bytes as u32 >> 20,
         1e-3 * hardware.bytes_per_microsecond,
+    );
+    println!(
+        "{} KiB of shared memory in an SM, and up to {} KiB for a block",
+        gpu.shared_bytes_per_sm() >> 10,
+        gpu.shared_bytes_per_block() >> 10,
     );
 }
 

@@ -75,7 +75,7 @@ fn inspect(spec: &KernelSpec, unit: &Unit, target: Target) -> Result<()> {
         ("UTMALDG.3D.MULTICAST", multicasts),
         ("USETMAXREG", resources.register_split.is_some()),
         // The wait for the previous kernel, without which a dependent launch is a race.
-        ("ACQBULK", target != Target::Sm80),
+        ("ACQBULK", target.abilities().has_dependent_launch),
         // The calls of a debug build.
         ("CALL.ABS", false),
     ] {

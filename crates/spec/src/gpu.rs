@@ -76,6 +76,12 @@ impl Gpu {
         shared_kib << 10
     }
 
+    /// The most that one block can have, as the driver keeps 1 KiB. Its target may allow less.
+    #[doc(hidden)]
+    pub const fn shared_bytes_per_block(self) -> u32 {
+        self.shared_bytes_per_sm() - 1024
+    }
+
     /// What the cost model knows of it.
     #[doc(hidden)]
     pub fn hardware(self) -> Hardware {

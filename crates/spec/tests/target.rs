@@ -21,11 +21,10 @@ fn a_device_gets_code_that_nvidia_promises_to_run_there() {
     }
 }
 
-/// The driver keeps 1 KiB for each block.
 #[test]
 fn the_largest_block_of_a_target_fits_each_of_its_gpus() {
     for &gpu in Gpu::ALL {
         let block = gpu.target().abilities().shared_bytes;
-        assert!(block + 1024 <= gpu.shared_bytes_per_sm(), "{gpu:?}");
+        assert!(block <= gpu.shared_bytes_per_block(), "{gpu:?}");
     }
 }
