@@ -33,6 +33,7 @@ const DO_NOT_COMPILE: &str = "
     sm90_decode_64x16x32_c1x1                   bf16 bf16 rcr
     sm90_decode_128x64x64_c1x1_s10              bf16 bf16 rcr
     sm80_multistage_128x128x32_c1x1_s7          bf16 bf16 rcr
+    sm80_multistage_128x256x32_c1x1_s5          bf16 bf16 rcr
     sm80_multistage_64x64x32_c1x1_s3_align2     bf16 bf16 rcr
 ";
 
@@ -59,7 +60,10 @@ const COMPILE: [(&str, &str); 8] = [
         "it is at or past the point of spilling",
         "sm90_warpspecialized_128x224x64_c1x1 bf16 bf16 rcr",
     ),
-    ("only two sm80 tiles are modelled and tested", "sm80_multistage_128x64x32_c1x1 bf16 bf16 rcr"),
+    (
+        "only some sm80 tiles are modelled and tested",
+        "sm80_multistage_128x64x32_c1x1 bf16 bf16 rcr",
+    ),
 ];
 
 pub struct Refused {

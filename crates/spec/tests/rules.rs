@@ -49,6 +49,25 @@ fn configurations_in_use_are_accepted() {
 }
 
 #[test]
+fn stock_sm80_tiles_have_cutlasss_warps_and_need_aligned_loads() {
+    for (tile, warps, takes_narrow_loads) in [
+        ("128x256x32_s4", 8, false),
+        ("256x128x32_s4", 8, false),
+        ("128x128x32_s4", 4, true),
+        ("128x128x64_s3", 4, false),
+        ("128x64x64_s3", 4, false),
+        ("64x128x64_s3", 4, false),
+        ("64x64x64_s4", 4, false),
+        ("64x64x32_s4", 4, true),
+    ] {
+        let config: Config = format!("sm80_multistage_{tile}").parse().unwrap();
+        assert_eq!(KernelSpec::new(BF16, config).unwrap().resources().threads, 32 * warps);
+        let narrow = KernelSpec::new(BF16, config.with_load_bytes(4));
+        assert_eq!(narrow.is_ok(), takes_narrow_loads, "{tile}");
+    }
+}
+
+#[test]
 fn the_most_stages_are_what_cutlass_chooses() {
     let stages = |config| KernelSpec::new(BF16, config).unwrap().stages();
     assert_eq!(stages(Config::new(OneSm, 128, 128, 64)), 6);

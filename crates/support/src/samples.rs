@@ -40,6 +40,12 @@ const ACCEPTED: &str = "
     sm80_multistage_64x64x32_c1x1_s3_align8          f16  f32  crc source
     sm80_multistage_64x64x32_c1x1_align2             f16  bf16 rrr source
     sm80_multistage_128x128x32_c1x1_s6_align4        bf16 f32  ccr
+    sm80_multistage_128x256x32_c1x1                  bf16 bf16 rcr gated
+    sm80_multistage_256x128x32_c1x1                  f16  f32  crc source
+    sm80_multistage_128x128x64_c1x1                  bf16 bf16 rrr
+    sm80_multistage_128x64x64_c1x1_s3                bf16 bf16 rcr source
+    sm80_multistage_64x128x64_c1x1                   bf16 f16  crr
+    sm80_multistage_64x64x64_c1x1                    f16  f16  rcr
     sm80_multistage_128x128x16_c1x1                  tf32 f32  crr source
     sm80_multistage_64x64x16_c1x1_align4             tf32 f16  rcc
     sm80_multistage_128x128x8_c1x1                   f32  f32  rcr source

@@ -25,11 +25,15 @@ class Multistage {
 
   // The padding spreads a warp's accumulators over all banks.
   static constexpr int kSumsStride = Tile::kN + 8;
+  // The sums of a tile that is too large for shared memory go through it some rows at a time.
+  static constexpr int kPassRows = Tile::kM / Spec::kPasses;
+  static constexpr int kPassRuns = kPassRows * Epilogue::kRunsPerLine;
+  static constexpr int kPassWarpRows = Mainloop::WarpCount::kM / Spec::kPasses;
 
   struct Shared {
     union {
       typename Mainloop::SharedStorage stages;
-      Accumulator sums[Tile::kM * kSumsStride];
+      Accumulator sums[kPassRows * kSumsStride];
     };
     typename Epilogue::Staged staged;
   };
@@ -42,6 +46,7 @@ class Multistage {
     typename Mainloop::IteratorA::Params a_steps;
     typename Mainloop::IteratorB::Params b_steps;
     Epilogue epilogue;
+    DirectStore<Spec> plain_store;
   };
   static constexpr int kThreads = 32 * Mainloop::WarpCount::kCount;
   static constexpr int kMinBlocks = 1;
@@ -62,7 +67,8 @@ class Multistage {
             from.b,
             typename Spec::LayoutA(from.a.ld),
             typename Spec::LayoutB(from.b.ld),
-            Epilogue(from)};
+            Epilogue(from),
+            DirectStore<Spec>(from)};
   }
 
   static dim3 grid(const Params& params) {
@@ -77,19 +83,29 @@ class Multistage {
     wait_for_previous_kernel();
     if (corner.row >= params.size.m() || corner.column >= params.size.n()) return;
 
-    multiply(params, corner, shared);
-    params.epilogue.fusion.template stage<kThreads>(shared.staged, threadIdx.x, corner);
-    __syncthreads();
+    const int warp = cutlass::canonical_warp_idx_sync(), lane = threadIdx.x % 32;
+    const int warp_row = warp % Mainloop::WarpCount::kM;
+    const auto sums = multiply(params, corner, shared, warp, lane);
+    const auto& fusion = params.epilogue.fusion;
 
-    CUTLASS_PRAGMA_NO_UNROLL
-    for (int run = threadIdx.x; run < Tile::kM * Epilogue::kRunsPerLine; run += kThreads) {
-      typename Epilogue::Sums sums;
-      CUTLASS_PRAGMA_UNROLL
-      for (int i = 0; i < sums.size(); ++i) {
-        const Position at = Epilogue::position(run, i);
-        sums[i] = shared.sums[at.row * kSumsStride + at.column];
+    CUTLASS_PRAGMA_UNROLL
+    for (int pass = 0; pass < Spec::kPasses; ++pass) {
+      // The sums overwrite stages, or other sums, that another warp may still be reading.
+      __syncthreads();
+      if (warp_row / kPassWarpRows == pass) {
+        typename Mainloop::Operator::IteratorC to({shared.sums, kSumsStride}, lane);
+        to.add_tile_offset({warp_row % kPassWarpRows, warp / Mainloop::WarpCount::kM});
+        to.store(sums);
       }
-      params.epilogue.store(shared.staged, sums, run, corner, blockIdx.z);
+      if (pass == 0 && fusion.is_needed()) {
+        fusion.template stage<kThreads>(shared.staged, threadIdx.x, corner);
+      }
+      __syncthreads();
+      if (fusion.is_needed()) {
+        store_fused(params, corner, shared, pass);
+      } else {
+        store_plain(params, {corner.row + pass * kPassRows, corner.column}, shared);
+      }
     }
   }
 
@@ -103,10 +119,8 @@ class Multistage {
     return global<Element>(of.address) + blockIdx.z * of.batch_stride;
   }
 
-  // Leaves the tile's sums in shared memory.
-  static __device__ __forceinline__ void multiply(const Params& params, Position corner,
-                                                  Shared& shared) {
-    const int warp = cutlass::canonical_warp_idx_sync(), lane = threadIdx.x % 32;
+  static __device__ __forceinline__ auto multiply(const Params& params, Position corner,
+                                                  Shared& shared, int warp, int lane) {
     typename Mainloop::FragmentC sums;
     sums.clear();
     if (params.size.k() > 0) {
@@ -117,11 +131,42 @@ class Multistage {
       const int steps = (params.size.k() + Tile::kK - 1) / Tile::kK;
       Mainloop(shared.stages, threadIdx.x, warp, lane)(steps, sums, a, b, sums);
     }
-    // The sums overwrite stages that another warp may still be reading.
-    __syncthreads();
-    typename Mainloop::Operator::IteratorC to({shared.sums, kSumsStride}, lane);
-    to.add_tile_offset({warp % Mainloop::WarpCount::kM, warp / Mainloop::WarpCount::kM});
-    to.store(sums);
+    return sums;
+  }
+
+  // As CUTLASS's epilogue does it: unrolled, and 16 bytes at a time.
+  static __device__ __forceinline__ void store_plain(const Params& params, Position corner,
+                                                     const Shared& shared) {
+    if constexpr (!Fusion<Spec>::kIsAlwaysNeeded) {
+      constexpr int kRun = 16 / sizeof(typename Spec::ElementD);
+      constexpr int kRunsPerRow = Tile::kN / kRun, kRowsAtOnce = kThreads / kRunsPerRow;
+      using Sums = cutlass::AlignedArray<Accumulator, kRun, 16>;
+      const int column = threadIdx.x % kRunsPerRow * kRun;
+#pragma unroll 4
+      for (int step = 0; step < kPassRows / kRowsAtOnce; ++step) {
+        const int row = step * kRowsAtOnce + threadIdx.x / kRunsPerRow;
+        auto sums = *reinterpret_cast<const Sums*>(&shared.sums[row * kSumsStride + column]);
+        CUTLASS_PRAGMA_UNROLL
+        for (int i = 0; i < kRun; ++i) sums[i] *= params.epilogue.fusion.alpha();
+        params.plain_store.template store<kRun>(
+            sums.data(), {corner.row + row, corner.column + column}, blockIdx.z);
+      }
+    }
+  }
+
+  static __device__ __forceinline__ void store_fused(const Params& params, Position corner,
+                                                     const Shared& shared, int pass) {
+    CUTLASS_PRAGMA_NO_UNROLL
+    for (int run = threadIdx.x; run < kPassRuns; run += kThreads) {
+      __builtin_assume(run >= 0);
+      typename Epilogue::Sums sums;
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 0; i < sums.size(); ++i) {
+        const Position at = Epilogue::position(run, i);
+        sums[i] = shared.sums[at.row * kSumsStride + at.column];
+      }
+      params.epilogue.store(shared.staged, sums, pass * kPassRuns + run, corner, blockIdx.z);
+    }
   }
 };
 

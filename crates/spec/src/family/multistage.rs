@@ -3,6 +3,7 @@
 use super::common::{collective, grouped, wgmma};
 use super::{Block, Family, Features, Outputs};
 use crate::cpp::{Cpp, alias, constant};
+use crate::resources::min;
 use crate::rules::{Verdict, cluster, options, types};
 use crate::select::{Case, Costs, Estimate, Tiling};
 use crate::shared_memory::{max, number_bytes, operand_stages, vectors};
@@ -70,7 +71,8 @@ impl Multistage {
 
     pub const fn shared_bytes(spec: &KernelSpec, stages: u64) -> u64 {
         let tile = spec.config().tile;
-        let accumulators = tile.m as u64 * (tile.n as u64 + 8) * number_bytes(spec);
+        let rows = (tile.m / passes(spec)) as u64;
+        let accumulators = rows * (tile.n as u64 + 8) * number_bytes(spec);
         max(operand_stages(spec, stages).bytes, accumulators) + vectors(spec).bytes
     }
 }
@@ -92,6 +94,7 @@ impl Family for Multistage {
             alias("WarpShape", shape([warp_m, warp_n, config.tile.k])),
             alias("InstructionShape", shape(instruction)),
             constant("kLoadElements", config.load_bytes / input.bytes()),
+            constant("kPasses", passes(spec)),
         ];
         Cpp::new("gemm/portable/multistage", "Multistage", members)
     }
@@ -133,25 +136,66 @@ const fn is_wide_float(input: DataType) -> bool {
 /// The part of a tile that one warp computes.
 const fn warp_tile(spec: &KernelSpec) -> (u32, u32) {
     let config = spec.config();
-    let rows = if matches!(spec.signature().a, DataType::F32) { 32 } else { config.tile.m / 2 };
+    let rows = if matches!(spec.signature().a, DataType::F32) { 32 } else { 64 };
     // Plain loads pass through registers, so more warps have to share a large tile.
-    (rows, if config.load_bytes < 4 { 32 } else { config.tile.n / 2 })
+    let columns = if config.load_bytes < 4 { 32 } else { 64 };
+    (min(rows, config.tile.m / 2), min(columns, config.tile.n / 2))
 }
 
-const fn check_tile(spec: &KernelSpec) -> Verdict {
-    let (config, input) = (spec.config(), spec.signature().a);
-    let (tile, depth) = (config.tile, depth(input));
+/// In how many parts a tile's sums go through shared memory.
+const fn passes(spec: &KernelSpec) -> u32 {
+    let tile = spec.config().tile;
+    if tile.m > 128 || tile.n > 128 { 2 } else { 1 }
+}
+
+/// The tiles that CUTLASS also offers for aligned 16-bit inputs.
+const fn check_stock_tile(spec: &KernelSpec) -> Verdict {
+    let tile = spec.config().tile;
+    require!(
+        matches!((tile.m, tile.n), (64 | 128, 64 | 128) | (128, 256) | (256, 128)),
+        TileM,
+        "an sm80 tile's sides are 64 or 128, or 128 and 256, not #x#; use 128x128",
+        tile.m,
+        tile.n,
+    );
+    let (least, most) = match (tile.m, tile.n) {
+        (256, _) | (_, 256) => (32, 32),
+        _ if tile.m == tile.n => (32, 64),
+        _ => (64, 64),
+    };
+    require!(
+        tile.k == least || tile.k == most,
+        TileK,
+        "a stage of a #x# sm80 tile is not # deep; use #",
+        tile.m,
+        tile.n,
+        tile.k,
+        if tile.k < most { least } else { most },
+    );
+    Ok(())
+}
+
+const fn check_square_tile(spec: &KernelSpec) -> Verdict {
+    let (tile, input) = (spec.config().tile, spec.signature().a);
     let side = if tile.m > 64 && !matches!(input, DataType::F64) { 128 } else { 64 };
     require!(
         tile.m == side && tile.n == side,
         TileM,
-        "an sm80 tile is 64x64 or, except for f64, 128x128, not #x#; use #x#",
+        "with these inputs and loads, an sm80 tile is 64x64 or, except for f64, 128x128, not #x#; use #x#",
         tile.m,
         tile.n,
         side,
         side,
     );
-    require!(tile.k == depth, TileK about input.name(), "an sm80 stage of @ is not # deep; use #", tile.k, depth);
+    let depth = depth(input);
+    require!(tile.k == depth, TileK about input.name(), "with these loads, an sm80 stage of @ is not # deep; use #", tile.k, depth);
+    Ok(())
+}
+
+const fn check_tile(spec: &KernelSpec) -> Verdict {
+    let (config, input) = (spec.config(), spec.signature().a);
+    let has_stock_tiles = input.bits() == 16 && config.load_bytes == 16;
+    attempt!(if has_stock_tiles { check_stock_tile(spec) } else { check_square_tile(spec) });
     attempt!(cluster::shape(spec));
     require!(
         config.load_bytes.is_power_of_two() && config.load_bytes >= input.bytes() && config.load_bytes <= 16,
