@@ -6,12 +6,19 @@ use anyhow::{Context, Result};
 use cudarc::cublaslt::{result, sys};
 
 macro_rules! descriptor {
-    ($name:ident, $raw:ident, $destroy:ident) => {
+    ($name:ident, $raw:ident, $attribute:ident, $set:ident, $destroy:ident) => {
         pub struct $name(sys::$raw);
 
         impl $name {
             pub fn raw(&self) -> sys::$raw {
                 self.0
+            }
+
+            pub fn set<T: Copy>(&self, name: sys::$attribute, value: T) -> Result<()> {
+                // SAFETY: the descriptor is live. cuBLASLt copies the value, and refuses one of the
+                // wrong size.
+                unsafe { result::$set(self.0, name, pointer(&value), size_of::<T>()) }
+                    .with_context(|| format!("setting {name:?}"))
             }
         }
 
@@ -24,19 +31,31 @@ macro_rules! descriptor {
     };
 }
 
-descriptor!(Operation, cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy);
-descriptor!(Layout, cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy);
-descriptor!(Preference, cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy);
+descriptor!(
+    Operation,
+    cublasLtMatmulDesc_t,
+    cublasLtMatmulDescAttributes_t,
+    set_matmul_desc_attribute,
+    cublasLtMatmulDescDestroy
+);
+descriptor!(
+    Layout,
+    cublasLtMatrixLayout_t,
+    cublasLtMatrixLayoutAttribute_t,
+    set_matrix_layout_attribute,
+    cublasLtMatrixLayoutDestroy
+);
+descriptor!(
+    Preference,
+    cublasLtMatmulPreference_t,
+    cublasLtMatmulPreferenceAttributes_t,
+    set_matmul_pref_attribute,
+    cublasLtMatmulPreferenceDestroy
+);
 
 impl Operation {
     pub fn new(compute: sys::cublasComputeType_t) -> Result<Self> {
         Ok(Self(result::create_matmul_desc(compute, sys::cudaDataType::CUDA_R_32F)?))
-    }
-
-    pub fn set<T: Copy>(&self, name: sys::cublasLtMatmulDescAttributes_t, value: T) -> Result<()> {
-        // SAFETY: the descriptor is live. cuBLASLt copies the value, and refuses one of the wrong size.
-        unsafe { result::set_matmul_desc_attribute(self.0, name, pointer(&value), size_of::<T>()) }
-            .with_context(|| format!("setting {name:?}"))
     }
 }
 
@@ -52,29 +71,18 @@ impl Layout {
         }
         Ok(layout)
     }
-
-    fn set<T: Copy>(&self, name: sys::cublasLtMatrixLayoutAttribute_t, value: T) -> Result<()> {
-        // SAFETY: the descriptor is live. cuBLASLt copies the value, and refuses one of the wrong size.
-        unsafe {
-            result::set_matrix_layout_attribute(self.0, name, pointer(&value), size_of::<T>())
-        }
-        .with_context(|| format!("setting {name:?}"))
-    }
 }
 
 impl Preference {
-    pub fn new(workspace_bytes: usize) -> Result<Self> {
-        use sys::cublasLtMatmulPreferenceAttributes_t::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES;
-        let preference = Self(result::create_matmul_pref()?);
-        // SAFETY: the descriptor is live, and the attribute is a 64-bit integer.
-        unsafe {
-            result::set_matmul_pref_attribute(
-                preference.0,
-                CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-                pointer(&(workspace_bytes as u64)),
-                size_of::<u64>(),
-            )
-        }?;
+    /// `alignments` are the bytes of A's, B's, C's and D's.
+    pub fn new(workspace_bytes: usize, alignments: [u32; 4]) -> Result<Self> {
+        use sys::cublasLtMatmulPreferenceAttributes_t::*;
+        let (preference, [a, b, c, d]) = (Self(result::create_matmul_pref()?), alignments);
+        preference.set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes as u64)?;
+        preference.set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, a)?;
+        preference.set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, b)?;
+        preference.set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, c)?;
+        preference.set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, d)?;
         Ok(preference)
     }
 }

@@ -39,11 +39,12 @@ impl CublasLt {
         unsafe { sys::cublasLtGetVersion() }
     }
 
-    /// Asks the heuristic for algorithms. It looks at the addresses of the scales and the bias.
+    /// Asks the heuristic for algorithms. It looks at how the operands are aligned, and at the
+    /// addresses of the scales and the bias.
     pub fn plan(&self, problem: &Problem, addresses: &Addresses) -> Result<Plan<'_>> {
         let (operation, [w, x, y]) = (problem.operation()?, problem.layouts()?);
         problem.point_at(&operation, addresses)?;
-        let preference = Preference::new(WORKSPACE_BYTES)?;
+        let preference = Preference::new(WORKSPACE_BYTES, problem.alignments(addresses))?;
         let mut algorithms = Vec::<sys::cublasLtMatmulHeuristicResult_t>::with_capacity(HEURISTICS);
         let mut found = 0;
         // SAFETY: the descriptors are live, and the heuristic initializes the `found` results that it
