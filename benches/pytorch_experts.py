@@ -45,8 +45,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, help="what the benchmark wrote, on this card")
     report = json.loads(parser.parse_args().file.read_bytes())
-    if report.get("format") not in (2, 3) or report.get("mode") != "moe":
-        parser.error("the file is not format 2 or 3 of the benchmark's --mode moe")
+    if report.get("format") not in (2, 3, 4) or report.get("mode") != "moe":
+        parser.error("the file is not format 2, 3 or 4 of the benchmark's --mode moe")
 
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     print(f"{'MxNxK':>16} routing  PyTorch     ours  ratio")

@@ -20,7 +20,7 @@ use cutlass_rs::quant::{Blockwise, Scaled};
 use cutlass_rs::{FastAccumulation, Tf32};
 use cutlass_rs_support::bench::harness::Harness;
 use options::{Dtype, Mode, Options};
-use product::{Recipe, chart};
+use product::{Recipe, RowMajorB, chart};
 use serde::Serialize;
 
 fn main() -> Result<()> {
@@ -45,6 +45,8 @@ fn main() -> Result<()> {
 
 fn of_dtype(options: &Options) -> fn(&Harness, &Options, Option<File>) -> Result<()> {
     match options.dtype {
+        Dtype::Bf16 if options.has_row_major_b() => products::<RowMajorB<bf16>>,
+        Dtype::F16 if options.has_row_major_b() => products::<RowMajorB<f16>>,
         Dtype::Bf16 => products::<bf16>,
         Dtype::F16 => products::<f16>,
         Dtype::Tf32 => products::<Tf32>,
@@ -65,8 +67,8 @@ fn products<I: product::Dtype>(
     if options.mode == Mode::Plans {
         return publish(&plans::run::<I>(harness, &options.shapes())?, json);
     }
-    let Options { dtype, bias_gelu, config, tune, .. } = *options;
-    let recipe = Recipe { scale_modes: dtype.scale_modes(), bias_gelu, config, tune };
+    let Options { dtype, bias_gelu, config, tune, stock_tiles, .. } = *options;
+    let recipe = Recipe { scale_modes: dtype.scale_modes(), bias_gelu, config, tune, stock_tiles };
     let report = product::run::<I>(harness, options.product_name(), recipe, &options.shapes())?;
     publish(&report, json)?;
     let draw = if options.sweep.is_some() { chart::curve } else { chart::bars };

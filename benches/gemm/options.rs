@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use cutlass_rs::Shape;
-use cutlass_rs::config::Config;
+use cutlass_rs::config::{Config, Target};
 use cutlass_rs_support::bench::method::{Effort, Method};
 use cutlass_rs_support::bench::shapes::{self, Set};
 use cutlass_rs_support::cublaslt::ScaleMode;
@@ -82,6 +82,12 @@ pub struct Options {
     /// Times this one configuration, such as sm90_pingpong_128x128x64_c2x1.
     #[arg(long, value_name = "NAME")]
     pub config: Option<Config>,
+    /// Gives this crate only the kernels of another target, such as sm89, with no dependent launch.
+    #[arg(long, value_name = "TARGET", value_parser = target)]
+    stand_in: Option<Target>,
+    /// Compares with the best of eight stock CUTLASS sm80 tiles, in place of cuBLASLt. For bf16 and f16.
+    #[arg(long)]
+    pub stock_tiles: bool,
     /// Also tunes each shape, and times the tuned plan.
     #[arg(long)]
     pub tune: bool,
@@ -119,6 +125,8 @@ impl Options {
             ("a --dtype other than bf16", self.dtype != Dtype::Bf16, &[Gemm, Plans]),
             ("--bias-gelu", self.bias_gelu, &[Gemm]),
             ("--config", self.config.is_some(), &[Gemm, Moe]),
+            ("--stand-in", self.stand_in.is_some(), &[Gemm, Mlp, Moe, Plans]),
+            ("--stock-tiles", self.stock_tiles, &[Gemm]),
             ("--tune", self.tune, &[Gemm, Mlp]),
             ("--ordinary-kernel", self.ordinary_kernel, &[Gemm, Mlp]),
             ("--chart", self.chart.is_some(), &[Gemm]),
@@ -132,9 +140,18 @@ impl Options {
             !self.fast_accumulation || matches!(self.dtype, Dtype::Fp8Tensor | Dtype::Fp8Token),
             "--fast-accumulation needs --dtype fp8-tensor or fp8-token"
         );
+        for (option, is_given) in [
+            ("--bias-gelu", self.bias_gelu),
+            ("--set row-major-b", self.has_row_major_b()),
+            ("--stock-tiles", self.stock_tiles),
+        ] {
+            let is_16_bit = matches!(self.dtype, Dtype::Bf16 | Dtype::F16);
+            ensure!(!is_given || is_16_bit, "{option} needs --dtype bf16 or f16");
+        }
+        let is_aligned = |shape: &Shape| shape.k.is_multiple_of(8);
         ensure!(
-            !self.bias_gelu || matches!(self.dtype, Dtype::Bf16 | Dtype::F16),
-            "--bias-gelu needs --dtype bf16 or f16"
+            !self.stock_tiles || self.shapes().iter().all(is_aligned),
+            "--stock-tiles loads 16 bytes at a time, so K must be a multiple of 8"
         );
         Ok(())
     }
@@ -146,7 +163,8 @@ impl Options {
             Mode::Mlp | Mode::Moe | Mode::Quantizers => Effort::LAYERS,
         };
         Method {
-            dependent_launch: !self.no_dependent_launch,
+            stand_in: self.stand_in,
+            dependent_launch: !self.no_dependent_launch && self.stand_in.is_none(),
             ordinary_kernel: self.ordinary_kernel,
             effort: if self.quick { effort.quick() } else { effort },
         }
@@ -165,6 +183,10 @@ impl Options {
         }
     }
 
+    pub fn has_row_major_b(&self) -> bool {
+        self.set == Some(Set::RowMajorB)
+    }
+
     /// The type and its options, for the report.
     pub fn product_name(&self) -> String {
         let options = match self {
@@ -172,8 +194,17 @@ impl Options {
             Self { bias_gelu: true, .. } => " with bias and GELU",
             _ => "",
         };
-        format!("{}{options}", name(&self.dtype))
+        let layout = if self.has_row_major_b() { ", row-major B" } else { "" };
+        format!("{}{options}{layout}", name(&self.dtype))
     }
+}
+
+/// Reads nvcc's name for a target, in which the underscore and a last `a` can be left out.
+fn target(text: &str) -> Result<Target, String> {
+    let short = |name: &str| name.to_lowercase().replace('_', "").trim_end_matches('a').to_owned();
+    let names = Vec::from_iter(Target::ALL.iter().map(|target| short(&target.to_string())));
+    let index = names.iter().position(|name| *name == short(text));
+    index.map(|index| Target::ALL[index]).ok_or(format!("expected one of {}", names.join(", ")))
 }
 
 /// As the command line spells it.

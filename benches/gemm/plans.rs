@@ -1,47 +1,24 @@
 //! Times many plans for each shape. The `fit` example of the spec crate reads the JSON.
 
+#[path = "../../crates/spec/examples/fit/report.rs"]
+mod report;
+
 use std::fmt;
 
 use anyhow::Result;
-use cutlass_rs::{Gemm, Inputs, Plan, Shape};
+use cutlass_rs::{Plan, Shape};
 use cutlass_rs_support::bench::harness::{Harness, each_shape};
-use serde::Serialize;
+use cutlass_rs_support::bench::header::write_stand_in;
+use report::{FORMAT, Report, Row, Timing};
+
+use crate::product::Dtype;
 
 /// A shape gets about this much time, within the limits on its number of plans.
 const MICROSECONDS: f32 = 20_000.0;
 const PLANS: (f32, f32) = (8.0, 80.0);
 
-#[derive(Serialize)]
-pub struct Report {
-    format: u32,
-    /// SMs, megahertz, bytes a microsecond, and the bytes of L2.
-    hardware: (u32, f32, f32, f32),
-    /// Each one's name, and how many clusters of each size fit.
-    kernels: Vec<(String, [u32; 8])>,
-    shapes: Vec<Row>,
-}
-
-#[derive(Serialize)]
-struct Row {
-    /// M, N, K and the batch.
-    shape: [usize; 4],
-    /// The first is the cost model's.
-    plans: Vec<Timing>,
-}
-
-#[derive(Serialize)]
-struct Timing {
-    kernel: usize,
-    tile: [u32; 2],
-    cluster: [u32; 2],
-    splits: u32,
-    pingpong: bool,
-    microseconds: f32,
-}
-
-pub fn run<I: Inputs>(harness: &Harness, shapes: &[Shape]) -> Result<Report> {
-    let builder = Gemm::builder::<I>().dependent_launch(harness.method.dependent_launch);
-    let gemm = builder.build(harness.context())?;
+pub fn run<I: Dtype>(harness: &Harness, shapes: &[Shape]) -> Result<Report> {
+    let gemm = I::builder(harness).build(harness.context())?;
     let timing = |(plan, microseconds): (Plan, f64)| Timing {
         kernel: gemm
             .kernels()
@@ -60,7 +37,8 @@ pub fn run<I: Inputs>(harness: &Harness, shapes: &[Shape]) -> Result<Report> {
     })?;
     let (gpu, candidates) = gemm.measured();
     Ok(Report {
-        format: 1,
+        format: FORMAT,
+        stand_in: harness.method.stand_in.map(|target| target.to_string()),
         hardware: (gpu.sm_count, gpu.megahertz, gpu.bytes_per_microsecond, gpu.l2_bytes),
         kernels: candidates
             .iter()
@@ -78,6 +56,7 @@ impl fmt::Display for Report {
         };
         let mean = (self.shapes.iter().map(regret).sum::<f32>() / self.shapes.len() as f32).exp();
         let count: usize = self.shapes.iter().map(|row| row.plans.len()).sum();
+        write_stand_in(f, self.stand_in.as_ref())?;
         writeln!(
             f,
             "{count} plans timed. The cost model's take {mean:.3} times as long as the best."

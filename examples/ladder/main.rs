@@ -64,6 +64,7 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let harness = Harness::new(Method {
+        stand_in: None,
         dependent_launch: true,
         ordinary_kernel: false,
         effort: Effort::LAYERS,

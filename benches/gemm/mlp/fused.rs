@@ -17,7 +17,7 @@ pub struct Fused {
 
 impl Fused {
     pub fn new(harness: &Harness) -> Result<Self> {
-        let builder = Gemm::builder::<bf16>().dependent_launch(harness.method.dependent_launch);
+        let builder = harness.builder::<bf16>();
         Ok(Self {
             gate_up: builder.clone().gated().build(harness.context())?,
             down: builder.with_source().build(harness.context())?,

@@ -36,7 +36,7 @@ pub fn run(harness: &Harness, shapes: &[Shape], tune: bool) -> Result<Report> {
     Ok(Report {
         header: harness.header("mlp", "bf16".into())?,
         terabytes_per_second: contest.terabytes_per_second,
-        summary: Summary::new(rows.iter().map(Row::score)),
+        summary: Summary::new(rows.iter().map(Row::score), harness.method.stand_in),
         rows,
     })
 }

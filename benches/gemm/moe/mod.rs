@@ -11,7 +11,7 @@ use cudarc::cublas::CudaBlas;
 use cutlass_rs::config::Config;
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
-use cutlass_rs::{Gemm, GroupedGemm, MatMut, MatRef, Shape};
+use cutlass_rs::{Builder, GroupedGemm, MatMut, MatRef, Shape};
 use cutlass_rs_support::bench::ceilings::copy_rate;
 use cutlass_rs_support::bench::harness::{Harness, each_shape};
 use cutlass_rs_support::bench::noise::Noise;
@@ -23,9 +23,7 @@ use routing::Routing;
 /// Each shape's M is the tokens before they are routed.
 pub fn run(harness: &Harness, shapes: &[Shape], config: Option<Config>) -> Result<Report> {
     Library::Cublas.require()?;
-    let builder = Gemm::builder::<bf16>().dependent_launch(harness.method.dependent_launch);
-    let builder =
-        config.into_iter().fold(builder, |builder, config| builder.runtime_config(config));
+    let builder = config.into_iter().fold(harness.builder::<bf16>(), Builder::runtime_config);
     let contest = Contest {
         harness,
         gemm: builder.grouped().build(harness.context())?,

@@ -13,7 +13,6 @@ use super::report::Row;
 
 const UNTUNED: RGBColor = RGBColor(0x2b, 0x6c, 0xb0);
 const TUNED: RGBColor = BLACK;
-const RATIO: &str = "cuBLASLt's best time over ours";
 
 /// A bar for each shape.
 pub fn bars(report: &Report, path: &Path) -> Result<()> {
@@ -36,7 +35,7 @@ pub fn bars(report: &Report, path: &Path) -> Result<()> {
         .y_labels(scores.len() + 1)
         .y_label_formatter(&|y| name(y).unwrap_or_default())
         .label_style(("sans-serif", 14))
-        .x_desc(RATIO)
+        .x_desc(ratio_label(report))
         .draw()?;
     let placed = || (0..).map(f64::from).zip(&scores);
     chart.draw_series(placed().map(|(y, score)| {
@@ -67,7 +66,7 @@ pub fn curve(report: &Report, path: &Path) -> Result<()> {
         .label_style(("sans-serif", 14))
         .x_label_formatter(&f64::to_string)
         .x_desc(format!("M, with N = {} and K = {}", last.n, last.k))
-        .y_desc(RATIO)
+        .y_desc(ratio_label(report))
         .draw()?;
     let untuned = Vec::from_iter(scores.iter().map(|score| (score.shape.m as f64, score.untuned)));
     chart.draw_series([
@@ -82,7 +81,12 @@ pub fn curve(report: &Report, path: &Path) -> Result<()> {
 
 fn caption(Report { header, rows, .. }: &Report) -> String {
     let dots = if rows.iter().any(|row| row.tuned.is_some()) { "; dots are tuned" } else { "" };
-    format!("{}, {}, untuned{dots}", header.gpu, header.dtype)
+    let role = header.method.stand_in.map(|target| format!(" as a stand-in for {target}"));
+    format!("{}{}, {}, untuned{dots}", header.gpu, role.unwrap_or_default(), header.dtype)
+}
+
+fn ratio_label(report: &Report) -> String {
+    format!("{}'s best time over ours", report.baseline)
 }
 
 /// Every ratio and 1, with a margin.

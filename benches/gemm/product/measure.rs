@@ -18,31 +18,34 @@ use cutlass_rs_support::cublaslt::{Problem, ScaleMode};
 use super::Recipe;
 use super::baseline::Baseline;
 use super::operands::Operands;
-use super::ours::{Dtype, OperandsOf, Ours};
+use super::ours::{Dtype, GemmOf, OperandsOf, Ours, OutputOf};
 use super::report::{HostTime, Row};
 
 /// One kind of product, to be measured at any shape.
 pub struct Contest<'a, I: Dtype> {
     pub harness: &'a Harness,
     pub recipe: Recipe,
-    pub untuned: Gemm<I>,
+    pub untuned: GemmOf<I>,
+    /// If there are any, they are the baseline.
+    pub stock_tiles: Vec<GemmOf<I>>,
     pub noise: Noise<I::Value>,
 }
 
 impl<I: Dtype> Contest<'_, I> {
     fn operands(&self, shape: Shape) -> Result<OperandsOf<'_, I>> {
         let Recipe { scale_modes, bias_gelu, .. } = self.recipe;
-        let problem = Problem { scale_modes, bias_gelu, ..Problem::new(I::SIGNATURE, shape) };
+        let plain = Problem::new(GemmOf::<I>::SIGNATURE, shape);
+        let problem = Problem { scale_modes, bias_gelu, ..plain };
         Operands::new(self.harness, &self.noise, problem)
     }
 
-    /// The roof is that of the type at its fastest, whatever the scales and the epilogue.
+    /// The roof is that of the type at its fastest, whatever the layout, scales and epilogue.
     pub fn ceilings(&self) -> Result<Ceilings> {
         let scale_modes = self.recipe.scale_modes.map(|_| [ScaleMode::Tensor; 2]);
         let problem = Problem {
             scale_modes,
             fast_accumulation: scale_modes.is_some(),
-            ..Problem::new(I::SIGNATURE, Ceilings::BURST_SHAPE)
+            ..Problem::new(I::Inputs::SIGNATURE, Ceilings::BURST_SHAPE)
         };
         let mut operands: OperandsOf<'_, I> = Operands::new(self.harness, &self.noise, problem)?;
         let baseline = Baseline::new(&self.harness.library, &mut operands)?;
@@ -52,24 +55,35 @@ impl<I: Dtype> Contest<'_, I> {
     }
 
     pub fn row(&self, shape: Shape, ceilings: &Ceilings) -> Result<Row> {
-        let Self { harness, untuned, .. } = self;
+        let Self { harness, untuned, stock_tiles, .. } = self;
         let tune = || untuned.with_tuning(&untuned.tune(&[shape], |_| ())?);
         let tuned = self.recipe.tune.then(tune).transpose()?;
         let mut operands = self.operands(shape)?;
+        let mut ours =
+            Ours::<I>::new(&operands, iter::once(untuned).chain(&tuned).chain(stock_tiles))?;
 
-        let baseline = Baseline::new(&harness.library, &mut operands)?;
-        // SAFETY: its operands live until the function returns.
-        let launch = |algorithm, call| unsafe { baseline.launch(algorithm, call) };
-        let calls =
-            harness.calls(operands.weight_copies, |call| launch(baseline.algorithms[0], call))?;
-        let capture = |&algorithm| harness.capture(calls, |call| launch(algorithm, call));
-        let theirs: Vec<_> = baseline.algorithms.iter().map(capture).collect::<Result<_>>()?;
+        let library =
+            stock_tiles.is_empty().then(|| Baseline::new(&harness.library, &mut operands));
+        let (library, copies) = (library.transpose()?, operands.weight_copies);
+        let (calls, theirs): (_, Result<Vec<_>>) = if let Some(library) = &library {
+            // SAFETY: its operands live until the function returns.
+            let launch = |algorithm, call| unsafe { library.launch(algorithm, call) };
+            let calls = harness.calls(copies, |call| launch(library.algorithms[0], call))?;
+            let capture = |&algorithm| harness.capture(calls, |call| launch(algorithm, call));
+            (calls, library.algorithms.iter().map(capture).collect())
+        } else {
+            // A tile that suits the shape badly would make the replays too short for the others.
+            let calls = harness.calls(copies, |call| ours.launch(untuned, &mut operands, call))?;
+            let replay = |tile| ours.replay(harness, tile, &mut operands, calls);
+            (calls, stock_tiles.iter().map(replay).collect())
+        };
+        let theirs = theirs?;
 
-        let mut ours = Ours::new(&operands, iter::once(untuned).chain(&tuned))?;
         let mut replay = |gemm| ours.replay(harness, gemm, &mut operands, calls);
         let (untuned_replay, tuned_replay) =
             (replay(untuned)?, tuned.as_ref().map(replay).transpose()?);
-        let best = &theirs[harness.fastest(&theirs)?];
+        let fastest = harness.fastest(&theirs)?;
+        let best = &theirs[fastest];
         let (times, tuned_time) =
             harness.times_with([&theirs[0], best, &untuned_replay, best], tuned_replay.as_ref())?;
         Ok(Row {
@@ -77,15 +91,20 @@ impl<I: Dtype> Contest<'_, I> {
             n: shape.n,
             k: shape.k,
             batch: shape.batch,
-            cublaslt_default: times[0],
-            cublaslt_best: times[1],
+            baseline_first: times[0],
+            baseline_best: times[1],
             untuned: times[2],
-            cublaslt_best_again: times[3],
+            baseline_best_again: times[3],
             tuned: tuned_time,
-            floor: ceilings.floor(shape, size_of::<I::Value>(), size_of::<I::Output>()),
+            floor: ceilings.floor(shape, size_of::<I::Value>(), size_of::<OutputOf<I>>()),
+            stock_plan: stock_tiles
+                .get(fastest)
+                .map(|tile| tile.plan(shape))
+                .transpose()?
+                .map(describe),
             untuned_plan: describe(untuned.plan(shape)?),
             tuned_plan: tuned.map(|tuned| tuned.plan(shape)).transpose()?.map(describe),
-            notes: baseline.notes.clone(),
+            notes: library.as_ref().map_or(Vec::new(), |library| library.notes.clone()),
         })
     }
 
@@ -99,7 +118,7 @@ impl<I: Dtype> Contest<'_, I> {
         for shape in shapes {
             let mut operands = self.operands(shape)?;
             let baseline = Baseline::new(&self.harness.library, &mut operands)?;
-            let mut ours = Ours::new(&operands, [&self.untuned])?;
+            let mut ours = Ours::<I>::new(&operands, [&self.untuned])?;
             let mut samples = [Vec::new(), Vec::new()];
             for side in (0..2).cycle().take(2 * ROUNDS) {
                 self.harness.stream.synchronize()?;
@@ -130,7 +149,8 @@ pub fn reference(harness: &Harness) -> Result<Vec<(String, f64)>> {
     let noise = Noise::new(&harness.stream, 1.0)?;
     let mut operands =
         Operands::new(harness, &noise, Problem::new(f16::SIGNATURE, shapes::REFERENCE))?;
-    let (mut ours, calls) = (Ours::new(&operands, [&one_sm, &two_sm])?, 2 * operands.weight_copies);
+    let (mut ours, calls) =
+        (Ours::<f16>::new(&operands, [&one_sm, &two_sm])?, 2 * operands.weight_copies);
     let replays = [
         &ours.replay(harness, &one_sm, &mut operands, calls)?,
         &ours.replay(harness, &two_sm, &mut operands, calls)?,

@@ -1,4 +1,4 @@
-//! One product, `Y = X·Wᵀ`, against cuBLASLt's.
+//! One product, `Y = X·Wᵀ`, against cuBLASLt's or stock CUTLASS's.
 
 mod baseline;
 pub mod chart;
@@ -7,16 +7,17 @@ mod operands;
 mod ours;
 mod report;
 mod scales;
+mod stock_tiles;
 
 use anyhow::{Result, ensure};
 use cutlass_rs::config::Config;
-use cutlass_rs::{Gemm, Shape};
+use cutlass_rs::{Builder, Shape};
 use cutlass_rs_support::bench::harness::{Harness, each_shape};
 use cutlass_rs_support::bench::noise::Noise;
 use cutlass_rs_support::bench::summary::Summary;
 use cutlass_rs_support::cublaslt::ScaleMode;
 use measure::Contest;
-pub use ours::Dtype;
+pub use ours::{Dtype, RowMajorB};
 pub use report::Report;
 use report::Row;
 use scales::FP8_DEVIATION;
@@ -32,6 +33,8 @@ pub struct Recipe {
     pub bias_gelu: bool,
     pub config: Option<Config>,
     pub tune: bool,
+    /// Whether the baseline is the best stock sm80 tile, in place of cuBLASLt.
+    pub stock_tiles: bool,
 }
 
 impl Recipe {
@@ -65,22 +68,22 @@ pub fn run<I: Dtype>(
     shapes: &[Shape],
 ) -> Result<Report> {
     shapes.iter().try_for_each(|&shape| recipe.check(shape))?;
-    let mut builder = Gemm::builder::<I>().dependent_launch(harness.method.dependent_launch);
-    if let Some(config) = recipe.config {
-        builder = builder.runtime_config(config);
-    }
+    let builder = recipe.config.into_iter().fold(I::builder(harness), Builder::runtime_config);
     let untuned = builder.build(harness.context())?;
+    let stock_tiles =
+        if recipe.stock_tiles { stock_tiles::build::<I>(harness)? } else { Vec::new() };
     let noise = Noise::new(&harness.stream, recipe.deviation())?;
-    let contest = Contest { harness, recipe, untuned, noise };
+    let contest = Contest::<I> { harness, recipe, untuned, stock_tiles, noise };
 
     let ceilings = contest.ceilings()?;
     let rows = each_shape(shapes, |shape| contest.row(shape, &ceilings))?;
     let is_blackwell = harness.context().compute_capability()?.0 == 10;
     Ok(Report {
         header: harness.header("gemm", name)?,
+        baseline: if recipe.stock_tiles { "stock CUTLASS" } else { "cuBLASLt" },
         ceilings,
         host: contest.host_time()?,
-        summary: Summary::new(rows.iter().map(Row::score)),
+        summary: Summary::new(rows.iter().map(Row::score), harness.method.stand_in),
         rows,
         reference: if is_blackwell { measure::reference(harness)? } else { Vec::new() },
     })

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use cudarc::driver::{CudaSlice, CudaStream, CudaView, DevicePtr};
 use cutlass_rs::Shape;
-use cutlass_rs::config::DataType;
+use cutlass_rs::config::{DataType, Order};
 use cutlass_rs_support::bench::harness::Harness;
 use cutlass_rs_support::bench::noise::{Noise, Number};
 use cutlass_rs_support::bench::verify::{Exact, Expected, ROUNDING};
@@ -91,7 +91,12 @@ impl<'a, T: Number, D: Number> Operands<'a, T, D> {
         let Shape { m, n, k, batch, .. } = self.problem.shape;
         let scales = problem.scale_modes.map(Scales::pair);
         let numbers = |side: usize, row: usize| {
-            let values = self.noise.run([0, self.inputs.x_len][side] + row * k, k);
+            let (start, step) = match (side, self.problem.b_order) {
+                (0, _) => (row * k, 1),
+                (_, Order::ColMajor) => (self.inputs.x_len + row * k, 1),
+                (_, Order::RowMajor) => (self.inputs.x_len + row / n * n * k + row % n, n),
+            };
+            let values = (0..k).map(|col| self.noise.at(start + col * step).widen());
             Vec::from_iter(values.enumerate().map(|(col, value)| {
                 value * scales.map_or(1.0, |scales| scales[side].of_element(row, col))
             }))

@@ -1,13 +1,17 @@
 //! This crate's side of a product.
 
+use std::marker::PhantomData;
+
 use anyhow::{Context, Result};
 use cudarc::driver::{CudaSlice, CudaView};
+use cutlass_rs::config::Order;
 use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::internal::Replay;
 use cutlass_rs::quant::{Blockwise, Checkpoint, Groupwise, Quantized, Scaled};
 use cutlass_rs::{
-    Activation, FastAccumulation, Float, Gemm, Inputs, MatMut, MatRef, Shape, Tf32, Traversal,
+    Activation, Builder, ColMajor, FastAccumulation, Float, Gemm, Inputs, Layout, MatMut, MatRef,
+    RowMajor, Shape, Tf32, Traversal,
 };
 use cutlass_rs_support::bench::harness::Harness;
 use cutlass_rs_support::bench::noise::Number;
@@ -16,11 +20,23 @@ use cutlass_rs_support::bench::verify::Expected;
 use super::operands::Operands;
 use super::scales::{Copies, Scales};
 
-pub type OperandsOf<'a, I> = Operands<'a, <I as Dtype>::Value, <I as Inputs>::Output>;
-type Views<'a, I> = (MatRef<'a, <I as Inputs>::A>, MatRef<'a, <I as Inputs>::B>);
+pub type GemmOf<I> = Gemm<InputsOf<I>, OutputOf<I>, (RowMajor, <I as Dtype>::B, RowMajor)>;
+pub type OperandsOf<'a, I> = Operands<'a, <I as Dtype>::Value, OutputOf<I>>;
+type InputsOf<I> = <I as Dtype>::Inputs;
+pub type OutputOf<I> = <InputsOf<I> as Inputs>::Output;
+type Views<'a, I> = (
+    MatRef<'a, <InputsOf<I> as Inputs>::A>,
+    MatRef<'a, <InputsOf<I> as Inputs>::B, <I as Dtype>::B>,
+);
+
+/// Inputs of `I` whose weights are stored K×N.
+pub struct RowMajorB<I>(PhantomData<I>);
 
 /// Inputs that the benchmark can make.
-pub trait Dtype: Inputs<Output: Float + Number> + Sized {
+pub trait Dtype: Sized {
+    type Inputs: Inputs<Output: Float + Number>;
+    /// The layout of Wᵀ.
+    type B: Layout;
     /// The elements of X and W.
     type Value: Number;
     /// What a call needs besides the operands that both sides share.
@@ -28,20 +44,26 @@ pub trait Dtype: Inputs<Output: Float + Number> + Sized {
     /// The part of that which one call borrows.
     type Borrowed<'a>;
 
+    fn builder(harness: &Harness) -> Builder<GemmOf<Self>> {
+        harness.builder::<Self::Inputs>().layouts()
+    }
+
     fn scales(operands: &OperandsOf<'_, Self>) -> Result<Self::Scales>;
 
     fn borrow(scales: &Self::Scales, call: usize) -> Self::Borrowed<'_>;
 
     fn attach<'a>(
         x: MatRef<'a, Self::Value>,
-        w: MatRef<'a, Self::Value>,
+        b: MatRef<'a, Self::Value, Self::B>,
         scales: &'a Self::Borrowed<'_>,
     ) -> Result<Views<'a, Self>>;
 }
 
 macro_rules! unscaled {
-    ($($inputs:ty: $value:ty),+) => {$(
-        impl Dtype for $inputs {
+    ($($dtype:ty: $inputs:ty, $b:ty, $value:ty;)+) => {$(
+        impl Dtype for $dtype {
+            type Inputs = $inputs;
+            type B = $b;
             type Value = $value;
             type Scales = ();
             type Borrowed<'a> = ();
@@ -54,10 +76,10 @@ macro_rules! unscaled {
 
             fn attach<'a>(
                 x: MatRef<'a, $value>,
-                w: MatRef<'a, $value>,
+                b: MatRef<'a, $value, $b>,
                 (): &'a (),
             ) -> Result<Views<'a, Self>> {
-                Ok((x, w))
+                Ok((x, b))
             }
         }
     )+};
@@ -66,6 +88,8 @@ macro_rules! unscaled {
 macro_rules! row_scaled {
     ($($inputs:ty),+) => {$(
         impl Dtype for $inputs {
+            type Inputs = Self;
+            type B = ColMajor;
             type Value = F8E4M3;
             type Scales = [Copies; 2];
             type Borrowed<'a> = [CudaView<'a, f32>; 2];
@@ -81,20 +105,29 @@ macro_rules! row_scaled {
 
             fn attach<'a>(
                 x: MatRef<'a, F8E4M3>,
-                w: MatRef<'a, F8E4M3>,
+                b: MatRef<'a, F8E4M3, ColMajor>,
                 [x_scales, w_scales]: &'a Self::Borrowed<'_>,
             ) -> Result<Views<'a, Self>> {
-                Ok((x.with_scales(x_scales)?, w.with_scales(w_scales)?))
+                Ok((x.with_scales(x_scales)?, b.t().with_scales(w_scales)?.t()))
             }
         }
     )+};
 }
 
-unscaled!(bf16: bf16, f16: f16, Tf32: f32, f32: f32);
+unscaled! {
+    bf16: bf16, ColMajor, bf16;
+    f16: f16, ColMajor, f16;
+    Tf32: Tf32, ColMajor, f32;
+    f32: f32, ColMajor, f32;
+    RowMajorB<bf16>: bf16, RowMajor, bf16;
+    RowMajorB<f16>: f16, RowMajor, f16;
+}
 row_scaled!(Scaled<F8E4M3>, FastAccumulation<Scaled<F8E4M3>>);
 
 /// Groupwise activations cannot be borrowed, so this side reads a copy of X.
 impl Dtype for Blockwise {
+    type Inputs = Self;
+    type B = ColMajor;
     type Value = F8E4M3;
     type Scales = (Quantized<Groupwise>, Copies);
     type Borrowed<'a> = (&'a Quantized<Groupwise>, CudaView<'a, f32>);
@@ -113,10 +146,10 @@ impl Dtype for Blockwise {
 
     fn attach<'a>(
         _: MatRef<'a, F8E4M3>,
-        w: MatRef<'a, F8E4M3>,
+        b: MatRef<'a, F8E4M3, ColMajor>,
         (x, w_scales): &'a Self::Borrowed<'_>,
     ) -> Result<Views<'a, Self>> {
-        Ok((x.view(), w.with_block_scales(w_scales)?))
+        Ok((x.view(), b.t().with_block_scales(w_scales)?.t()))
     }
 }
 
@@ -138,7 +171,7 @@ impl<I: Dtype> Ours<I> {
     /// Prepares to launch any of `gemms`.
     pub fn new<'a>(
         operands: &OperandsOf<'_, I>,
-        gemms: impl IntoIterator<Item = &'a Gemm<I>>,
+        gemms: impl IntoIterator<Item = &'a GemmOf<I>>,
     ) -> Result<Self> {
         let mut bytes = 1;
         for gemm in gemms {
@@ -155,7 +188,7 @@ impl<I: Dtype> Ours<I> {
     pub fn replay(
         &mut self,
         harness: &Harness,
-        gemm: &Gemm<I>,
+        gemm: &GemmOf<I>,
         operands: &mut OperandsOf<'_, I>,
         calls: usize,
     ) -> Result<Replay> {
@@ -170,21 +203,22 @@ impl<I: Dtype> Ours<I> {
     /// Launches `gemm` with the W for this call.
     pub fn launch(
         &mut self,
-        gemm: &Gemm<I>,
+        gemm: &GemmOf<I>,
         operands: &mut OperandsOf<'_, I>,
         call: usize,
     ) -> Result<()> {
         let (Shape { m, n, k, batch, .. }, stream) = (operands.problem.shape, operands.stream());
         let (x, w) = (operands.inputs.x(), operands.inputs.w(call % operands.weight_copies));
-        let (mut x, mut w) = (MatRef::row_major(&x, m, k)?, MatRef::row_major(&w, n, k)?);
+        let ld = if I::B::ORDER == Order::ColMajor { k } else { n };
+        let (mut x, mut b) = (MatRef::row_major(&x, m, k)?, MatRef::strided(&w, k, n, ld)?);
         let mut y = MatMut::row_major(&mut operands.y, m, n)?;
         if batch > 1 {
-            (x, w) = (x.batched(batch, m * k)?, w.batched(batch, n * k)?);
+            (x, b) = (x.batched(batch, m * k)?, b.batched(batch, n * k)?);
             y = y.batched(batch, m * n)?;
         }
         let scales = I::borrow(&self.scales, call);
-        let (x, w) = I::attach(x, w, &scales)?;
-        let mut matmul = gemm.matmul(x, w.t(), y).workspace(&mut self.workspace);
+        let (x, b) = I::attach(x, b, &scales)?;
+        let mut matmul = gemm.matmul(x, b, y).workspace(&mut self.workspace);
         if operands.problem.bias_gelu {
             matmul = matmul.bias(&operands.bias).activation(Activation::GeluTanh);
         }

@@ -12,6 +12,8 @@ use serde::Serialize;
 pub struct Report {
     #[serde(flatten)]
     pub header: Header,
+    /// Whose times the ratios divide.
+    pub baseline: &'static str,
     pub ceilings: Ceilings,
     pub host: HostTime,
     pub summary: Summary,
@@ -34,15 +36,18 @@ pub struct Row {
     pub n: usize,
     pub k: usize,
     pub batch: usize,
-    pub cublaslt_default: f64,
-    pub cublaslt_best: f64,
-    /// The same algorithm timed again in the same rounds, to show the noise.
-    pub cublaslt_best_again: f64,
+    /// The heuristic's first algorithm, or the first stock tile.
+    pub baseline_first: f64,
+    pub baseline_best: f64,
+    /// The same timed again in the same rounds, to show the noise.
+    pub baseline_best_again: f64,
     pub untuned: f64,
     /// With `--tune`, like its plan.
     pub tuned: Option<f64>,
     /// What the roofline allows.
     pub floor: f64,
+    /// With `--stock-tiles`, the best of them.
+    pub stock_plan: Option<String>,
     pub untuned_plan: String,
     pub tuned_plan: Option<String>,
     /// What was left out or changed for cuBLASLt.
@@ -55,7 +60,7 @@ impl Row {
     }
 
     pub fn score(&self) -> Score {
-        let ratio = |ours| self.cublaslt_best / ours;
+        let ratio = |ours| self.baseline_best / ours;
         Score { shape: self.shape(), untuned: ratio(self.untuned), tuned: self.tuned.map(ratio) }
     }
 
@@ -63,17 +68,22 @@ impl Row {
     fn write_ours(&self, f: &mut fmt::Formatter<'_>, time: f64, plan: &str) -> fmt::Result {
         let (teraflops, share) =
             (1e-6 * operations(self.shape()) / time, 100.0 * self.floor / time);
-        let ratio = self.cublaslt_best / time;
+        let ratio = self.baseline_best / time;
         writeln!(f, " {time:8.1} {ratio:6.3} {teraflops:7.0} {share:7.0}%  {plan}")
     }
 }
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cublaslt_default: first, cublaslt_best: best, .. } = self;
-        let noise = 100.0 * (self.cublaslt_best_again / best - 1.0).abs();
+        let Self { baseline_first: first, baseline_best: best, .. } = self;
+        let noise = 100.0 * (self.baseline_best_again / best - 1.0).abs();
         write!(f, "{:>18} {first:8.1} {best:8.1} {noise:5.1}%", self.shape())?;
-        self.write_ours(f, self.untuned, &self.untuned_plan)?;
+        let against = self.stock_plan.as_ref().map(|plan| format!(", against {plan}"));
+        self.write_ours(
+            f,
+            self.untuned,
+            &(self.untuned_plan.clone() + &against.unwrap_or_default()),
+        )?;
         if let Some((time, plan)) = self.tuned.zip(self.tuned_plan.as_ref()) {
             write!(f, "{:>43}", "tuned")?;
             self.write_ours(f, time, plan)?;
@@ -84,17 +94,17 @@ impl fmt::Display for Row {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { header, ceilings, host, .. } = self;
+        let Self { header, baseline, ceilings, host, .. } = self;
         write!(f, "{header}")?;
         writeln!(
             f,
             "Ceilings: {:.2} TB/s and {:.0} TFLOP/s.",
             ceilings.terabytes_per_second, ceilings.teraflops
         )?;
-        writeln!(f, "Times are microseconds. Ratios are cuBLASLt's best time over ours.\n")?;
+        writeln!(f, "Times are microseconds. Ratios are {baseline}'s best time over ours.\n")?;
         writeln!(
             f,
-            "             MxNxK Lt first  Lt best  noise     ours  ratio TFLOP/s roofline  plan"
+            "             MxNxK    first     best  noise     ours  ratio TFLOP/s roofline  plan"
         )?;
         self.rows.iter().try_for_each(|row| write!(f, "{row}"))?;
         for row in &self.rows {

@@ -2,6 +2,7 @@
 //! docs/selection.md has the commands.
 
 mod least_squares;
+mod report;
 mod timings;
 
 use std::fs;

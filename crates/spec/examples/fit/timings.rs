@@ -5,35 +5,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use cutlass_rs_spec::DataType::{Bf16, E4m3, F16, F32, Tf32};
+use cutlass_rs_spec::Order::RowMajor;
 use cutlass_rs_spec::select::{
     self, Alignment, Candidate, Hardware, Partition, Plan, Problem, Shape,
 };
 use cutlass_rs_spec::{ClusterShape, KernelSpec, Scaling, Signature, Target, catalogue};
-use serde::Deserialize;
 
-#[derive(Deserialize)]
-struct Report {
-    format: u32,
-    hardware: (u32, f32, f32, f32),
-    kernels: Vec<(String, [u32; 8])>,
-    shapes: Vec<Row>,
-}
-
-#[derive(Deserialize)]
-struct Row {
-    shape: [usize; 4],
-    plans: Vec<Timing>,
-}
-
-#[derive(Deserialize)]
-struct Timing {
-    kernel: usize,
-    tile: [u32; 2],
-    cluster: [u32; 2],
-    splits: u32,
-    pingpong: bool,
-    microseconds: f64,
-}
+use crate::report::{FORMAT, Report, Row, Timing};
 
 /// The plans that were timed for one shape on one device. There is at least one.
 pub struct Contest {
@@ -75,7 +53,7 @@ impl Contest {
 
 pub fn read(path: &Path) -> Result<Vec<Contest>> {
     let report: Report = serde_json::from_slice(&fs::read(path)?)?;
-    ensure!(report.format == 1, "it has format {}, and only 1 is known", report.format);
+    ensure!(report.format == FORMAT, "it has format {}, and only {FORMAT} is known", report.format);
     let (sm_count, megahertz, bytes_per_microsecond, l2_bytes) = report.hardware;
     let hardware = Hardware { sm_count, megahertz, bytes_per_microsecond, l2_bytes };
     let candidates: Vec<_> = (report.kernels.iter())
@@ -102,7 +80,7 @@ pub fn read(path: &Path) -> Result<Vec<Contest>> {
             let is_allowed =
                 select::admits(&[candidate], &Problem::new(shape, Alignment::FULL), 0, partition);
             ensure!(is_allowed, "{} cannot run {shape} with {partition:?}", candidate.spec);
-            Ok((candidate, partition, microseconds))
+            Ok((candidate, partition, microseconds.into()))
         };
         ensure!(!plans.is_empty(), "{shape} has no plan");
         Ok(Contest {
@@ -120,7 +98,8 @@ fn named(name: &str) -> Result<KernelSpec> {
     let plain =
         [(Bf16, Bf16), (F16, F16), (Tf32, F32), (F32, F32)].map(|(a, d)| Signature::new(a, d));
     let scaled = [fp8, fp8.with_fast_accumulation(true), fp8.with_scaling(Scaling::Blockwise)];
-    (plain.into_iter().chain(scaled))
+    let row_major_b = plain.map(|types| types.with_orders(RowMajor, RowMajor, RowMajor));
+    (plain.into_iter().chain(scaled).chain(row_major_b))
         .flat_map(|signature| Target::ALL.iter().map(move |&target| (target, signature)))
         .flat_map(|(target, signature)| catalogue::automatic(target, signature).unwrap_or_default())
         .find(|spec| spec.to_string() == name)

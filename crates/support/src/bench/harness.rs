@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE;
 use cudarc::driver::sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
 use cudarc::driver::{CudaContext, CudaStream, result};
-use cutlass_rs::Shape;
 use cutlass_rs::internal::{Replay, calls_lasting, medians, weight_copies};
+use cutlass_rs::{Builder, Gemm, Inputs, Shape};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::method::Method;
@@ -46,6 +46,12 @@ impl Harness {
 
     pub fn context(&self) -> &Arc<CudaContext> {
         self.stream.context()
+    }
+
+    /// A product that follows the method.
+    pub fn builder<I: Inputs>(&self) -> Builder<Gemm<I>> {
+        let builder = Gemm::builder::<I>().dependent_launch(self.method.dependent_launch);
+        self.method.stand_in.into_iter().fold(builder, Builder::restricted_to)
     }
 
     /// Enough copies of an operand that each has left L2 before its next turn.

@@ -10,7 +10,7 @@ use super::harness::Harness;
 use super::method::Method;
 
 /// The version of the JSON layout.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 
 #[derive(Serialize)]
 pub struct Header {
@@ -24,7 +24,7 @@ pub struct Header {
     cublaslt: usize,
     pub dtype: String,
     #[serde(flatten)]
-    method: Method,
+    pub method: Method,
 }
 
 impl Harness {
@@ -53,6 +53,7 @@ impl fmt::Display for Header {
             f,
             "{gpu}, driver {cuda_driver}, cuBLASLt {cublaslt}, {dtype}, dependent launch {launch}"
         )?;
+        write_stand_in(f, method.stand_in)?;
         if method.ordinary_kernel {
             writeln!(f, "An ordinary kernel comes before each call, and counts in its time.")?;
         }
@@ -61,4 +62,16 @@ impl fmt::Display for Header {
         }
         Ok(())
     }
+}
+
+/// Warns that the figures are a stand-in's, if there is a target.
+pub fn write_stand_in(
+    f: &mut fmt::Formatter<'_>,
+    target: Option<impl fmt::Display>,
+) -> fmt::Result {
+    let Some(target) = target else { return Ok(()) };
+    writeln!(
+        f,
+        "A stand-in for {target}: its kernels, timed on this GPU and not on one of its own."
+    )
 }

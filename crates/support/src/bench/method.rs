@@ -1,13 +1,21 @@
 //! The choices of how to time.
 
-use serde::Serialize;
+use cutlass_rs::config::Target;
+use serde::{Serialize, Serializer};
 
 #[derive(Clone, Copy, Serialize)]
 pub struct Method {
+    /// The target whose kernels this crate is restricted to, so that the device stands in for its cards.
+    #[serde(serialize_with = "by_name")]
+    pub stand_in: Option<Target>,
     pub dependent_launch: bool,
     /// Whether an ordinary kernel comes before each call, on both sides.
     pub ordinary_kernel: bool,
     pub effort: Effort,
+}
+
+fn by_name<S: Serializer>(target: &Option<Target>, serializer: S) -> Result<S::Ok, S::Error> {
+    target.map(|target| target.to_string()).serialize(serializer)
 }
 
 /// How long each contender is timed for.

@@ -25,6 +25,22 @@ const SMALL: [Shape; 9] = [
     Shape::new(16, 512, 128).batched(128),
 ];
 
+const MISALIGNED: [Shape; 6] = [
+    Shape::new(2048, 1152, 4300),
+    Shape::new(2, 1152, 4300),
+    Shape::new(16, 4096, 4097),
+    Shape::new(1024, 1024, 1023),
+    Shape::new(197, 768, 588),
+    Shape::new(3, 96, 65537),
+];
+
+const ROW_MAJOR_B: [Shape; 4] = [
+    Shape::new(1, 4096, 4096),
+    Shape::new(16, 4096, 14336),
+    Shape::new(128, 4096, 4096),
+    Shape::new(4096, 4096, 4096),
+];
+
 /// Far above real layers, and low enough that no count of bytes overflows.
 const MAX_EXTENT: usize = 1 << 24;
 const MAX_BATCH: usize = 1 << 12;
@@ -41,6 +57,10 @@ pub enum Set {
     Between,
     /// Small products, narrow ones with a long K, and two batches.
     Small,
+    /// Six products whose K leaves the rows of 16-bit X and W off 16-byte boundaries.
+    Misaligned,
+    /// Four products whose weights are stored K×N, in bf16 or f16.
+    RowMajorB,
 }
 
 impl Set {
@@ -65,6 +85,8 @@ impl Set {
                 grid(tokens, &[[10240, 8192], [4096, 4096], [5120, 13824]]).collect()
             }
             Self::Small => SMALL.into(),
+            Self::Misaligned => MISALIGNED.into(),
+            Self::RowMajorB => ROW_MAJOR_B.into(),
         }
     }
 }

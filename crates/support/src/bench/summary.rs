@@ -3,14 +3,25 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use cutlass_rs::config::Target;
 use cutlass_rs::{Plan, Shape};
 use serde::Serialize;
 
-const RANGES: [(&str, RangeInclusive<usize>); 4] = [
+type Ranges = [(&'static str, RangeInclusive<usize>); 4];
+
+const RANGES: Ranges = [
     ("All", 0..=usize::MAX),
     ("M up to 64", 0..=64),
     ("M from 65 to 1024", 65..=1024),
     ("Larger M", 1025..=usize::MAX),
+];
+
+/// The portable kernels change with M sooner.
+const STAND_IN_RANGES: Ranges = [
+    ("All", 0..=usize::MAX),
+    ("M up to 16", 0..=16),
+    ("M from 17 to 64", 17..=64),
+    ("Larger M", 65..=usize::MAX),
 ];
 
 /// The baseline's time over ours, at one shape.
@@ -41,7 +52,7 @@ struct Figures {
 }
 
 impl Summary {
-    pub fn new(scores: impl Iterator<Item = Score> + Clone) -> Self {
+    pub fn new(scores: impl Iterator<Item = Score> + Clone, stand_in: Option<Target>) -> Self {
         let line = |(range, tokens): (_, RangeInclusive<_>)| {
             let scores = Vec::from_iter(scores.clone().filter(|it| tokens.contains(&it.shape.m)));
             Some(Line {
@@ -51,7 +62,8 @@ impl Summary {
                 tuned: Figures::new(&scores, |score| score.tuned),
             })
         };
-        Self(RANGES.into_iter().filter_map(line).collect())
+        let ranges = if stand_in.is_some() { STAND_IN_RANGES } else { RANGES };
+        Self(ranges.into_iter().filter_map(line).collect())
     }
 }
 
@@ -107,9 +119,9 @@ pub fn worst(values: &[f64]) -> f64 {
 mod tests {
     use super::*;
 
-    fn summary(scores: &[(usize, f64, Option<f64>)]) -> String {
+    fn summary(scores: &[(usize, f64, Option<f64>)], stand_in: Option<Target>) -> String {
         let score = |&(m, untuned, tuned)| Score { shape: Shape::new(m, 8, 16), untuned, tuned };
-        Summary::new(scores.iter().map(score)).to_string()
+        Summary::new(scores.iter().map(score), stand_in).to_string()
     }
 
     #[test]
@@ -122,7 +134,20 @@ M up to 64             1           2.000  2.000  64x8x16
 M from 65 to 1024      2           1.000  0.500  1024x8x16
 Larger M               1           8.000  8.000  1025x8x16
 ";
-        assert_eq!(summary(&scores), expected);
+        assert_eq!(summary(&scores, None), expected);
+    }
+
+    #[test]
+    fn a_stand_in_has_finer_ranges_at_small_m() {
+        let scores = [(16, 2.0, None), (17, 2.0, None), (64, 0.5, None), (65, 8.0, None)];
+        let expected = "
+Untuned           shapes  geometric mean  worst  at
+All                    4           2.000  0.500  64x8x16
+M up to 16             1           2.000  2.000  16x8x16
+M from 17 to 64        2           1.000  0.500  64x8x16
+Larger M               1           8.000  8.000  65x8x16
+";
+        assert_eq!(summary(&scores, Some(Target::Sm89)), expected);
     }
 
     #[test]
@@ -136,6 +161,6 @@ Tuned             shapes  geometric mean  worst  at
 All                    2           2.000  1.000  2x8x16
 M up to 64             2           2.000  1.000  2x8x16
 ";
-        assert_eq!(summary(&[(1, 0.5, Some(4.0)), (2, 2.0, Some(1.0))]), expected);
+        assert_eq!(summary(&[(1, 0.5, Some(4.0)), (2, 2.0, Some(1.0))], None), expected);
     }
 }
