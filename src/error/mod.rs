@@ -137,6 +137,14 @@ pub enum Error {
     #[non_exhaustive]
     KernelUnavailable { kernel: String, target: Target, built_for: Vec<Target>, reason: String },
 
+    /// The kernel comes from a folder that was precompiled before such calls were possible.
+    #[error(
+        "{kernel} was precompiled by an earlier version of cutlass-rs, and cannot take {feature}. \
+         Precompile it again"
+    )]
+    #[non_exhaustive]
+    KernelTooOld { kernel: String, feature: &'static str },
+
     /// A kernel could not be compiled, or a stored one could not be read.
     #[error(transparent)]
     Toolchain(#[from] ToolchainError),
@@ -249,6 +257,15 @@ pub enum Error {
     )]
     #[non_exhaustive]
     ScalesDoNotSuitGating {},
+
+    /// B's blockwise scales start afresh at other columns than its experts do.
+    #[error(
+        "B's blockwise scales start afresh every {has} columns, and this call needs that every {needs}. \
+         Each expert needs blocks of its own, as from Checkpoint::stack or a batch, and such weights \
+         suit only those experts"
+    )]
+    #[non_exhaustive]
+    ScalesDoNotSuitExperts { has: usize, needs: usize },
 
     /// A fixed scale is one that nothing can be divided by.
     #[error("a scale must be finite and at least {least:e}, and {scale:e} is not")]

@@ -8,6 +8,7 @@ use super::limits;
 use super::vectors::Vectors;
 use crate::matrix::{Geometry, Readable, Writable};
 use crate::runtime::abi::Problem;
+use crate::runtime::checks;
 use crate::{Error, Operand, Result};
 
 pub(super) struct Call<'a> {
@@ -24,7 +25,12 @@ impl Call<'_> {
     /// The shape that the matrices agree on.
     pub fn shape(&self, signature: Signature) -> Result<Shape> {
         let (a, b, d) = (&self.a.1, &self.b.1, &self.d.1);
-        limits::gated_columns(b.cols, signature)?;
+        let (step, parts) =
+            (limits::column_step(signature), signature.columns_per_output() as usize);
+        checks::multiple(Operand::B, "columns", b.cols, step)?;
+        // D may end within the last run of a gated B.
+        let ends_in_last_run = d.cols.div_ceil(step / parts) == b.cols / step;
+        let width = if ends_in_last_run { d.cols } else { b.cols / parts };
         let c = self.c.as_ref().map_or(d, |(_, c)| c);
         // One matrix serves a whole batch.
         let batch = |input: &Geometry| if input.batch == 1 { d.batch } else { input.batch };
@@ -32,7 +38,7 @@ impl Call<'_> {
         for (operand, dimension, has, needs, other) in [
             (B, "rows", b.rows, a.cols, A),
             (D, "rows", d.rows, a.rows, A),
-            (D, "columns", d.cols, b.cols / signature.columns_per_output() as usize, B),
+            (D, "columns", d.cols, width, B),
             (C, "rows", c.rows, d.rows, D),
             (C, "columns", c.cols, d.cols, D),
             (A, "matrices", batch(a), d.batch, D),
@@ -43,7 +49,8 @@ impl Call<'_> {
                 return Err(Error::ShapeMismatch { operand, dimension, has, needs, other });
             }
         }
-        Ok(Shape::new(d.rows, b.cols, a.cols).batched(d.batch))
+        self.vectors.check_parts(b.cols)?;
+        Ok(Shape::new(d.rows, parts * width, a.cols).batched(d.batch))
     }
 }
 

@@ -20,7 +20,8 @@ pub enum Plain {}
 pub enum WithSource {}
 
 /// `D = activation(gate) · up`, where Z's columns are 8 gates, their 8 ups, and so on. D has half as
-/// many. [`interleave`](crate::interleave) makes such weights and their bias.
+/// many, less any that pad the last run. [`interleave`](crate::interleave) makes such weights and their
+/// bias.
 ///
 /// The activation is SiLU, which makes SwiGLU, unless the call chooses another.
 #[derive(Debug)]

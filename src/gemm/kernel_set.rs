@@ -82,7 +82,11 @@ impl KernelSet {
         split: Option<Split>,
     ) -> Result<ProductArguments> {
         let config = plan.kernel.config();
-        let (m, n) = if config.swapped { (shape.n, shape.m) } else { (shape.m, shape.n) };
+        let channels = limits::padded_columns(shape.n, self.planner.signature);
+        if channels != shape.n {
+            self.loaded[*index].check_reads(2, "a gated width that is not a multiple of 8")?;
+        }
+        let (m, n) = if config.swapped { (channels, shape.m) } else { (shape.m, channels) };
         let (decomposition, splits) = match split {
             _ if !config.stream_k => (Decomposition::DataParallel, plan.splits),
             Some(Split::Off | Split::Ways(0 | 1)) => (Decomposition::DataParallel, 1),
@@ -103,6 +107,7 @@ impl KernelSet {
             batch: shape.batch as i32,
             alpha: 1.0,
             activation: Activation::usual(self.planner.signature.gated).to_abi(),
+            padded_outputs: ((channels - shape.n) / 2) as u8,
             ..Problem::default()
         };
         Ok(ProductArguments {

@@ -12,8 +12,18 @@ const MAX_TILES: u64 = (1 << 31) - 1;
 /// This many products of -128 and -128 still fit in an `i32`.
 const MAX_INT8_DEPTH: u64 = (1 << 17) - 1;
 
-pub(super) fn gated_columns(columns: usize, signature: Signature) -> Result<()> {
-    multiple(Operand::B, "columns", columns, if signature.gated { 2 * GATE_RUN } else { 1 })
+pub(super) fn gated_columns(n: usize, signature: Signature) -> Result<()> {
+    multiple(Operand::B, "gates and ups", n, signature.columns_per_output() as usize)
+}
+
+/// B's columns are a multiple of this: a gated B has whole runs, whatever D's width is.
+pub(super) fn column_step(signature: Signature) -> usize {
+    if signature.gated { 2 * GATE_RUN } else { 1 }
+}
+
+/// The columns that B has for a shape's N, which is within the limits.
+pub(super) fn padded_columns(n: usize, signature: Signature) -> usize {
+    n.next_multiple_of(column_step(signature))
 }
 
 pub(crate) fn extents(shape: Shape, signature: Signature) -> Result<()> {

@@ -39,7 +39,7 @@ impl Alone<'_> {
         let Self { kernels, traversal, workspace, mut custom } = self;
         let (planner, scalars) = (&kernels.planner, call.scalars);
         let shape = call.shape(planner.signature)?;
-        call.vectors.check_lengths(shape.n)?;
+        call.vectors.check_lengths(call.b.1.cols)?;
 
         kernels.device.submit(stream, |queue| {
             let workspace = workspace.map(|buffer| Workspace::place(buffer, queue));

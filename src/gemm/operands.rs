@@ -6,6 +6,7 @@ use cutlass_rs_spec::select::{Alignment, Shape};
 use cutlass_rs_spec::{KernelSpec, Order, Scaling, Signature};
 
 use super::call::Call;
+use super::limits;
 use super::vectors::PlacedVectors;
 use crate::matrix::Geometry;
 use crate::runtime::abi::{Matrix, ProductArguments};
@@ -148,7 +149,7 @@ impl Padding {
         };
         [
             geometry(types.a_order, m, k, step),
-            geometry(types.b_order, k, n, step),
+            geometry(types.b_order, k, limits::padded_columns(n, types), step),
             geometry(types.d_order, m, n / types.columns_per_output() as usize, 1),
         ]
     }

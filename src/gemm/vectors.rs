@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use cutlass_rs_spec::DataType;
 
-use crate::matrix::{Access, BlockStrides, Scales, VectorRef};
+use crate::matrix::{Access, BlockStrides, Parts, Scales, VectorRef};
 use crate::runtime::abi::{self, Blocks, ProductArguments, Vector, VectorElement};
 use crate::runtime::{Queue, checks};
 use crate::{Error, Operand, Result};
@@ -44,6 +44,8 @@ pub(super) struct Vectors<'a> {
     by_role: [Option<VectorRef<'a>>; ROLES.len()],
     /// Of A's blocks and of B's.
     strides: [BlockStrides; 2],
+    /// Of B's blocks.
+    pub parts: Parts,
     pub bias_type: DataType,
 }
 
@@ -52,6 +54,7 @@ impl<'a> Vectors<'a> {
         Self {
             by_role: [a.rows, b.rows, a.blocks, b.blocks, None, None, None, None],
             strides: [a.strides, b.strides],
+            parts: b.parts,
             bias_type: DataType::F32,
         }
     }
@@ -73,6 +76,16 @@ impl<'a> Vectors<'a> {
             }
             _ => Ok(()),
         })
+    }
+
+    /// A kernel finds scales from a problem's first column, so that must be where they start afresh.
+    pub fn check_parts(&self, channels: usize) -> Result<()> {
+        match self.parts.rows() {
+            Some(has) if has != channels => {
+                Err(Error::ScalesDoNotSuitExperts { has, needs: channels })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The guards must live until the kernel is enqueued.

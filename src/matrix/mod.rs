@@ -13,7 +13,7 @@ pub(crate) use buffer::{Access, Extent, Readable, Writable};
 pub use buffer::{Buffer, BufferMut, RawBuffer};
 pub(crate) use geometry::Geometry;
 pub use layout::{ColMajor, Layout, Layouts, LinearLayouts, RowMajor};
-pub(crate) use scales::{BlockStrides, Scales, VectorRef};
+pub(crate) use scales::{BlockStrides, Parts, Scales, VectorRef};
 
 use crate::{Element, Result};
 

@@ -1,5 +1,9 @@
 //! The scales that a view of a quantized matrix carries.
 
+use std::num::NonZeroUsize;
+
+use cutlass_rs_spec::Scheme;
+
 use super::Readable;
 
 /// The start of a buffer, which a kernel reads as a vector.
@@ -14,6 +18,34 @@ pub(crate) struct VectorRef<'a> {
 impl<'a> VectorRef<'a> {
     pub fn whole<T>(buffer: &'a dyn Readable) -> Self {
         Self { buffer, len: buffer.elements(), element_bytes: size_of::<T>() as u8 }
+    }
+}
+
+/// The rows of each matrix of a stack, if each has blocks of its own. Scales then lie as if every matrix
+/// were padded to whole blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Parts(Option<NonZeroUsize>);
+
+impl Parts {
+    const BLOCK: usize = Scheme::Blocks.rows_per_scale();
+
+    /// Those of `count` matrices. One alone has none, and nor do matrices of no rows.
+    pub fn new(count: usize, rows: usize) -> Self {
+        Self(NonZeroUsize::new(rows).filter(|_| count > 1))
+    }
+
+    /// The same, or none if the stack's own blocks already end where the matrices do.
+    pub fn if_ragged(self) -> Self {
+        Self(self.0.filter(|rows| !rows.get().is_multiple_of(Self::BLOCK)))
+    }
+
+    pub fn rows(self) -> Option<usize> {
+        self.0.map(NonZeroUsize::get)
+    }
+
+    /// Where a row of the stack is among the padded ones.
+    pub fn padded(self, row: usize) -> usize {
+        self.rows().map_or(row, |rows| row / rows * rows.next_multiple_of(Self::BLOCK) + row % rows)
     }
 }
 
@@ -32,4 +64,5 @@ pub(crate) struct Scales<'a> {
     pub rows: Option<VectorRef<'a>>,
     pub blocks: Option<VectorRef<'a>>,
     pub strides: BlockStrides,
+    pub parts: Parts,
 }

@@ -9,6 +9,7 @@ use super::borrowed::check_row_scales;
 use super::layout::BLOCK;
 use super::{Format, Nvfp4, ScaleLayout, Scheme};
 use crate::interleave::{GATE_RUN, check_halves};
+use crate::matrix::Parts;
 use crate::runtime::checks;
 use crate::{Error, Operand, Result};
 
@@ -23,6 +24,7 @@ pub struct Checkpoint<F: Format> {
     pub(super) values: Vec<u8>,
     pub(super) scales: Vec<F::Scale>,
     pub(super) rows_per_scale: usize,
+    pub(super) parts: Parts,
     /// NVFP4's second scale: one, or once interleaved or stacked one for each row. Other formats have a 1.
     pub(super) tensor_scales: Vec<f32>,
 }
@@ -44,68 +46,96 @@ impl<F: Format> Checkpoint<F> {
         } else if has != needs {
             return Err(Error::WrongScales { rows, cols, has, needs: needs.to_string() });
         }
-        Ok(Self { rows, cols, values, scales, rows_per_scale, tensor_scales: vec![1.0] })
+        let (parts, tensor_scales) = (Parts::default(), vec![1.0]);
+        Ok(Self { rows, cols, values, scales, rows_per_scale, parts, tensor_scales })
     }
 
     /// Makes the weight of a [`Gated`](crate::Gated) product, as [`interleave`](crate::interleave)
     /// does. Every element keeps its scale, so nothing is rounded again. The result is not in a
     /// layout that [`new`](Self::new) takes: store the halves, and interleave as you load them.
     ///
+    /// The last runs are padded with zeros. So unless an expert has a multiple of 8 rows, interleave
+    /// each before you [`stack`](Self::stack) them.
+    ///
     /// # Errors
-    /// If the shapes differ, the rows are not a multiple of 8, or blockwise halves are themselves
-    /// interleaved.
+    /// If the shapes differ, or blockwise halves are themselves interleaved, or are stacks that would
+    /// need padding.
     pub fn interleave(gate: &Self, up: &Self) -> Result<Self> {
         check_halves([gate.rows, gate.cols], [up.rows, up.cols])?;
         if F::SCHEME == Scheme::Blocks {
             for (operand, half) in [(Operand::Gate, gate), (Operand::Up, up)] {
                 checks::exactly(operand, "rows to a scale", half.rows_per_scale, BLOCK)?;
+                let each = half.parts.rows().unwrap_or(0);
+                checks::multiple(operand, "rows for each expert", each, GATE_RUN)?;
             }
         }
-        let sources = (0..2 * gate.rows).map(|row| {
+        let rows = 2 * gate.rows.next_multiple_of(GATE_RUN);
+        let sources = (0..rows).map(|row| {
             ([gate, up][row / GATE_RUN % 2], row / (2 * GATE_RUN) * GATE_RUN + row % GATE_RUN)
         });
-        let rows_per_scale = ScaleLayout::new(F::SCHEME, 2 * gate.rows, gate.cols)?.row_step();
+        let rows_per_scale = ScaleLayout::new(F::SCHEME, rows, gate.cols)?.row_step();
         Ok(Self::from_rows(sources, gate.cols, rows_per_scale))
     }
 
     /// Puts each expert's weight under the last one's, for
     /// [`GroupedGemm::experts`](crate::GroupedGemm::experts). Every element keeps its scales, those
-    /// of its whole tensor included.
+    /// of its whole tensor included. Blockwise weights that end within a block keep their own blocks,
+    /// so that stack suits only experts of their size.
     ///
     /// # Errors
-    /// [`Error::InProblem`] for a weight that has another shape than the first, or that ends within a
-    /// block.
+    /// [`Error::InProblem`] for a weight that has another shape than the first, or other blocks.
     pub fn stack(experts: &[Self]) -> Result<Self> {
         let [first, ..] = experts else { return Self::new(0, 0, Vec::new(), Vec::new()) };
         let step =
             |expert: &Self| if F::SCHEME == Scheme::Blocks { expert.rows_per_scale } else { 1 };
+        let part_rows = |expert: &Self| expert.parts.rows().unwrap_or(expert.rows);
         for (index, expert) in experts.iter().enumerate() {
             let same = |what, has, needs| checks::exactly(Operand::Quantized, what, has, needs);
             same("rows", expert.rows, first.rows)
                 .and(same("columns", expert.cols, first.cols))
                 .and(same("rows to a scale", step(expert), step(first)))
-                .and(checks::multiple(Operand::Quantized, "rows", expert.rows, step(first)))
+                .and(same("rows for each expert", part_rows(expert), part_rows(first)))
                 .map_err(|cause| Error::InProblem { index, cause: Box::new(cause) })?;
         }
-        ScaleLayout::new(F::SCHEME, experts.len() * first.rows, first.cols)?;
+        let (rows, each) = (experts.len() * first.rows, part_rows(first));
+        let parts = match step(first) {
+            BLOCK => Parts::new(rows / each.max(1), each).if_ragged(),
+            _ => Parts::default(),
+        };
+        ScaleLayout::new(F::SCHEME, parts.padded(rows), first.cols)?;
         let sources =
             experts.iter().flat_map(|expert| (0..expert.rows).map(move |row| (expert, row)));
-        Ok(Self::from_rows(sources, first.cols, step(first)))
+        let mut stack = Self { parts, ..Self::from_rows(sources, first.cols, step(first)) };
+        if parts.rows().is_some() {
+            stack.scales = experts.iter().flat_map(|expert| &expert.scales).copied().collect();
+        }
+        Ok(stack)
     }
 
-    /// Each of `sources` is a matrix and one of its rows.
+    /// Each of `sources` is a matrix and one of its rows. One past its end is zeros, with the last
+    /// row's scales.
     fn from_rows<'a>(
         sources: impl Iterator<Item = (&'a Self, usize)> + Clone,
         cols: usize,
         rows_per_scale: usize,
     ) -> Self {
-        let (rows, scaled) = (sources.clone().count(), sources.clone().step_by(rows_per_scale));
+        let (rows, mut values) = (sources.clone().count(), Vec::new());
+        for (source, row) in sources.clone() {
+            if row < source.rows {
+                values.extend_from_slice(source.row(row));
+            } else {
+                values.resize(values.len() + source.row(0).len(), 0);
+            }
+        }
+        let sources = sources.map(|(source, row)| (source, row.min(source.rows - 1)));
+        let scaled = sources.clone().step_by(rows_per_scale);
         Self {
             rows,
             cols,
-            values: sources.clone().flat_map(|(source, row)| source.row(row)).copied().collect(),
+            values,
             scales: scaled.flat_map(|(source, row)| source.row_scales(row)).copied().collect(),
             rows_per_scale,
+            parts: Parts::default(),
             tensor_scales: match F::SCHEME {
                 Scheme::Nvfp4 if rows > 0 => {
                     sources.map(|(source, row)| source.tensor_scale(row)).collect()
@@ -131,6 +161,7 @@ impl<F: Format> Checkpoint<F> {
     }
 
     /// The scales. Interleaved, a blockwise matrix has a row of them for every 8 of its rows.
+    /// Stacked, it has each expert's after the last one's.
     pub fn scales(&self) -> &[F::Scale] {
         &self.scales
     }
@@ -151,7 +182,11 @@ impl<F: Format> Checkpoint<F> {
         &self.values[row * bytes..][..bytes]
     }
 
-    pub(super) fn row_scales(&self, row: usize) -> &[F::Scale] {
+    fn row_scales(&self, row: usize) -> &[F::Scale] {
+        self.padded_row_scales(self.parts.padded(row))
+    }
+
+    pub(super) fn padded_row_scales(&self, row: usize) -> &[F::Scale] {
         let groups = F::SCHEME.groups(self.cols);
         &self.scales[row / self.rows_per_scale * groups..][..groups]
     }
@@ -193,12 +228,25 @@ fn decode_value(data_type: DataType, row: &[u8], col: usize) -> f64 {
     }
 }
 
+/// The power of two that an E8M0 byte stands for, exactly. Some checkpoints store
+/// [`Blockwise`](super::Blockwise) scales so, as `F8_E8M0` or as `U8`.
+///
+/// ```
+/// assert_eq!([124, 127, 128].map(cutlass_rs::quant::decode_e8m0), [0.125, 1.0, 2.0]);
+/// ```
+pub fn decode_e8m0(bits: u8) -> f32 {
+    match bits {
+        0 => f32::MIN_POSITIVE / 2.0,
+        u8::MAX => f32::NAN,
+        exponent => f32::from_bits(u32::from(exponent) << 23),
+    }
+}
+
 /// `stored` is an `f32` scale, or the bits of an 8-bit one.
 fn decode_scale(scheme: Scheme, stored: f64) -> f64 {
     match (scheme, stored as u8) {
         (Scheme::Nvfp4, bits) => F8E4M3::from_bits(bits).to_f64(),
-        (Scheme::Mx, u8::MAX) => f64::NAN,
-        (Scheme::Mx, exponent) => 2f64.powi(i32::from(exponent) - 127),
+        (Scheme::Mx, bits) => decode_e8m0(bits).into(),
         _ => stored,
     }
 }

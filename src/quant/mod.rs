@@ -31,7 +31,7 @@ mod layout;
 mod quantized;
 mod quantizer;
 
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, decode_e8m0};
 pub(crate) use cutlass_rs_spec::Scheme;
 pub use format::{Blockwise, Format, Groupwise, Mxfp4, Mxfp8, Nvfp4, Scaled, TensorScaled};
 pub(crate) use layout::ScaleLayout;

@@ -8,7 +8,7 @@ use cutlass_rs_spec::Order;
 
 use super::checkpoint::{ALL_ROWS, row_bytes};
 use super::{Checkpoint, Format, ScaleLayout, Scheme};
-use crate::matrix::{Geometry, Scales, VectorRef};
+use crate::matrix::{Geometry, Parts, Scales, VectorRef};
 use crate::runtime::abi::Constant;
 use crate::{MatRef, Result};
 
@@ -19,6 +19,7 @@ use crate::{MatRef, Result};
 pub struct Quantized<F: Format> {
     pub(super) rows: usize,
     pub(super) rows_per_scale: usize,
+    pub(super) parts: Parts,
     pub(super) layout: ScaleLayout,
     pub(super) values: CudaSlice<u8>,
     pub(super) scales: CudaSlice<F::Scale>,
@@ -37,11 +38,16 @@ impl<F: Format> Quantized<F> {
     /// # Errors
     /// If it is too large, or has 4-bit numbers and an odd number of columns.
     pub fn zeros(stream: &Arc<CudaStream>, rows: usize, cols: usize) -> Result<Self> {
-        let layout = ScaleLayout::new(F::SCHEME, rows, cols)?;
+        Self::allocate(stream, rows, cols, Parts::default())
+    }
+
+    fn allocate(stream: &Arc<CudaStream>, rows: usize, cols: usize, parts: Parts) -> Result<Self> {
+        let layout = ScaleLayout::new(F::SCHEME, parts.padded(rows), cols)?;
         row_bytes::<F>(cols)?;
         Ok(Self {
             rows,
             rows_per_scale: F::SCHEME.rows_per_scale(),
+            parts,
             layout,
             values: stream.alloc_zeros((rows * pitch::<F>(cols)).max(1))?,
             scales: stream.alloc_zeros(layout.len())?,
@@ -58,8 +64,8 @@ impl<F: Format> Quantized<F> {
     /// # Errors
     /// If the device is out of memory.
     pub fn upload(stream: &Arc<CudaStream>, checkpoint: &Checkpoint<F>) -> Result<Self> {
-        let Checkpoint { rows, cols, rows_per_scale, .. } = *checkpoint;
-        let mut matrix = Self::zeros(stream, rows, cols)?;
+        let Checkpoint { rows, cols, rows_per_scale, parts, .. } = *checkpoint;
+        let mut matrix = Self::allocate(stream, rows, cols, parts)?;
 
         let mut values = vec![0; matrix.values.len()];
         for (row, padded) in (0..rows).zip(values.chunks_mut(pitch::<F>(cols).max(1))) {
@@ -68,8 +74,8 @@ impl<F: Format> Quantized<F> {
         }
         let mut scales = vec![F::Scale::default(); matrix.layout.len()];
         let index = matrix.layout.indexer();
-        for row in (0..rows).step_by(matrix.layout.row_step()) {
-            for (group, &scale) in checkpoint.row_scales(row).iter().enumerate() {
+        for row in (0..parts.padded(rows)).step_by(matrix.layout.row_step()) {
+            for (group, &scale) in checkpoint.padded_row_scales(row).iter().enumerate() {
                 scales[index(row, group)] = scale;
             }
         }
@@ -88,7 +94,7 @@ impl<F: Format> Quantized<F> {
     /// # Errors
     /// If the driver fails.
     pub fn download(&self, stream: &Arc<CudaStream>) -> Result<Checkpoint<F>> {
-        let Self { rows, cols, rows_per_scale, layout, .. } = *self;
+        let Self { rows, cols, rows_per_scale, parts, layout, .. } = *self;
         let (values, scales) = (stream.clone_dtoh(&self.values)?, stream.clone_dtoh(&self.scales)?);
         let tensor_scales = match F::SCHEME {
             Scheme::Nvfp4 => stream.clone_dtoh(&self.tensor_scales.slice(..self.row_scales()))?,
@@ -97,7 +103,7 @@ impl<F: Format> Quantized<F> {
         stream.synchronize()?;
 
         let (bytes, pitch) = (row_bytes::<F>(cols)?, pitch::<F>(cols));
-        let scaled_rows = if rows_per_scale == ALL_ROWS { 1 } else { rows };
+        let scaled_rows = if rows_per_scale == ALL_ROWS { 1 } else { parts.padded(rows) };
         let index = &layout.indexer();
         let places = (0..scaled_rows)
             .step_by(rows_per_scale)
@@ -108,6 +114,7 @@ impl<F: Format> Quantized<F> {
             values: (0..rows).flat_map(|row| &values[row * pitch..][..bytes]).copied().collect(),
             scales: places.map(|index| scales[index]).collect(),
             rows_per_scale,
+            parts,
             tensor_scales,
         })
     }
@@ -122,7 +129,11 @@ impl<F: Format> Quantized<F> {
             Scheme::Groups | Scheme::Blocks | Scheme::Mx => (None, Some(own)),
         };
         let strides = self.layout.strides(self.rows_per_scale != F::SCHEME.rows_per_scale());
-        MatRef::from_parts(&self.values, self.geometry(), Scales { rows, blocks, strides })
+        MatRef::from_parts(
+            &self.values,
+            self.geometry(),
+            Scales { rows, blocks, strides, parts: self.parts },
+        )
     }
 
     /// The number of rows that it holds now.

@@ -9,7 +9,9 @@ use cudarc::driver::{CudaContext, CudaStream};
 use cutlass_rs_spec::{Pass, QuantizerSpec, Target};
 
 use super::checkpoint::ALL_ROWS;
+use super::layout::BLOCK;
 use super::{Format, Quantized, Scaled, Scheme, TensorScaled};
+use crate::matrix::Parts;
 use crate::runtime::abi::{Blocks, Matrix, QuantizerArguments};
 use crate::runtime::{
     Device, Finder, LaunchStyle, LoadedKernel, Placed, Queue, checks, in_context, ship,
@@ -88,6 +90,9 @@ impl<X: Float, F: Format> Builder<Quantizer<X, F>> {
 
 impl<X: Float, F: Format> Quantizer<X, F> {
     /// Describes quantizing `input` into `output`, which then has `input`'s number of rows.
+    ///
+    /// For [`Blockwise`](super::Blockwise), `input` can be a batch of experts. They are stacked, each with
+    /// blocks of its own, and each takes its rows rounded up to 128 of `output`'s capacity.
     pub fn quantize<'a>(
         &'a self,
         input: MatRef<'a, X>,
@@ -128,7 +133,7 @@ impl<X: Float, F: Format> Quantize<'_, X, F> {
     /// compile, allocate or synchronize, and can be captured in a CUDA graph.
     ///
     /// # Errors
-    /// If the input is batched or does not fit the output, or a fixed scale is not finite or is too
+    /// If the input does not fit the output or is a batch of another format, or a fixed scale is not finite or is too
     /// small to divide by. The output is then untouched.
     pub fn launch(mut self, stream: &CudaStream) -> Result<()> {
         self.check()?;
@@ -136,7 +141,8 @@ impl<X: Float, F: Format> Quantize<'_, X, F> {
         let Self { input, output, .. } = self;
         let is_per_tensor = self.is_per_tensor && F::SCHEME == Scheme::Rows;
         output.rows_per_scale = if is_per_tensor { ALL_ROWS } else { F::SCHEME.rows_per_scale() };
-        (output.rows, output.has_tensor_scale_per_row) = (input.rows(), false);
+        (output.rows, output.has_tensor_scale_per_row) = (input.batch() * input.rows(), false);
+        output.parts = Parts::new(input.batch(), input.rows()).if_ragged();
         Ok(())
     }
 
@@ -155,7 +161,7 @@ impl<X: Float, F: Format> Quantize<'_, X, F> {
 
         let placed = Placed::new(Operand::Input, from.0, input.geometry, X::DATA_TYPE);
         placed.check_alignment(size_of::<X>() as u32, false)?;
-        let arguments = QuantizerArguments {
+        let mut arguments = QuantizerArguments {
             rows: input.rows() as i32,
             columns: input.cols() as i32,
             input: placed.to_abi(),
@@ -169,17 +175,32 @@ impl<X: Float, F: Format> Quantize<'_, X, F> {
             maxima: maxima.0,
             fixed_scale: scale.unwrap_or_default(),
         };
-        for (_, kernel) in kernels.passes.iter().filter(|(pass, _)| passes.contains(pass)) {
-            // SAFETY: the queue is from these kernels' device. The input lies within its buffer, and
-            // the output's buffers were sized for at least this shape.
-            unsafe { kernel.launch(&arguments, queue, kernels.style) }?;
+        for matrix in 0..input.batch() {
+            if matrix > 0 {
+                // Only blockwise values come in batches: a byte each, with `f32` scales.
+                let scales = input.rows().div_ceil(BLOCK) * arguments.blocks.row_stride as usize;
+                arguments.input.address += (input.geometry.batch_stride * size_of::<X>()) as u64;
+                arguments.values.address += input.rows() as u64 * ld as u64;
+                arguments.blocks.address += (scales * size_of::<f32>()) as u64;
+            }
+            for (_, kernel) in kernels.passes.iter().filter(|(pass, _)| passes.contains(pass)) {
+                // SAFETY: the queue is from these kernels' device. The input lies within its buffer,
+                // and the output's buffers were sized for at least this shape.
+                unsafe { kernel.launch(&arguments, queue, kernels.style) }?;
+            }
         }
         Ok(())
     }
 
     fn check(&self) -> Result<()> {
         let Self { input, output, .. } = self;
-        checks::exactly(Operand::Input, "matrices", input.batch(), 1)?;
+        if F::SCHEME == Scheme::Blocks && input.batch() > 1 {
+            let each = (input.rows() as u128).next_multiple_of(BLOCK as u128);
+            let (what, rows) = ("rows in whole blocks", each * input.batch() as u128);
+            checks::at_most(Operand::Input, what, rows, output.capacity() as u64)?;
+        } else {
+            checks::exactly(Operand::Input, "matrices", input.batch(), 1)?;
+        }
         checks::exactly(Operand::Input, "columns", input.cols(), output.cols())?;
         checks::at_most(Operand::Input, "rows", input.rows() as u128, output.capacity() as u64)?;
         let padded = input.rows() as u128 * input.cols().next_multiple_of(128) as u128;

@@ -133,6 +133,14 @@ impl<A: Arguments> LoadedKernel<A> {
         Ok(clusters as u32)
     }
 
+    /// Refuses a call that has `feature`, if the kernel would ignore the arguments that describe it.
+    pub fn check_reads(&self, version: u32, feature: &'static str) -> Result<()> {
+        if self.code.version < version {
+            return Err(Error::KernelTooOld { kernel: self.code.name.clone(), feature });
+        }
+        Ok(())
+    }
+
     pub fn workspace_bytes(&self, arguments: &A) -> usize {
         self.code.host.workspace_bytes(arguments)
     }

@@ -77,6 +77,8 @@ pub(crate) struct Code<A: 'static> {
     pub(super) name: String,
     pub(super) host: &'static dyn Kernel<A>,
     pub(super) image: &'static Image,
+    /// That of the arguments that it reads, or 0 for format 1.
+    pub(super) version: u32,
 }
 
 impl<A: Arguments> Code<A> {
@@ -91,8 +93,9 @@ impl<A: Arguments> Code<A> {
         layout: Option<ArgumentLayout>,
         index: usize,
     ) -> Option<Self> {
+        let version = layout.map_or(0, |layout| layout.version);
         // SAFETY: the table returns the address of a static, in code that is never unloaded.
-        Some(Self { name, host: unsafe { abi::host(table(index), layout) }?, image })
+        Some(Self { name, host: unsafe { abi::host(table(index), layout) }?, image, version })
     }
 
     /// Loads `unit` into the process, once. `None` if it does not hold `spec`.

@@ -47,7 +47,8 @@ impl<'a> Trial<'a> {
         let mut memory = stream.alloc_zeros::<u8>(d_bytes + a_bytes + copies * b_bytes)?;
         fill_with_noise(&mut memory, types.a)?;
         let base = memory.device_ptr(stream).0;
-        let (scales, vectors) = scales(stream, Scheme::of(types.scaling), shape, types.gated)?;
+        let padded = Shape::new(shape.m, b.cols, shape.k);
+        let (scales, vectors) = scales(stream, Scheme::of(types.scaling), padded, types.gated)?;
         let with_copy = |copy| {
             let offsets = [(d_bytes, a), (d_bytes + a_bytes + copy * b_bytes, b), (0, d)];
             let matrices = offsets.map(|(offset, geometry)| (base + offset as u64, geometry));

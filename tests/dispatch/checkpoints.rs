@@ -1,7 +1,9 @@
 //! Quantized matrices on the host, which need no driver.
 
 use cutlass_rs::float8::{F8E4M3, F8E5M2};
-use cutlass_rs::quant::{Blockwise, Checkpoint, Format, Groupwise, Mxfp4, Mxfp8, Nvfp4, Scaled};
+use cutlass_rs::quant::{
+    Blockwise, Checkpoint, Format, Groupwise, Mxfp4, Mxfp8, Nvfp4, Scaled, decode_e8m0,
+};
 
 /// 1 in E4M3.
 const ONE: u8 = 0x38;
@@ -88,11 +90,14 @@ fn half<F: Format>(seed: usize, scales: usize, scale: impl Fn(u8) -> F::Scale) -
 
 #[track_caller]
 fn assert_alternates<F: Format>([gate, up]: [Checkpoint<F>; 2]) {
-    let (gates, ups, run) = (gate.dequantize(), up.dequantize(), 8 * gate.cols());
+    let (mut gates, mut ups, run) = (gate.dequantize(), up.dequantize(), 8 * gate.cols());
+    for half in [&mut gates, &mut ups] {
+        half.resize(half.len().next_multiple_of(run), 0.0);
+    }
     let expected =
         gates.chunks(run).zip(ups.chunks(run)).flat_map(|(gate, up)| [gate, up].concat());
     let both = Checkpoint::interleave(&gate, &up).unwrap();
-    assert_eq!((both.rows(), both.cols()), (2 * gate.rows(), gate.cols()));
+    assert_eq!((both.rows(), both.cols()), (2 * gate.rows().next_multiple_of(8), gate.cols()));
     assert!(both.dequantize().into_iter().eq(expected));
 }
 
@@ -111,7 +116,7 @@ fn interleaving_alternates_eight_rows_and_changes_no_element() {
 }
 
 #[test]
-fn only_like_matrices_of_whole_runs_interleave() {
+fn only_like_matrices_interleave() {
     let zeros = |rows, cols| {
         Checkpoint::<Scaled<i8>>::new(rows, cols, vec![0; rows * cols], vec![1.0]).unwrap()
     };
@@ -120,10 +125,20 @@ fn only_like_matrices_of_whole_runs_interleave() {
         refusal(zeros(8, 4), zeros(16, 4)),
         "the up weight has 16 rows, and needs 8 to match the gate weight"
     );
+    let stack = Checkpoint::stack(&[blockwise(4, 1.0), blockwise(4, 2.0)]).unwrap();
     assert_eq!(
-        refusal(zeros(4, 4), zeros(4, 4)),
-        "the gate weight has 4 rows, and needs a multiple of 8"
+        Checkpoint::interleave(&stack, &stack).unwrap_err().to_string(),
+        "the gate weight has 4 rows for each expert, and needs a multiple of 8"
     );
+}
+
+#[test]
+fn the_last_runs_are_padded_with_zeros() {
+    assert_alternates([2.0, 5.0].map(|scale| blockwise(1370, scale)));
+    let rows = |scales| Checkpoint::<Scaled<i8>>::new(3, 1, vec![1, 2, 3], scales).unwrap();
+    assert_alternates([rows(vec![0.5, 2.0, 4.0]), rows(vec![7.0])]);
+    let nvfp4 = Checkpoint::<Nvfp4>::new(1, 16, vec![0x32; 8], vec![ONE]).unwrap();
+    assert_alternates([0.25, 3.0].map(|scale| nvfp4.clone().with_tensor_scale(scale)));
 }
 
 fn assert_stacks<F: Format>(experts: &[Checkpoint<F>]) {
@@ -131,8 +146,10 @@ fn assert_stacks<F: Format>(experts: &[Checkpoint<F>]) {
     assert_eq!(Checkpoint::stack(experts).unwrap().dequantize(), each);
 }
 
+/// Each block's scale is one more than the last one's.
 fn blockwise(rows: usize, scale: f32) -> Checkpoint<Blockwise> {
-    Checkpoint::new(rows, 4, vec![ONE; rows * 4], vec![scale; rows.div_ceil(128)]).unwrap()
+    let scales = (0..rows.div_ceil(128)).map(|block| scale + block as f32).collect();
+    Checkpoint::new(rows, 4, vec![ONE; rows * 4], scales).unwrap()
 }
 
 #[test]
@@ -148,13 +165,38 @@ fn stacked_experts_keep_their_scales() {
 }
 
 #[test]
-fn experts_must_be_alike_and_of_whole_blocks() {
-    let refusal = |rows: [usize; 2]| {
-        Checkpoint::stack(&rows.map(|rows| blockwise(rows, 1.0))).unwrap_err().to_string()
-    };
-    assert_eq!(refusal([128, 256]), "problem 1: the quantized matrix has 256 rows, and needs 128");
+fn experts_that_end_within_a_block_keep_their_own_blocks() {
+    for rows in [1, 320, 5440] {
+        let experts = [100.0, 200.0, 300.0].map(|scale| blockwise(rows, scale));
+        assert_stacks(&experts);
+        let [first, second] =
+            [&experts[..2], &experts[1..]].map(|two| Checkpoint::stack(two).unwrap());
+        assert_eq!(first.scales(), [experts[0].scales(), experts[1].scales()].concat());
+        assert_stacks(&[first.clone(), second.clone()]);
+        if rows > 1 {
+            assert_alternates([first, second]);
+        }
+    }
+}
+
+#[test]
+fn experts_must_be_alike() {
+    let refusal = |experts: [_; 2]| Checkpoint::stack(&experts).unwrap_err().to_string();
     assert_eq!(
-        refusal([64, 64]),
-        "problem 0: the quantized matrix has 64 rows, and needs a multiple of 128"
+        refusal([128, 256].map(|rows| blockwise(rows, 1.0))),
+        "problem 1: the quantized matrix has 256 rows, and needs 128"
     );
+    let halves = Checkpoint::stack(&[blockwise(64, 1.0), blockwise(64, 2.0)]).unwrap();
+    assert_eq!(
+        refusal([blockwise(128, 1.0), halves]),
+        "problem 1: the quantized matrix has 64 rows for each expert, and needs 128"
+    );
+}
+
+#[test]
+fn every_e8m0_is_a_power_of_two_but_the_last() {
+    for bits in 0..u8::MAX {
+        assert_eq!(f64::from(decode_e8m0(bits)), 2f64.powi(i32::from(bits) - 127));
+    }
+    assert!(decode_e8m0(u8::MAX).is_nan());
 }

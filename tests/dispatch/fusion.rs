@@ -60,7 +60,7 @@ fn raw_vectors_must_not_overlap_the_output() {
 }
 
 #[test]
-fn only_like_packed_matrices_of_whole_runs_interleave() {
+fn only_like_packed_matrices_interleave() {
     let (context, other) = (context(100), context(90));
     let (weights, stream): (RawBuffer<f16>, _) =
         (buffer(&context, INPUTS), context.default_stream());
@@ -73,8 +73,7 @@ fn only_like_packed_matrices_of_whole_runs_interleave() {
             packed(16, 8),
             "the up weight has 8 columns, and needs 32 to match the gate weight",
         ),
-        (packed(12, 32), packed(12, 32), "the gate weight has 12 rows, and needs a multiple of 8"),
-        (usual.batched(2, 512).unwrap(), usual, "the gate weight has 2 matrices, and needs 1"),
+        (usual.batched(2, 512).unwrap(), usual, "the up weight has 1 matrices, and needs 2"),
         (
             usual,
             MatRef::row_major_strided(&weights, 16, 32, 40).unwrap(),

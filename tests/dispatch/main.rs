@@ -20,4 +20,5 @@ mod planning;
 mod recorder;
 mod restricted;
 mod scales;
+mod sizes;
 mod tuning_files;

@@ -85,10 +85,19 @@ fn a_quantized_matrix_has_whole_bytes_and_scales_that_kernels_can_count() {
 fn a_gated_product_has_whole_runs_and_half_their_columns() {
     let bench = Bench::new();
     let (whole, ragged) = (bench.weights(48), bench.weights(40));
-    let not_whole = "B has 40 columns, and needs a multiple of 16";
-    assert_refused(bench.launch(ragged.view(), 20, 40), not_whole);
-    assert_refused(bench.gemm.plan(Shape::new(8, 40, 256)), not_whole);
-    assert_refused(bench.launch(whole.view(), 48, 48), "D has 48 columns, and needs 24 to match B");
+    assert_refused(
+        bench.launch(ragged.view(), 20, 40),
+        "B has 40 columns, and needs a multiple of 16",
+    );
+    assert_refused(
+        bench.gemm.plan(Shape::new(8, 41, 256)),
+        "B has 41 gates and ups, and needs a multiple of 2",
+    );
+    for columns in [16, 25, 48] {
+        let message = format!("D has {columns} columns, and needs 24 to match B");
+        assert_refused(bench.launch(whole.view(), columns, 48), &message);
+    }
+    bench.launch(whole.view(), 17, 48).unwrap();
     assert_refused(bench.launch(whole.view(), 24, 24), "the bias has 24 elements, and needs 48");
     bench.launch(whole.view(), 24, 48).unwrap();
     assert_eq!(journal().iter().filter(|line| line.starts_with("launch")).count(), 1);

@@ -22,7 +22,7 @@ class DirectStore {
       : c_(from.c),
         d_(from.d),
         // A gated D is row-major to the caller, so its lines are what is halved.
-        length_((kIsRowMajor ? from.n : from.m) / Fusion<Spec>::kParts),
+        length_((kIsRowMajor ? from.n : from.m) / Fusion<Spec>::kParts - from.padded_outputs),
         lines_(kIsRowMajor ? from.m : from.n),
         beta_(from.beta) {
     const uint64_t elements = length_ | c_.ld | c_.batch_stride | d_.ld | d_.batch_stride;

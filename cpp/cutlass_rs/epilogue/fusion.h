@@ -65,6 +65,7 @@ class Fusion {
         channels_(Spec::kSwapped ? from.m : from.n),
         is_needed_(from.vectors.bias.address || from.vectors.alpha.address ||
                    from.activation != Activation::Identity),
+        padded_outputs_(from.padded_outputs),
         elementwise_(from) {}
 
   // If not, a kernel may just multiply by alpha().
@@ -76,6 +77,11 @@ class Fusion {
   __device__ bool is_affine() const { return activator_.is_identity(); }
 
   __host__ __device__ Number alpha() const { return alpha_; }
+
+  // How many channels D has.
+  __host__ __device__ int outputs() const {
+    return Spec::kGated ? channels_ / kParts - padded_outputs_ : channels_;
+  }
 
   // Pulls the channels' vectors into L2. A grid's threads each call it with their own `index`.
   __device__ void prefetch(int64_t index) const {
@@ -235,8 +241,7 @@ class Fusion {
   // function can index by what it is given.
   __device__ __forceinline__ Number custom(Number result, Position corner, Position within) const {
     const Position at = destination({corner.row + within.row, corner.column + within.column});
-    return elementwise_(result, min(token(at), tokens_ - 1),
-                        min(channel(at), channels_ / kParts - 1));
+    return elementwise_(result, min(token(at), tokens_ - 1), min(channel(at), outputs() - 1));
   }
 
   Vectors vectors_;
@@ -244,6 +249,7 @@ class Fusion {
   Number alpha_;
   int tokens_, channels_;
   bool is_needed_;
+  uint8_t padded_outputs_;
   typename Spec::Elementwise elementwise_;
 };
 

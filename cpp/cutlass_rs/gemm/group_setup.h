@@ -125,7 +125,8 @@ class GroupSetup {
     } else if constexpr (Spec::kScaleGroup == 128) {
       constexpr int kChannelsPerScale = Spec::kGated ? kGateRun : 128;
       of_tokens.address += token * of_tokens.row_stride * sizeof(float);
-      of_channels.address += channel / kChannelsPerScale * of_channels.row_stride * sizeof(float);
+      const int64_t row = int64_t{expert} * problem.expert_scale_rows;
+      of_channels.address += row / kChannelsPerScale * of_channels.row_stride * sizeof(float);
     }
     return problem;
   }

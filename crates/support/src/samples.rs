@@ -101,6 +101,8 @@ const ACCEPTED: &str = "
     sm90_elastic_256x192x64_c1x1                     bf16 e4m3 rcr gated
     sm90_elastic_256x128x128_c1x1                    e4m3*e5m2 e4m3 rcr scaled
     sm90_elastic_256x96x128_c1x1                     e4m3 bf16 rcr blockwise gated
+    sm90_elastic_256x192x64_c1x1                     bf16 f32  rcr gated
+    sm90_pingpong_128x128x64_c1x1                    bf16 f32  rcr gated
     sm90_elastic_256x96x128_c1x1                     e5m2 f32  rcr blockwise source
     sm90_elastic_256x192x128_c1x1                    i8   i32  rcr
     sm90_elastic_256x192x128_c1x1                    i8   f16  rcr scaled source

@@ -7,7 +7,7 @@ use super::kernels::{Kernels, MAX_PROBLEMS};
 use super::{GroupedGemm, OffsetReport};
 use crate::gemm::call::Call;
 use crate::gemm::{Operands, Role};
-use crate::matrix::{Geometry, VectorRef, Writable};
+use crate::matrix::{Geometry, Parts, VectorRef, Writable};
 use crate::runtime::abi::Constant;
 use crate::runtime::{Workspace, checks};
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     Result, RowMajor,
 };
 
-/// Scales along K come in blocks of this many of B's columns, which two experts cannot share.
+/// Scales along K come in blocks or tiles of this many of B's columns, which two experts cannot share.
 const SCALED_COLUMNS: usize = Constant::ScaleRows.get();
 
 /// The kind of [`Matmul`] that [`GroupedGemm::experts`] makes.
@@ -30,8 +30,8 @@ impl<I: Inputs, D: Output, B: Layout, E: Epilogue> GroupedGemm<I, D, (RowMajor, 
     /// own weights, into the same rows of `d`. Other rows are untouched.
     ///
     /// `b` has each expert's N columns after the last one's, so it is the transpose of a buffer of
-    /// `[E, N, K]` viewed as E·N rows. If it has no scales, it can also be a batch of E matrices. A bias
-    /// has E·N elements.
+    /// `[E, N, K]` viewed as E·N rows. If it has no scales, or [block scales](MatRef::with_block_scales)
+    /// for each matrix, it can also be a batch of E matrices. A bias has E·N elements.
     ///
     /// The host never reads the offsets. If they decrease or leave `0..=a.rows()`, nothing is computed,
     /// and a [`report`](Matmul::report) says so.
@@ -82,12 +82,17 @@ fn launch(
     }
     checks::at_most(Operand::Offsets, "elements", offsets as u128, MAX_PROBLEMS + 1)?;
     checks::exactly(Operand::D, "matrices", call.d.1.batch, 1)?;
-    let weights = each_experts(call.b.1, offsets - 1, types)?;
+    let weights = each_experts(call.b.1, call.vectors.parts, offsets - 1, types)?;
     call.b.1 = Geometry { batch: 1, ..weights };
     let shape = call.shape(types)?.batched(weights.batch);
     call.b.1 = weights;
     let choice = kernels.choose(shape)?;
-    call.vectors.check_lengths(shape.batch * shape.n)?;
+    call.vectors.check_lengths(shape.batch * weights.cols)?;
+    let scale_rows = call.vectors.parts.padded(weights.cols);
+    if scale_rows != weights.cols {
+        let feature = "blockwise experts whose N is not a multiple of 128";
+        kernels.products.loaded[choice.0].check_reads(2, feature)?;
+    }
 
     // Even a call with no rows runs, so that its offsets are judged.
     kernels.products.device.submit(stream, |queue| {
@@ -98,6 +103,7 @@ fn launch(
         let arguments = kernels.arguments(shape, &choice)?;
         let bytes = kernels.products.loaded[choice.0].workspace_bytes(&arguments);
         let mut arguments = kernels.complete(arguments, &choice, (&operands, scalars), bytes)?;
+        arguments.problem.expert_scale_rows = scale_rows as i32;
         arguments.groups.report = report.as_ref().map_or(0, |(address, _)| *address);
         // SAFETY: the queue is from the kernels' device. The setup keeps each expert within the views
         // that were checked, whose guards are alive.
@@ -106,16 +112,27 @@ fn launch(
 }
 
 /// `b` as a batch, with a matrix for each expert.
-fn each_experts(b: Geometry, experts: usize, types: Signature) -> Result<Geometry> {
-    // The matrices of a batch would all share one expert's scales.
+fn each_experts(b: Geometry, parts: Parts, experts: usize, types: Signature) -> Result<Geometry> {
+    let has_parts = parts.rows().is_some();
+    // Unless each has its own, the matrices of a batch would all share one expert's scales.
     if b.batch != 1 {
-        let needs = if types.scaling == Scaling::Unscaled { experts } else { 1 };
+        let needs = if types.scaling == Scaling::Unscaled || has_parts { experts } else { 1 };
         return checks::exactly(Operand::B, "matrices", b.batch, needs).map(|()| b);
     }
     checks::multiple(Operand::B, "columns", b.cols, experts)?;
     let cols = b.cols / experts;
-    if types.scaling.group().is_some() && experts > 1 {
-        checks::multiple(Operand::B, "columns for each expert", cols, SCALED_COLUMNS)?;
+    if experts > 1 && !cols.is_multiple_of(SCALED_COLUMNS) {
+        match types.scaling {
+            // A gated kernel reads a scale for each run, so its experts can share a block.
+            Scaling::Blockwise if has_parts || types.gated => {}
+            Scaling::Blockwise => {
+                return Err(Error::ScalesDoNotSuitExperts { has: b.cols, needs: cols });
+            }
+            scaling if scaling.group().is_some() => {
+                checks::multiple(Operand::B, "columns for each expert", cols, SCALED_COLUMNS)?;
+            }
+            _ => {}
+        }
     }
     let batch_stride = if b.order == Order::ColMajor { cols.saturating_mul(b.ld) } else { cols };
     Ok(Geometry { cols, batch: experts, batch_stride, ..b })

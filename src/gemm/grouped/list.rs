@@ -108,7 +108,7 @@ fn launch(
 fn check(kernels: &Kernels, call: &Call<'_>) -> Result<Shape> {
     checks::exactly(Operand::D, "matrices", call.d.1.batch, 1)?;
     let shape = call.shape(kernels.signature())?;
-    call.vectors.check_lengths(shape.n)?;
+    call.vectors.check_lengths(call.b.1.cols)?;
     limits::extents(shape, kernels.signature())?;
     Ok(shape)
 }

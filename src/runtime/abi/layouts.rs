@@ -13,8 +13,8 @@ macro_rules! pin {
         pin!(@fields $name $($field $offset)+);
         const _: () = assert!(size_of::<$name>() == $bytes);
     };
-    ($name:ident is $layout:ident $(, version $version:literal { $($field:ident: $offset:literal),+ })+) => {
-        pin!(@fields $name $($($field $offset)+)+);
+    ($name:ident is $layout:ident $(, version $version:literal { $($field:ident: $offset:literal),* })+) => {
+        pin!(@fields $name $($($field $offset)*)+);
         const _: () = assert!(matches!([$($version),+], [.., last] if last == ArgumentLayout::$layout.version));
     };
     (@fields $name:ident $($field:ident $offset:literal)+) => {
@@ -29,7 +29,9 @@ pin! {
         problem: 0, groups: 256, workspace: 288, raster_along_m: 296, decomposition: 297,
         swizzle: 300, splits: 304, block_rows: 308, prefetch_steps: 312, sm_count: 316,
         max_active_clusters: 320, elastic: 324
-    }
+    },
+    // It reads `padded_outputs` and `expert_scale_rows`, which fill what was padding in `Problem`.
+    version 2 {}
 }
 
 pin! {
@@ -46,7 +48,8 @@ pin! { CustomArguments is CUSTOM, version 1 { words: 0 } }
 pin! {
     Problem {
         m: 0, n: 4, k: 8, batch: 12, a: 16, b: 40, c: 64, d: 88, token_blocks: 112,
-        channel_blocks: 128, vectors: 144, alpha: 224, beta: 232, activation: 240, custom: 248
+        channel_blocks: 128, vectors: 144, alpha: 224, beta: 232, activation: 240,
+        padded_outputs: 241, expert_scale_rows: 244, custom: 248
     } in 256 bytes
 }
 pin! {

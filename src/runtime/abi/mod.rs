@@ -5,6 +5,7 @@
 //! 1. Append them to the struct. An older kernel reads only the start of it.
 //! 2. Raise the version of its [`ArgumentLayout`], so that an older program refuses the new kernels.
 //! 3. Add their offsets to `layouts.rs`, which does not compile until then.
+//! 4. If an older kernel would get a call wrong without them, refuse it with `LoadedKernel::check_reads`.
 
 mod format1;
 mod kernel;

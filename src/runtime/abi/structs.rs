@@ -143,6 +143,10 @@ mod ffi {
         alpha: f64,
         beta: f64,
         activation: Activation,
+        /// How many of a gated B's last gates and ups only pad their runs, and have no place in D.
+        padded_outputs: u8,
+        /// The rows that each expert takes of B's blockwise scales: its own, and any padding.
+        expert_scale_rows: i32,
         /// The host address of the words that a custom epilogue takes, or zero.
         custom: usize,
     }

@@ -110,15 +110,16 @@ impl Case {
         let sums_round = values == Values::Normal && types.a != DataType::I8;
         let usual_activation = if types.gated { Activation::Silu } else { Activation::Identity };
         let device_alpha = if fusion.device_alpha { DEVICE_ALPHA } else { 1.0 };
+        let n = self.problem.channels(*types);
         let down = |rows: usize, [matrix, row, col]: [usize; 3]| [matrix, rows + row, col];
         let reference = Reference {
             signature: *types,
-            shape: Shape::new(self.d.placement.rows, shape.n, shape.k).batched(shape.batch),
+            shape: Shape::new(self.d.placement.rows, n, shape.k).batched(shape.batch),
             a: &|position| self.a.get(down(first_row, position)),
-            weights: &|position| self.weights.get(down(expert * shape.n, position)),
+            weights: &|position| self.weights.get(down(expert * n, position)),
             sum_error: if sums_round { sum_error(*types, arch, shape.k) } else { 0.0 },
             alpha: (self.options.alpha * device_alpha).into(),
-            bias: self.bias.as_ref().map(|bias| &bias[expert * shape.n..]),
+            bias: self.bias.as_ref().map(|bias| &bias[expert * n..]),
             activation: fusion.activation.unwrap_or(usual_activation),
             addend: &|position| match beta {
                 0.0 => 0.0,

@@ -67,7 +67,7 @@ impl ErasedGemm {
             bf16 => bf16: Rrr WithSource, Rrr Plain, Rcr WithSource, Rcr Plain, Rcr Gated,
                 Crr WithSource;
             bf16 => f16: Crr Plain, Ccr Plain;
-            bf16 => f32: Rcr Plain, Crr WithSource, Ccr Plain, Ccc WithSource;
+            bf16 => f32: Rcr Plain, Rcr Gated, Crr WithSource, Ccr Plain, Ccc WithSource;
             f16 => F8E5M2: Rrr Gated;
             f16 => bf16: Rrr WithSource, Rrc Plain, Ccc WithSource;
             f16 => f16: Rrr WithSource, Rcr Plain, Rcc WithSource, Rcc Plain, Crr WithSource,

@@ -19,6 +19,8 @@ pub enum InputScales {
     Uploaded(Scales),
     /// From the checkpoints of a gate and an up.
     Interleaved([Scales; 2]),
+    /// From the checkpoints of experts that have this many rows each.
+    Stacked(usize, Vec<Scales>),
 }
 
 impl HostInput {
@@ -32,6 +34,7 @@ impl HostInput {
                 InputScales::Interleaved(halves) => {
                     halves[half_of(row)].at(row / 16 * 8 + row % 8, col)
                 }
+                InputScales::Stacked(each, experts) => experts[row / each].at(row % each, col),
             }
     }
 
@@ -45,6 +48,12 @@ impl HostInput {
                     self.checkpoint_of(rows.collect(), &halves[half])
                 });
                 Ok(Checkpoint::interleave(&gate?, &up?)?)
+            }
+            InputScales::Stacked(each, experts) => {
+                let experts = rows.step_by(*each).zip(experts).map(|(first, scales)| {
+                    self.checkpoint_of((first..first + each).collect(), scales)
+                });
+                Ok(Checkpoint::stack(&experts.collect::<Result<Vec<_>>>()?)?)
             }
             InputScales::None | InputScales::Borrowed(_) => unreachable!("it has no checkpoint"),
         }

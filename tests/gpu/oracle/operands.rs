@@ -41,7 +41,14 @@ impl<'a> Operands<'a> {
         let scales =
             |rows, half| Scales::powers_of_two(sharings[side], [rows, cols], 3 * side + half);
         let is_gated = self.types.gated && operand == Operand::B;
+        let each = rows / self.experts;
         let scales = match (sharings[side], self.problem.borrowed) {
+            (Sharing::Blocks, _) if !is_gated && self.experts > 1 && !each.is_multiple_of(128) => {
+                InputScales::Stacked(
+                    each,
+                    (0..self.experts).map(|expert| scales(each, expert)).collect(),
+                )
+            }
             (Sharing::Tensor | Sharing::Rows, true) => InputScales::Borrowed(scales(rows, 0)),
             (Sharing::Blocks, true) if !is_gated => InputScales::Borrowed(scales(rows, 0)),
             (_, false) if is_gated => {
@@ -54,7 +61,7 @@ impl<'a> Operands<'a> {
 
     /// Quarters, which every type of bias holds.
     pub fn bias(&mut self) -> Vec<f64> {
-        (0..self.experts * self.problem.shape.n)
+        (0..self.experts * self.problem.channels(self.types))
             .map(|_| f64::from(self.random.random_range(-12..=12)) / 4.0)
             .collect()
     }
@@ -88,7 +95,9 @@ impl<'a> Operands<'a> {
         let Shape { m, n, k, batch, .. } = problem.shape;
         let (data_type, order, rows, cols) = match operand {
             Operand::A => (types.a, types.a_order, m, k),
-            Operand::B => (types.b, types.b_order.transposed(), self.experts * n, k),
+            Operand::B => {
+                (types.b, types.b_order.transposed(), self.experts * problem.channels(types), k)
+            }
             _ => (types.d, types.d_order, m, n / types.columns_per_output() as usize),
         };
         let batch = if problem.broadcast == Some(operand) { 1 } else { batch };

@@ -24,6 +24,8 @@ pub struct Problem {
     /// Whether scaled inputs lie in plain buffers, if their format can. Otherwise they are uploaded
     /// from checkpoints, and a gated weight is interleaved from two.
     pub borrowed: bool,
+    /// Whether a gated D may end within a run. Otherwise N is rounded up to whole ones.
+    pub any_width: bool,
 }
 
 impl Problem {
@@ -40,13 +42,21 @@ impl Problem {
             fusion: Fusion::NONE,
             per_tensor: [false; 2],
             borrowed: false,
+            any_width: false,
         }
+    }
+
+    /// The columns of B, or of each expert's part of it.
+    pub fn channels(&self, signature: Signature) -> usize {
+        self.shape.n.next_multiple_of(if signature.gated { 16 } else { 1 })
     }
 
     /// The nearest problem that these types can pose.
     pub fn suited_to(mut self, signature: Signature) -> Self {
         let Shape { n, k, batch, .. } = &mut self.shape;
-        *n = n.next_multiple_of(if signature.gated { 16 } else { 1 });
+        if signature.gated {
+            *n = n.next_multiple_of(if self.any_width { 2 } else { 16 });
+        }
         *k = k.next_multiple_of(if signature.a == DataType::E2m1 { 2 } else { 1 });
         if signature.scaling.group().is_some() {
             *batch = 1;

@@ -44,6 +44,11 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
             Gemm::<Blockwise>::SIGNATURE,
             interleaved_blocks_need_a_gated_product,
         ),
+        Some(backend.trial(
+            "a_batch_is_interleaved_and_padded_matrix_by_matrix",
+            None,
+            move || interleave_a_batch(&Rig::new(backend)?),
+        )),
         tuning(backend, "blockwise", Gemm::builder::<Blockwise>()),
         tuning(backend, "gated", Gemm::builder::<bf16>().gated()),
     ];
@@ -134,20 +139,25 @@ fn verified<F: KnownFormat>(
 }
 
 fn interleaved_weights_and_biases_gate(rig: &Rig) -> Result<()> {
-    let (gemm, n, k) = (rig.automatic(Gemm::builder::<bf16>().gated())?, 72, 40);
+    let gemm = rig.automatic(Gemm::builder::<bf16>().gated())?;
+    [72, 1370, 3].into_iter().try_for_each(|n| gate(rig, &gemm, n).context(format!("width {n}")))
+}
+
+fn gate(rig: &Rig, gemm: &Layer<bf16, RowMajor, Gated>, n: usize) -> Result<()> {
+    let (all, k) = (300 + n, 40);
     // Every operand is a window of this: -3 to 3, with no short period.
     let number = |row: usize, col: usize| ((row * k + col).pow(2) % 8191 % 7) as f32 - 3.0;
-    let numbers = rig.upload(400 * k, |index| number(index / k, index % k))?;
+    let numbers = rig.upload(all * k, |index| number(index / k, index % k))?;
     let rows =
-        |first, count| MatRef::row_major(&numbers, 400, k)?.submatrix(first..first + count, 0..k);
-    let column = |first| MatRef::row_major(&numbers, 400 * k, 1)?.submatrix(first..first + n, 0..1);
+        |first, count| MatRef::row_major(&numbers, all, k)?.submatrix(first..first + count, 0..k);
+    let column = |first| MatRef::row_major(&numbers, all * k, 1)?.submatrix(first..first + n, 0..1);
     let (gate, up) = (200, 300);
     let weights = interleave(&rig.stream, rows(gate, n)?, rows(up, n)?)?;
     let bias = interleave(&rig.stream, column(gate)?, column(up)?)?;
 
     for m in [5, 200] {
         let mut y = rig.upload(m * n, |_| f32::NAN)?;
-        let w = MatRef::row_major(&weights, 2 * n, k)?;
+        let w = MatRef::row_major(&weights, 2 * n.next_multiple_of(8), k)?;
         let matmul = gemm.matmul(rows(0, m)?, w.t(), MatMut::row_major(&mut y, m, n)?);
         matmul.bias(&bias).activation(Activation::Relu).launch(&rig.stream)?;
         for (index, got) in rig.download(&y)?.into_iter().enumerate() {
@@ -160,6 +170,21 @@ fn interleaved_weights_and_biases_gate(rig: &Rig) -> Result<()> {
             ensure!(got == expected, "at M = {m}, element {index} is {got}, not {expected}");
         }
     }
+    Ok(())
+}
+
+fn interleave_a_batch(rig: &Rig) -> Result<()> {
+    // Each of two experts has 11 gates and then their 11 ups, numbered from 1.
+    let numbers = rig.upload(44 * 3, |index| (index / 3 + 1) as f32)?;
+    let half = |first| {
+        MatRef::row_major(&numbers, 22, 3)?.submatrix(first..first + 11, 0..3)?.batched(2, 22 * 3)
+    };
+    let woven = rig.download(&interleave(&rig.stream, half(0)?, half(11)?)?)?;
+    let expected = (0..64 * 3).map(|index| index / 3).map(|row| {
+        let within = row % 32 / 16 * 8 + row % 8;
+        if within < 11 { (row / 32 * 22 + row / 8 % 2 * 11 + within + 1) as f32 } else { 0.0 }
+    });
+    ensure!(woven.iter().copied().eq(expected), "{woven:?}");
     Ok(())
 }
 

@@ -14,6 +14,7 @@ pub fn run(backend: Backend, spec: KernelSpec) -> Result<()> {
     let problems = [
         edges(backend, &spec),
         fused(backend, &spec),
+        within_a_run(&spec),
         waves(backend, &spec),
         splits(backend, &spec),
     ];
@@ -28,6 +29,7 @@ pub fn run_briefly(backend: Backend, spec: KernelSpec) -> Result<()> {
         Problem { fusion: Fusion::EXACT, borrowed: true, ..ragged },
         Problem { fusion: Fusion::numbered(2), ..Problem::new(Shape::new(5, 192, 320)) },
     ];
+    problems.extend(within_a_run(&spec));
     if spec.features().splits_in_cluster {
         problems.push(Problem { traversal: Traversal::AUTO.split(Split::Ways(2)), ..problems[1] });
     }
@@ -165,6 +167,15 @@ fn fused(backend: Backend, spec: &KernelSpec) -> Vec<Problem> {
         Problem { fusion: Fusion::EXACT, ..Problem::new(Shape::new(70, 42, 24).batched(3)) },
     ]);
     problems
+}
+
+/// A gated D that ends before B's last run does, with room after each row and with none.
+fn within_a_run(spec: &KernelSpec) -> Vec<Problem> {
+    if !spec.signature().gated {
+        return Vec::new();
+    }
+    let exact = Problem { any_width: true, fusion: Fusion::EXACT, ..sized(spec, [2, 2], 14, 24) };
+    vec![exact, Problem { shape: Shape::new(5, 38, 40), packed: true, ..exact }]
 }
 
 /// More tiles than the device runs at once, in each order.

@@ -43,7 +43,7 @@ class Sm90Epilogue : public Stock {
 
   template <class Shape>
   static Params to_underlying_arguments(const Shape& shape, const Arguments& from, void*) {
-    return {Stock::to_underlying_arguments(stored(shape), from, nullptr), from.fusion};
+    return {Stock::to_underlying_arguments(stored(shape, from.fusion), from, nullptr), from.fusion};
   }
 
   template <class Tile>
@@ -83,8 +83,8 @@ class Sm90Epilogue : public Stock {
       return state;
     } else {
       if (!Stock::is_producer_load_needed()) return state;
-      return Stock::load(pipeline, state, stored(shape), StoredTile{}, tile, stored_mma(mma), lane,
-                         shared.stock, subtile);
+      return Stock::load(pipeline, state, stored(shape, fusion_), StoredTile{}, tile,
+                         stored_mma(mma), lane, shared.stock, subtile);
     }
   }
 
@@ -111,8 +111,9 @@ class Sm90Epilogue : public Stock {
       CUTLASS_PRAGMA_UNROLL
       for (int i = 0; i < size(results); ++i) results(i) = sums(i);
     }
-    return Stock::store(loads, load_state, stores, store_state, stored(shape), StoredTile{}, tile,
-                        results, stored_mma(mma), thread, shared.stock, subtile);
+    return Stock::store(loads, load_state, stores, store_state, stored(shape, fusion_),
+                        StoredTile{}, tile, results, stored_mma(mma), thread, shared.stock,
+                        subtile);
   }
 
  private:
@@ -143,8 +144,9 @@ class Sm90Epilogue : public Stock {
   }
 
   template <class Shape>
-  static CUTLASS_HOST_DEVICE Shape stored(Shape shape) {
-    cute::get<1>(shape) /= Fusion<Spec>::kParts;
+  static CUTLASS_HOST_DEVICE Shape stored(Shape shape, const Fusion<Spec>& fusion) {
+    // A gated kernel of this family is never swapped.
+    if constexpr (Spec::kGated) cute::get<1>(shape) = fusion.outputs();
     return shape;
   }
 

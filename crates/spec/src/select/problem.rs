@@ -11,7 +11,7 @@ use crate::{KernelSpec, Order, Scaling, Signature};
 pub struct Shape {
     /// Rows of A and D.
     pub m: usize,
-    /// Columns of B, and of D unless the product is gated.
+    /// Columns of D, or twice as many if the product is gated. B has these and any padding.
     pub n: usize,
     /// Columns of A, and rows of B.
     pub k: usize,

@@ -2,6 +2,7 @@
 
 mod erased;
 mod faults;
+mod own_blocks;
 mod sweep;
 
 use std::iter;
@@ -42,7 +43,8 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
     let unconfigured = iter::once(any_routing)
         .chain(faults::trials(backend))
         .map(|trial| trial.running(automatic(backend.arch())));
-    under_test(backend.arch()).into_iter().map(sweep).chain(unconfigured).collect()
+    let swept = under_test(backend.arch()).into_iter().map(sweep);
+    swept.chain(unconfigured).chain(own_blocks::trial(backend)).collect()
 }
 
 impl Rig {

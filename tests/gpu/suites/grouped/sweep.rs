@@ -1,7 +1,7 @@
 //! The routings and the lists that every grouped kernel must get right, sized from its tile.
 
 use anyhow::{Context, Result};
-use cutlass_rs::config::{KernelSpec, Signature};
+use cutlass_rs::config::{KernelSpec, Scaling, Signature};
 use cutlass_rs::{Operand, Shape};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -46,6 +46,10 @@ pub fn run(rig: &Rig, spec: KernelSpec) -> Result<()> {
         ] {
             experts(rig, gemm.as_ref(), counts, problem)?;
         }
+        for n in ragged_widths(types) {
+            let problem = Problem { shape: Shape::new(0, n, 136), any_width: true, ..exact };
+            experts(rig, gemm.as_ref(), &[3, 0, 9, 1], problem)?;
+        }
     }
 
     let sources = [Source::Separate, Source::InPlace, Source::Ignored];
@@ -54,6 +58,7 @@ pub fn run(rig: &Rig, spec: KernelSpec) -> Result<()> {
         source: sources[index % 3],
         padding: 8 * (index % 2),
         borrowed: index % 4 == 3,
+        any_width: true,
         ..sized(1 + 3 * index, 9 + 5 * index, 24 * index)
     };
     // More than one launch of the setup takes, and more than the blocks take at once.
@@ -79,7 +84,16 @@ pub fn automatically(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// The least N from `columns` up that an expert of these types can have.
+/// Experts that end within a block of scales, or within a run of gates.
+fn ragged_widths(types: Signature) -> Vec<usize> {
+    match (types.scaling, types.gated) {
+        (Scaling::Blockwise, _) => vec![320, 138],
+        (_, true) => vec![250],
+        _ => Vec::new(),
+    }
+}
+
+/// The least N from `columns` up that is whole blocks of any scales along K.
 fn expert_width(types: Signature, columns: usize) -> usize {
     columns.next_multiple_of(if types.scaling.group().is_some() { 128 } else { 8 })
 }

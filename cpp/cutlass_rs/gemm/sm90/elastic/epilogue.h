@@ -57,7 +57,8 @@ class Epilogue {
 
   // Of C or D.
   static CUtensorMap describe(const Matrix& matrix, const Problem& from) {
-    return tensor_map<Element, kChannels>(matrix, from.m / kParts, from.n, from.batch, kBoxTokens);
+    const int outputs = from.m / kParts - from.padded_outputs;
+    return tensor_map<Element, kChannels>(matrix, outputs, from.n, from.batch, kBoxTokens);
   }
 
   // `barrier` is a named barrier of this consumer's own.
