@@ -1,6 +1,6 @@
 //! SwiGLU and its kin.
 
-use candle_core::{Module, Result, Tensor};
+use candle_core::{Module, Result, Tensor, bail};
 use cutlass_rs::{Activation, Gated, MatRef};
 
 use crate::Linear;
@@ -20,13 +20,10 @@ impl GatedLinear {
     /// dropped. Their own activations are not used.
     ///
     /// # Errors
-    /// If they differ in shape, type or device, or their outputs are not a multiple of 8.
+    /// If they differ in shape, type or device.
     pub fn new(gate: &Linear, up: &Linear) -> Result<Self> {
-        let bias = interleave_biases(gate.bias(), up.bias())?;
-        Ok(Self {
-            weight: interleave(gate.weight(), up.weight())?,
-            fused: Fused::new(bias, Activation::Silu),
-        })
+        let weight = interleave(gate.weight(), up.weight())?;
+        Ok(Self { weight, fused: swiglu(gate.weight().dim(0)?, gate.bias(), up.bias())? })
     }
 
     /// Applies `activation` to the gate. [`Activation::Gelu`] makes GeGLU.
@@ -43,11 +40,21 @@ impl Module for GatedLinear {
     }
 }
 
+/// The ending of a layer of `width` outputs, whose halves have these biases.
+pub(crate) fn swiglu(width: usize, gate: Option<&Tensor>, up: Option<&Tensor>) -> Result<Fused> {
+    // Padding would hide a bias that is a little short.
+    if let Some(bias) = gate.into_iter().chain(up).find(|bias| bias.elem_count() != width) {
+        bail!("the bias has shape {:?}, and the weight has {width} rows", bias.shape());
+    }
+    Ok(Fused {
+        bias: interleave_biases(gate, up)?,
+        activation: Activation::Silu,
+        width: Some(width),
+    })
+}
+
 /// A half that has no bias gets zeros.
-pub(crate) fn interleave_biases(
-    gate: Option<&Tensor>,
-    up: Option<&Tensor>,
-) -> Result<Option<Tensor>> {
+fn interleave_biases(gate: Option<&Tensor>, up: Option<&Tensor>) -> Result<Option<Tensor>> {
     let Some(either) = gate.or(up) else { return Ok(None) };
     let zeros = either.zeros_like()?;
     let [gate, up] = [gate, up].map(|bias| bias.unwrap_or(&zeros).reshape(((), 1)));
@@ -74,5 +81,5 @@ fn interleave_as<T: Scalar>(gate: &Tensor, up: &Tensor) -> Result<Tensor> {
             MatRef::row_major(&ups, up_rows, up_cols)?,
         )
     };
-    cuda::tensor(woven().in_candle()?, (2 * rows, cols), gate.device())
+    cuda::tensor(woven().in_candle()?, (2 * rows.next_multiple_of(8), cols), gate.device())
 }

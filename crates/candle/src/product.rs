@@ -25,11 +25,13 @@ pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 pub(crate) struct Fused {
     pub bias: Option<Tensor>,
     pub activation: Activation,
+    /// The result's columns, if the layer is gated. Its weight may have padding, and so does not say.
+    pub width: Option<usize>,
 }
 
 impl Fused {
     pub fn new(bias: Option<Tensor>, activation: Activation) -> Self {
-        Self { bias, activation }
+        Self { bias, activation, width: None }
     }
 }
 
@@ -40,7 +42,7 @@ pub(crate) fn multiply<E: Ending>(
     residual: Option<&Tensor>,
 ) -> Result<Tensor> {
     check_alike(a, b, "matmul")?;
-    let product = Product::new::<E>(a, b.layout(), fused, residual)?;
+    let product = Product::new(a, b.layout(), fused, residual)?;
     let tensors = [a, b];
     with_scalar!(a, "matmul", T => match product.walk.storage.map(|(order, _)| order) {
         [Order::RowMajor, Order::ColMajor] => product.of_tensors::<T, RowMajor, ColMajor, E>(tensors),
@@ -79,7 +81,7 @@ pub(crate) struct Product {
 }
 
 impl Product {
-    pub fn new<E: Ending>(
+    pub fn new(
         a: &Tensor,
         b: &candle_core::Layout,
         fused: &Fused,
@@ -88,12 +90,7 @@ impl Product {
         fused.bias.iter().chain(residual).try_for_each(|addend| check_alike(a, addend, "add"))?;
         let (bias, residual) =
             (fused.bias.as_ref().map(by_rows).transpose()?, residual.map(by_rows).transpose()?);
-        let walk = Walk::new(
-            a.layout(),
-            b,
-            residual.as_ref().map(Tensor::layout),
-            1 + usize::from(E::GATED),
-        )?;
+        let walk = Walk::new(a.layout(), b, residual.as_ref().map(Tensor::layout), fused.width)?;
         if let Some(bias) = bias
             .as_ref()
             .filter(|bias| bias.elem_count() != walk.n || bias.dims().last() != Some(&walk.n))
@@ -116,6 +113,7 @@ impl Product {
     }
 
     /// For each launch, `with_factors` is told where the operands start, and hands the factors on.
+    /// It may hand B on in pieces, from left to right, but must hand on all of it.
     pub fn run<I: Inputs, T: Scalar, LA: Layout, LB: Layout, E: Ending>(
         &self,
         mut with_factors: impl FnMut([usize; 3], &mut Launch<'_, I, LA, LB>) -> Result<()>,
@@ -134,7 +132,6 @@ impl Product {
             .as_ref()
             .map(|(storage, layout)| cuda::view::<T>(storage, layout.start_offset()))
             .transpose()?;
-        let bias = bias.as_ref().map(|bias| bias.slice(..walk.n));
 
         let each = len / walk.launches().len();
         let (rows, matrices) = (walk.rows.size, walk.batch.size);
@@ -145,16 +142,24 @@ impl Product {
                 .map(|(storage, _)| cuda::view(storage, starts[RESIDUAL]))
                 .transpose()?;
             let mut part = result.slice_mut(index * each..);
+            let mut first = 0;
             with_factors(starts, &mut |a, b| {
+                let channels = first..first + b.cols();
+                // A gated result is narrower than its B.
+                let window = first..channels.end.min(columns);
+                first = channels.end;
+                let bias = bias.as_ref().map(|bias| bias.slice(channels));
                 let d = MatMut::row_major(&mut part, rows, columns)
-                    .and_then(|d| d.batched(matrices, rows * columns));
+                    .and_then(|d| d.batched(matrices, rows * columns))
+                    .and_then(|d| d.submatrix(0..rows, window.clone()));
                 let mut call = gemm.matmul(a, b, d.in_candle()?).activation(fused.activation);
                 if let Some(bias) = &bias {
                     call = call.bias(bias);
                 }
                 if let Some(residual) = &residual {
                     let ld = if rows > 1 { walk.rows.strides[RESIDUAL] } else { columns };
-                    call = E::add(call, self.matrix(residual, RESIDUAL, [rows, columns], ld)?);
+                    let whole = self.matrix(residual, RESIDUAL, [rows, columns], ld)?;
+                    call = E::add(call, whole.submatrix(0..rows, window).in_candle()?);
                 }
                 call.launch(&stream).in_candle()
             })?;

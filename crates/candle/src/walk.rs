@@ -46,8 +46,13 @@ pub struct Walk {
 
 impl Walk {
     /// `a` is `[.., M, K]` and `b` is `[.., K, N]`, and their leading dimensions broadcast. The result has
-    /// one column for each `parts` of N. A residual's last dimension must be contiguous.
-    pub fn new(a: &Layout, b: &Layout, residual: Option<&Layout>, parts: usize) -> Result<Self> {
+    /// `width` columns, or else N. A residual's last dimension must be contiguous.
+    pub fn new(
+        a: &Layout,
+        b: &Layout,
+        residual: Option<&Layout>,
+        width: Option<usize>,
+    ) -> Result<Self> {
         let mismatch = |lhs: &Shape, rhs: &Shape, op| {
             Error::ShapeMismatchBinaryOp { lhs: lhs.clone(), rhs: rhs.clone(), op }.bt()
         };
@@ -59,7 +64,7 @@ impl Walk {
         };
         let batch = Shape::from(a_batch).broadcast_shape_binary_op(&b_batch.into(), "matmul")?;
         let with = |last: [usize; 2]| batch.clone().extend(&last);
-        let shape = with([m, n / parts]);
+        let shape = with([m, width.unwrap_or(n)]);
         if let Some(residual) = residual.filter(|residual| *residual.shape() != shape) {
             return Err(mismatch(&shape, residual.shape(), "add"));
         }
@@ -150,7 +155,7 @@ mod tests {
 
     #[test]
     fn a_linear_layers_leading_dimensions_become_rows() -> Result<()> {
-        let walk = Walk::new(&Layout::contiguous((2, 3, 5, 64)), &weight(), None, 2)?;
+        let walk = Walk::new(&Layout::contiguous((2, 3, 5, 64)), &weight(), None, Some(16))?;
         assert_eq!((walk.rows.size, walk.batch.size, walk.launches().len()), (30, 1, 1));
         assert_eq!(walk.storage, [(RowMajor, 64), (ColMajor, 64)]);
         assert_eq!(walk.shape.dims(), [2, 3, 5, 16]);
@@ -160,7 +165,7 @@ mod tests {
     #[test]
     fn the_last_token_of_each_sequence_is_one_matrix() -> Result<()> {
         let last = Layout::contiguous((4, 10, 64)).narrow(1, 9, 1)?;
-        let walk = Walk::new(&last, &weight(), None, 1)?;
+        let walk = Walk::new(&last, &weight(), None, None)?;
         assert_eq!((walk.rows.size, walk.storage[A]), (4, (RowMajor, 640)));
         assert_eq!(Vec::from_iter(walk.launches()), [[576, 0, 0]]);
         Ok(())
@@ -169,7 +174,7 @@ mod tests {
     #[test]
     fn transposed_heads_take_a_launch_for_each_sequence() -> Result<()> {
         let heads = Layout::contiguous((2, 7, 3, 16)).transpose(1, 2)?;
-        let walk = Walk::new(&heads, &heads.transpose(2, 3)?, None, 1)?;
+        let walk = Walk::new(&heads, &heads.transpose(2, 3)?, None, None)?;
         assert_eq!(walk.batch, Dim { size: 3, strides: [16, 16, 0] });
         assert_eq!(walk.storage, [(RowMajor, 48), (ColMajor, 48)]);
         assert_eq!(Vec::from_iter(walk.launches()), [[0, 0, 0], [336, 336, 0]]);
@@ -179,7 +184,7 @@ mod tests {
     #[test]
     fn a_batch_of_weights_is_not_taken_for_rows() -> Result<()> {
         let walk =
-            Walk::new(&Layout::contiguous((4, 1, 8)), &Layout::contiguous((4, 8, 5)), None, 1)?;
+            Walk::new(&Layout::contiguous((4, 1, 8)), &Layout::contiguous((4, 8, 5)), None, None)?;
         assert_eq!((walk.rows.size, walk.batch), (1, Dim { size: 4, strides: [8, 40, 0] }));
         assert_eq!(walk.storage[B], (RowMajor, 5));
         Ok(())
@@ -188,7 +193,7 @@ mod tests {
     #[test]
     fn refusals_name_their_cause() {
         let refusal =
-            |a: Layout, residual| Walk::new(&a, &weight(), residual, 1).unwrap_err().to_string();
+            |a: Layout, residual| Walk::new(&a, &weight(), residual, None).unwrap_err().to_string();
         assert!(refusal(Layout::contiguous((2, 63)), None).contains("[2, 63], rhs: [64, 32]"));
         assert!(refusal(Layout::contiguous(64), None).contains("shape mismatch in matmul"));
         let residual = Layout::contiguous((2, 33));

@@ -1,6 +1,7 @@
 //! The layers against candle's CPU operations in `f64`. With no CUDA device, they show as ignored.
 
 use std::collections::HashMap;
+use std::f64::consts::LN_2;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -22,6 +23,7 @@ fn main() -> ExitCode {
         linear_fuses_a_bias_an_activation_and_a_residual,
         gated_linear_is_swiglu,
         fp8_checkpoints_load_with_channel_and_block_scales,
+        fp8_parts_may_end_within_a_block,
         a_quantized_layer_stays_close,
         mismatched_tensors_are_refused
     ];
@@ -107,8 +109,15 @@ fn linear_fuses_a_bias_an_activation_and_a_residual(gpu: &Device) -> Result<()> 
 }
 
 fn gated_linear_is_swiglu(gpu: &Device) -> Result<()> {
-    let (gate, up, bias) =
-        (integers((40, 64), 1, gpu)?, integers((40, 64), 9000, gpu)?, integers(40, 3, gpu)?);
+    [40, 1370].into_iter().try_for_each(|width| swiglu(width, gpu))
+}
+
+fn swiglu(width: usize, gpu: &Device) -> Result<()> {
+    let (gate, up, bias) = (
+        integers((width, 64), 1, gpu)?,
+        integers((width, 64), 9000, gpu)?,
+        integers(width, 3, gpu)?,
+    );
     let layer = GatedLinear::new(
         &Linear::new(gate.clone(), None),
         &Linear::new(up.clone(), Some(bias.clone())),
@@ -155,6 +164,36 @@ fn fp8_checkpoints_load_with_channel_and_block_scales(gpu: &Device) -> Result<()
         expect(&gated.forward(&x)?, &(sums[0].silu()? * &sums[1])?, 1e-3)?;
     }
     Ok(())
+}
+
+fn fp8_parts_may_end_within_a_block(gpu: &Device) -> Result<()> {
+    let (cols, cpu, parts) = (256, &Device::Cpu, [("a", 5440), ("b", 1370), ("c", 1370)]);
+    let x = (integers((2, 5, cols), 1, gpu)? + 0.5)?;
+    let (mut tensors, mut sums) = (HashMap::new(), Vec::new());
+    for (seed, (name, rows)) in (7000..).step_by(3_000_000).zip(parts) {
+        let (values, bias) = (integers((rows, cols), seed, cpu)?, integers(rows, seed, cpu)?);
+        let powers = (exact(&integers((usize::div_ceil(rows, 128), 2), seed, cpu)?)? - 7.0)?;
+        let blocks = |len: usize| Tensor::from_iter((0..len as u32).map(|index| index / 128), cpu);
+        let spread = powers.index_select(&blocks(rows)?, 0)?.index_select(&blocks(cols)?, 1)?;
+        sums.push(affine(&x, &(exact(&values)? * (spread * LN_2)?.exp()?)?, &bias)?);
+        tensors.insert(format!("{name}.weight"), values.to_dtype(DType::F8E4M3)?);
+        tensors.insert(format!("{name}.weight_scale_inv"), (powers + 127.0)?.to_dtype(DType::U8)?);
+        tensors.insert(format!("{name}.bias"), bias);
+    }
+    for kind in ["weight", "weight_scale_inv", "bias"] {
+        let each = parts.map(|(name, _)| &tensors[&format!("{name}.{kind}")]);
+        tensors.insert(format!("fused.{kind}"), Tensor::cat(&each, 0)?);
+    }
+    let (vb, all) = (VarBuilder::from_tensors(tensors, DType::BF16, gpu), Tensor::cat(&sums, 2)?);
+
+    let concatenated =
+        Fp8Linear::load_concatenated(cols, &parts.map(|(name, rows)| (rows, vb.pp(name))))?;
+    expect(&concatenated.forward(&x)?, &all, 1e-3)?;
+    let fused = Fp8Linear::load_fused(cols, &parts.map(|(_, rows)| rows), vb.pp("fused"))?;
+    let residual = integers(all.shape(), 5, gpu)?;
+    expect(&fused.forward_add(&x, &residual)?, &(all + exact(&residual)?)?, 1e-3)?;
+    let gated = Fp8GatedLinear::load(cols, 1370, vb.pp("b"), vb.pp("c"))?;
+    expect(&gated.forward(&x)?, &(sums[1].silu()? * &sums[2])?, 1e-2)
 }
 
 fn a_quantized_layer_stays_close(gpu: &Device) -> Result<()> {

@@ -5,24 +5,8 @@ use candle_nn::{Init, VarBuilder};
 use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::quant::{Checkpoint, Format};
 
+use super::scales::{BLOCK, Scales};
 use crate::cuda::InCandle;
-
-const BLOCK: usize = 128;
-
-/// Despite its name, `weight_scale_inv` also multiplies the weight.
-const SCALE_NAMES: [&str; 2] = ["weight_scale", "weight_scale_inv"];
-
-/// The name under which `vb` stores scales, if it does.
-pub fn scale_name(vb: &VarBuilder) -> Option<&'static str> {
-    // Only a tensor that is stored can be had without giving its shape.
-    let is_stored = |name| !invents_tensors(vb) || vb.get_unchecked(name).is_ok();
-    SCALE_NAMES.into_iter().find(|&name| vb.contains_tensor(name) && is_stored(name))
-}
-
-/// Whether `vb` claims to contain any tensor at all, as `VarBuilder::zeros` does.
-fn invents_tensors(vb: &VarBuilder) -> bool {
-    vb.contains_tensor("no checkpoint has this name")
-}
 
 /// One layer, with its weight still on the host.
 pub struct Stored {
@@ -30,7 +14,8 @@ pub struct Stored {
     pub is_blockwise: bool,
     pub bias: Option<Tensor>,
     name: String,
-    rows: usize,
+    /// The rows of each part that was quantized apart.
+    parts: Vec<usize>,
     cols: usize,
     values: Vec<u8>,
     /// One for each row, or for each block.
@@ -38,28 +23,14 @@ pub struct Stored {
 }
 
 impl Stored {
-    pub fn read(cols: usize, rows: usize, vb: &VarBuilder) -> Result<Self> {
+    /// The weight's `parts` have so many rows each, and were quantized apart.
+    pub fn read(cols: usize, parts: &[usize], vb: &VarBuilder) -> Result<Self> {
         let (name, host) = (vb.prefix(), vb.clone().set_device(Device::Cpu));
-        let (scale_name, scales) = match scale_name(vb) {
-            Some(stored) => (stored, host.get_unchecked_dtype(stored, DType::F32)?),
-            None if invents_tensors(vb) => {
-                let usual = SCALE_NAMES[0];
-                (usual, host.get_with_hints_dtype(1, usual, Init::Const(1.0), DType::F32)?)
-            }
-            None => bail!(
-                "{name} has neither weight_scale nor weight_scale_inv, so it is not an FP8 layer"
-            ),
+        let rows = parts.iter().try_fold(0, |sum: usize, &rows| sum.checked_add(rows));
+        let Some(rows) = rows.filter(|_| !parts.is_empty()) else {
+            bail!("{name}.weight cannot have parts of {parts:?} rows")
         };
-        let blocks = [rows.div_ceil(BLOCK), cols.div_ceil(BLOCK)];
-        let (is_blockwise, scales) = match *scales.dims() {
-            [] | [1] | [1, 1] => (false, scales.flatten_all()?.broadcast_as(rows)?),
-            [count] | [count, 1] if count == rows => (false, scales),
-            [down, across] | [down, 1, across, 1] if [down, across] == blocks => (true, scales),
-            ref other => bail!(
-                "{name}.{scale_name} has shape {other:?}, and a {rows}x{cols} weight needs one scale, \
-                 [{rows}, 1] for its channels, or {blocks:?} for blocks of {BLOCK}x{BLOCK}"
-            ),
-        };
+        let Scales { is_blockwise, values: scales } = Scales::read(cols, parts, vb)?;
         let weight =
             host.get_with_hints_dtype((rows, cols), "weight", Init::Const(0.0), DType::F8E4M3)?;
         Ok(Self {
@@ -72,9 +43,9 @@ impl Stored {
                 .into_iter()
                 .map(|value| value.to_bits())
                 .collect(),
-            scales: scales.flatten_all()?.to_vec1()?,
+            scales,
             name,
-            rows,
+            parts: parts.to_vec(),
             cols,
         })
     }
@@ -85,21 +56,14 @@ impl Stored {
         let Some(first) = parts.next() else { bail!("there is no layer to concatenate") };
         parts.try_fold(first, |mut all, next| {
             all.check_same_kind(&next)?;
-            if all.is_blockwise && !all.rows.is_multiple_of(BLOCK) {
-                bail!(
-                    "{} cannot follow {} rows, which end within a block of {BLOCK}",
-                    next.name,
-                    all.rows
-                );
-            }
             if let Some(either) = all.bias.as_ref().or(next.bias.as_ref()) {
                 let or_zeros = |part: &Self| match &part.bias {
                     Some(bias) => Ok(bias.clone()),
-                    None => Tensor::zeros(part.rows, either.dtype(), either.device()),
+                    None => Tensor::zeros(part.rows(), either.dtype(), either.device()),
                 };
                 all.bias = Some(Tensor::cat(&[or_zeros(&all)?, or_zeros(&next)?], 0)?);
             }
-            all.rows += next.rows;
+            all.parts.extend(next.parts);
             all.values.extend(next.values);
             all.scales.extend(next.scales);
             Ok(all)
@@ -113,8 +77,26 @@ impl Stored {
         Ok(())
     }
 
-    pub fn into_checkpoint<F: Format<Scale = f32>>(self) -> Result<Checkpoint<F>> {
-        Checkpoint::new(self.rows, self.cols, self.values, self.scales).in_candle()
+    fn rows(&self) -> usize {
+        self.parts.iter().sum()
+    }
+
+    /// The weight's rows, cut after each part that ends within a block. A kernel counts blocks from its
+    /// first row, so no other cut is needed, and nothing has to be rounded again.
+    pub fn into_pieces<F: Format<Scale = f32>>(self) -> Result<Vec<Checkpoint<F>>> {
+        let Self { is_blockwise, parts, cols, values, scales, .. } = self;
+        let (mut values, mut scales) = (values.into_iter(), scales.into_iter());
+        let piece = |parts: &[usize]| {
+            let rows: usize = parts.iter().sum();
+            let count =
+                if is_blockwise { rows.div_ceil(BLOCK) * cols.div_ceil(BLOCK) } else { rows };
+            let values = values.by_ref().take(rows * cols).collect();
+            Checkpoint::new(rows, cols, values, scales.by_ref().take(count).collect()).in_candle()
+        };
+        parts
+            .split_inclusive(|rows| is_blockwise && !rows.is_multiple_of(BLOCK))
+            .map(piece)
+            .collect()
     }
 }
 
@@ -122,21 +104,28 @@ impl Stored {
 mod tests {
     use std::collections::HashMap;
 
-    use cutlass_rs::quant::Scaled;
+    use cutlass_rs::quant::{Blockwise, Scaled};
 
     use super::*;
     use crate::{Fp8Linear, linear};
 
+    fn ones(shape: &[usize], dtype: DType) -> Result<Tensor> {
+        Tensor::ones(shape, DType::F32, &Device::Cpu)?.to_dtype(dtype)
+    }
+
     fn read(rows: usize, scale_name: &str, scale_shape: &[usize]) -> Result<Stored> {
-        let ones =
-            |shape: &[usize], dtype| Tensor::ones(shape, DType::F32, &Device::Cpu)?.to_dtype(dtype);
+        read_parts(&[rows], scale_name, (ones(scale_shape, DType::BF16)? * 0.5)?)
+    }
+
+    /// A weight of ones, with 300 columns.
+    fn read_parts(parts: &[usize], scale_name: &str, scales: Tensor) -> Result<Stored> {
         let tensors = HashMap::from([
-            ("up.weight".to_owned(), ones(&[rows, 300], DType::F8E4M3)?),
-            (format!("up.{scale_name}"), (ones(scale_shape, DType::BF16)? * 0.5)?),
+            ("up.weight".to_owned(), ones(&[parts.iter().sum(), 300], DType::F8E4M3)?),
+            (format!("up.{scale_name}"), scales),
         ]);
         Stored::read(
             300,
-            rows,
+            parts,
             &VarBuilder::from_tensors(tensors, DType::BF16, &Device::Cpu).pp("up"),
         )
     }
@@ -164,13 +153,72 @@ mod tests {
     }
 
     #[test]
+    fn e8m0_scales_are_powers_of_two_in_either_type() -> Result<()> {
+        for dtype in [DType::F8E8M0, DType::U8] {
+            let bytes = [115, 120, 127, 128, 0, 126];
+            let scales = Tensor::from_raw_buffer(&bytes, dtype, &[2, 3], &Device::Cpu)?;
+            let stored = read_parts(&[200], "weight_scale_inv", scales)?;
+            assert!(stored.is_blockwise);
+            assert_eq!(
+                stored.scales,
+                [-12, -7, 0, 1, -127, -1].map(|power| 2f64.powi(power) as f32)
+            );
+        }
+        for plain in [[1.0f32, 2.0, 63.0], [127.0, 120.0, 0.5]] {
+            let scales = Tensor::new(&[plain], &Device::Cpu)?;
+            assert_eq!(read_parts(&[100], "weight_scale_inv", scales)?.scales, plain);
+        }
+        Ok(())
+    }
+
+    /// Each piece's rows, and the first number of each row.
+    fn first_column<F: Format<Scale = f32>>(stored: Stored) -> Result<(Vec<usize>, Vec<f64>)> {
+        let pieces = stored.into_pieces::<F>()?;
+        let column = pieces.iter().flat_map(Checkpoint::dequantize).step_by(300).collect();
+        Ok((pieces.iter().map(Checkpoint::rows).collect(), column))
+    }
+
+    #[test]
+    fn parts_that_end_within_a_block_keep_their_scales() -> Result<()> {
+        // Each row of blocks has its own number.
+        let numbered = |first: u32, count: u32| {
+            let numbers =
+                (Tensor::arange(first, first + count, &Device::Cpu)?.to_dtype(DType::F32)? + 0.5)?;
+            numbers.unsqueeze(1)?.repeat((1, 3))
+        };
+        let parts = [(256, 0, 2), (5440, 2, 43), (192, 45, 2), (128, 47, 1)];
+        let each_row = parts.iter().flat_map(|&(rows, first, _)| {
+            (0..rows).map(move |row| f64::from(first) + (row / 128) as f64 + 0.5)
+        });
+        let expected = (vec![256 + 5440, 192, 128], each_row.collect());
+        let layers = parts.map(|(rows, first, count)| {
+            read_parts(&[rows], "weight_scale", numbered(first, count)?)
+        });
+        let concatenated = Stored::concatenate(layers.into_iter().collect::<Result<_>>()?)?;
+        let fused = read_parts(&parts.map(|(rows, ..)| rows), "weight_scale", numbered(0, 48)?)?;
+        for stored in [concatenated, fused] {
+            assert!(first_column::<Blockwise>(stored)? == expected);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn fused_parts_can_have_one_scale_each() -> Result<()> {
+        let scales = Tensor::new(&[0.5f32, 2.0, 4.0], &Device::Cpu)?;
+        let (pieces, column) =
+            first_column::<Scaled<F8E4M3>>(read_parts(&[2, 1, 1], "weight_scale", scales)?)?;
+        assert_eq!((pieces, column), (vec![4], vec![0.5, 0.5, 2.0, 4.0]));
+        Ok(())
+    }
+
+    #[test]
     fn a_builder_of_zeros_loads_either_kind_of_layer() -> Result<()> {
         let zeros = VarBuilder::zeros(DType::BF16, &Device::Cpu);
         for vb in [zeros.pp("up"), zeros.rename_f(str::to_uppercase)] {
             assert!(!Fp8Linear::is_quantized(&vb));
             assert_eq!(linear(300, 200, vb.clone())?.weight().dims(), [200, 300]);
-            let checkpoint = Stored::read(300, 200, &vb)?.into_checkpoint::<Scaled<F8E4M3>>()?;
-            assert_eq!(checkpoint.dequantize(), vec![0.0; 200 * 300]);
+            let checkpoint = Stored::read(300, &[200], &vb)?.into_pieces::<Scaled<F8E4M3>>()?;
+            assert_eq!(checkpoint[0].dequantize(), vec![0.0; 200 * 300]);
         }
         Ok(())
     }
@@ -199,9 +247,17 @@ mod tests {
                 .starts_with("up.weight_scale has shape [200, 3]")
         );
         let blockwise = || read(200, "weight_scale_inv", &[2, 3]);
+        let apart = refusal(read(576, "weight_scale_inv", &[6, 3]));
         assert!(
-            refusal(Stored::concatenate(vec![blockwise()?, blockwise()?]))
-                .contains("within a block")
+            apart.starts_with("up.weight_scale_inv has shape [6, 3]")
+                && apart.contains("load_fused")
+        );
+        let no_parts = read_parts(&[], "weight_scale", ones(&[1], DType::F32)?);
+        assert!(refusal(no_parts).starts_with("up.weight cannot have parts of [] rows"));
+        let packed = Tensor::from_raw_buffer(&[0; 6], DType::F6E2M3, &[2, 3], &Device::Cpu)?;
+        assert!(
+            refusal(read_parts(&[200], "weight_scale", packed))
+                .contains("up.weight_scale cannot be read")
         );
         let mixed = vec![read(200, "weight_scale", &[1])?, blockwise()?];
         assert!(refusal(Stored::concatenate(mixed)).contains("only one of"));

@@ -1,6 +1,7 @@
 //! Layers whose weights are FP8, and whose inputs are quantized at each call.
 
 mod checkpoint;
+mod scales;
 mod scratch;
 mod weight;
 
@@ -12,7 +13,7 @@ use checkpoint::Stored;
 use cutlass_rs::{Activation, Gated, Plain, WithSource};
 use weight::Weight;
 
-use crate::gated::interleave_biases;
+use crate::gated::swiglu;
 use crate::product::Fused;
 use crate::{GatedLinear, Linear};
 
@@ -26,7 +27,7 @@ pub struct Fp8Linear {
 impl Fp8Linear {
     /// Whether `vb` has the scales of a quantized layer. Checkpoints leave some layers unquantized.
     pub fn is_quantized(vb: &VarBuilder) -> bool {
-        checkpoint::scale_name(vb).is_some()
+        scales::name(vb).is_some()
     }
 
     /// Loads a quantized `weight`, its scales, and `bias` if there is one. The [crate's page](crate#fp8)
@@ -39,14 +40,27 @@ impl Fp8Linear {
     }
 
     /// Loads layers that share an input, such as the queries', keys' and values', as one. Each part is its
-    /// `out_dim` and its builder, and their results lie side by side.
+    /// `out_dim` and its builder, and their results lie side by side. A part that follows one which ends
+    /// within a block of scales takes another launch.
     ///
     /// # Errors
-    /// As for [`load`](Self::load). Also if there is no part, if the parts' kinds of scale differ, or if
-    /// any but the last ends within a block of scales.
+    /// As for [`load`](Self::load). Also if there is no part, or if the parts' kinds of scale differ.
     pub fn load_concatenated(in_dim: usize, parts: &[(usize, VarBuilder)]) -> Result<Self> {
-        let stored = parts.iter().map(|(out_dim, vb)| Stored::read(in_dim, *out_dim, vb));
-        let stored = Stored::concatenate(stored.collect::<Result<_>>()?)?;
+        let stored = parts.iter().map(|(out_dim, vb)| Stored::read(in_dim, &[*out_dim], vb));
+        Self::upload(Stored::concatenate(stored.collect::<Result<_>>()?)?)
+    }
+
+    /// Loads one `weight`, such as a `qkv_proj`, whose parts of `out_dims` rows were quantized apart and
+    /// then joined. Each part has blocks of its own, or one scale. For a weight that was quantized
+    /// whole, use [`load`](Self::load).
+    ///
+    /// # Errors
+    /// As for [`load`](Self::load). Also if there is no part.
+    pub fn load_fused(in_dim: usize, out_dims: &[usize], vb: VarBuilder) -> Result<Self> {
+        Self::upload(Stored::read(in_dim, out_dims, &vb)?)
+    }
+
+    fn upload(stored: Stored) -> Result<Self> {
         let fused = Fused::new(stored.bias.clone(), Activation::Identity);
         Ok(Self { weight: Arc::new(Weight::upload(stored)?), fused })
     }
@@ -92,13 +106,11 @@ impl Fp8GatedLinear {
     /// Loads the two halves, as [`Fp8Linear::load`] does, and interleaves them. Nothing is rounded again.
     ///
     /// # Errors
-    /// As for [`Fp8Linear::load`]. Also if the halves' kinds of scale differ, or `out_dim` is not a
-    /// multiple of 8.
+    /// As for [`Fp8Linear::load`]. Also if the halves' kinds of scale differ.
     pub fn load(in_dim: usize, out_dim: usize, gate: VarBuilder, up: VarBuilder) -> Result<Self> {
         let (gate, up) =
-            (Stored::read(in_dim, out_dim, &gate)?, Stored::read(in_dim, out_dim, &up)?);
-        let fused =
-            Fused::new(interleave_biases(gate.bias.as_ref(), up.bias.as_ref())?, Activation::Silu);
+            (Stored::read(in_dim, &[out_dim], &gate)?, Stored::read(in_dim, &[out_dim], &up)?);
+        let fused = swiglu(out_dim, gate.bias.as_ref(), up.bias.as_ref())?;
         Ok(Self { weight: Arc::new(Weight::upload_interleaved(gate, up)?), fused })
     }
 

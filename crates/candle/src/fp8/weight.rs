@@ -20,25 +20,27 @@ pub struct Weight {
     matrix: Matrix,
 }
 
+/// Each is at least one piece, whose rows follow the last one's and which takes a launch of its own.
 #[derive(Debug)]
 enum Matrix {
-    PerChannel(Quantized<Scaled<F8E4M3>>),
-    Blockwise(Quantized<Blockwise>),
+    PerChannel(Vec<Quantized<Scaled<F8E4M3>>>),
+    Blockwise(Vec<Quantized<Blockwise>>),
 }
 
 impl Weight {
     pub fn upload(stored: Stored) -> Result<Self> {
         let device = stored.device.clone();
         let matrix = match stored.is_blockwise {
-            true => Matrix::Blockwise(upload(&device, &stored.into_checkpoint()?)?),
-            false => Matrix::PerChannel(upload(&device, &stored.into_checkpoint()?)?),
+            true => Matrix::Blockwise(upload(&device, &stored.into_pieces()?)?),
+            false => Matrix::PerChannel(upload(&device, &stored.into_pieces()?)?),
         };
         Ok(Self { device, matrix })
     }
 
     pub fn upload_interleaved(gate: Stored, up: Stored) -> Result<Self> {
-        fn woven<F: Format<Scale = f32>>(gate: Stored, up: Stored) -> Result<Checkpoint<F>> {
-            Checkpoint::interleave(&gate.into_checkpoint()?, &up.into_checkpoint()?).in_candle()
+        fn woven<F: Format<Scale = f32>>(gate: Stored, up: Stored) -> Result<Vec<Checkpoint<F>>> {
+            let pairs = gate.into_pieces()?.into_iter().zip(up.into_pieces()?);
+            pairs.map(|(gate, up)| Checkpoint::interleave(&gate, &up).in_candle()).collect()
         }
         gate.check_same_kind(&up)?;
         let device = gate.device.clone();
@@ -57,7 +59,7 @@ impl Weight {
         with_scalar!(weight, "quantize", T in [BF16 bf16, F16 f16] => {
             quantize::<T, _>(&weight, start, [rows, cols], cols, &mut matrix)
         })?;
-        Ok(Self { device: weight.device().clone(), matrix: Matrix::PerChannel(matrix) })
+        Ok(Self { device: weight.device().clone(), matrix: Matrix::PerChannel(vec![matrix]) })
     }
 
     pub fn multiply<E: Ending>(
@@ -75,18 +77,20 @@ impl Weight {
     }
 }
 
-fn upload<F: Format>(device: &Device, checkpoint: &Checkpoint<F>) -> Result<Quantized<F>> {
-    Quantized::upload(&cuda::stream(device)?, checkpoint).in_candle()
+fn upload<F: Format>(device: &Device, pieces: &[Checkpoint<F>]) -> Result<Vec<Quantized<F>>> {
+    let stream = cuda::stream(device)?;
+    pieces.iter().map(|piece| Quantized::upload(&stream, piece).in_candle()).collect()
 }
 
 fn multiply<I: Inputs<A: Format, B: Format>, T: Scalar, E: Ending>(
     x: &Tensor,
-    weight: &Quantized<I::B>,
+    weight: &[Quantized<I::B>],
     fused: &Fused,
     residual: Option<&Tensor>,
 ) -> Result<Tensor> {
-    let transposed = Layout::contiguous((weight.rows(), weight.cols())).transpose(0, 1)?;
-    let product = Product::new::<E>(x, &transposed, fused, residual)?;
+    let (rows, cols) = (weight.iter().map(Quantized::rows).sum::<usize>(), weight[0].cols());
+    let transposed = Layout::contiguous((rows, cols)).transpose(0, 1)?;
+    let product = Product::new(x, &transposed, fused, residual)?;
     let (order, ld) = product.walk.storage[A];
     // A quantizer reads one row-major matrix.
     let is_one_matrix = order == Order::RowMajor && product.walk.batch.size <= 1;
@@ -94,11 +98,11 @@ fn multiply<I: Inputs<A: Format, B: Format>, T: Scalar, E: Ending>(
         let residual = residual.map(Tensor::force_contiguous).transpose()?;
         return multiply::<I, T, E>(&x.force_contiguous()?, weight, fused, residual.as_ref());
     }
-    let (stream, extents) = (cuda::stream(x.device())?, [product.walk.rows.size, weight.cols()]);
+    let (stream, extents) = (cuda::stream(x.device())?, [product.walk.rows.size, cols]);
     product.run::<I, T, RowMajor, ColMajor, E>(|starts, launch| {
         scratch::with(&stream, extents, |tokens| {
             quantize::<T, _>(x, starts[A], extents, ld, tokens)?;
-            launch(tokens.view(), weight.view().t())
+            weight.iter().try_for_each(|piece| launch(tokens.view(), piece.view().t()))
         })
     })
 }
