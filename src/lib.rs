@@ -15,14 +15,14 @@ mod tune;
 pub use element::{EightBit, Element, Float, FloatOutput, Fp8, Number, Output};
 pub use error::{Error, Operand, Result, ToolchainError, TuningError};
 pub use gemm::{
-    Activation, Alone, ByExpert, Configuration, Epilogue, Estimate, FastAccumulation, Gated, Gemm,
-    GroupedGemm, Inputs, Listed, Matmul, OffsetReport, Plain, Plan, Raster, ScaledFp8, Shape,
-    Split, Swizzle, Tf32, Traversal, WithSource,
+    Activation, Alone, AndCount, ByExpert, Configuration, Epilogue, Estimate, FastAccumulation,
+    Gated, Gemm, GroupedGemm, Inputs, Listed, Matmul, OffsetReport, Plain, Plan, Raster, ScaledFp8,
+    Shape, Split, Swizzle, Tf32, Traversal, WithSource, XorCount,
 };
 pub use interleave::interleave;
 pub use matrix::{
-    Buffer, BufferMut, ColMajor, Layout, Layouts, LinearLayouts, MatMut, MatRef, RawBuffer,
-    RowMajor,
+    Bit, Buffer, BufferMut, ColMajor, I4, Layout, Layouts, LinearLayouts, MatMut, MatRef,
+    RawBuffer, RowMajor,
 };
 pub use runtime::{Automatic, Builder, built_in_kernels, gpu_count, precompile};
 pub use tune::{Progress, Tuning};

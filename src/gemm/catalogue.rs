@@ -27,7 +27,9 @@ pub(super) fn current(
         return Err(Error::CannotStandIn { device: device.to_owned(), target: restriction });
     }
     require(restriction, options.config.map(|config| config.schedule.arch()))?;
-    of_target(signature, options, restriction, &restriction.to_string())
+    let kernels = of_target(signature, options, restriction, &restriction.to_string())?;
+    require_portable_input(target, signature.a, device)?;
+    Ok(kernels)
 }
 
 fn of_target(
@@ -129,7 +131,8 @@ fn starting(name: &str, signature: Signature) -> Option<KernelSpec> {
 /// large products.
 fn is_general(spec: &KernelSpec) -> bool {
     let (signature, tile) = (spec.signature(), spec.config().tile);
-    let takes_any = signature.a.bits() > 8 && !signature.grouped;
+    let takes_any =
+        (signature.a.bits() > 8 || signature.a.is_packed_integer()) && !signature.grouped;
     let inputs = if takes_any { signature.a.bytes() } else { TMA_ALIGNMENT };
     let alignment = Alignment { input_starts: inputs, inputs, output: signature.d.bytes() };
     Problem::new(Shape::new(1, 1, 1), alignment).suits(spec)

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 
 use crate::quant::{Blockwise, Groupwise, Mxfp4, Mxfp8, Nvfp4, Scaled};
 use crate::sealed::Sealed;
-use crate::{EightBit, Fp8, Number, Output};
+use crate::{Bit, EightBit, Fp8, I4, Number, Output};
 
 /// What A and B hold, and how they are multiplied.
 ///
@@ -17,6 +17,8 @@ use crate::{EightBit, Fp8, Number, Output};
 /// | [`Tf32`] | `f32` | `f32` |
 /// | `f64` | `f64` | `f64` |
 /// | `i8` | `i8` | `i32`, stored as they are |
+/// | [`I4`] | `I4` | The same |
+/// | [`AndCount`], [`XorCount`] | [`Bit`] | The same |
 /// | [`Scaled<T>`], [`Mxfp8<T>`], [`Nvfp4`], [`Mxfp4`] | that format | `f32`, or `i32` for `i8` |
 /// | `(Scaled<A>, Scaled<B>)` | two FP8 types | `f32` |
 /// | [`Blockwise<T>`] | [`Groupwise<T>`] and `Blockwise<T>` | `f32` |
@@ -37,6 +39,14 @@ pub trait Inputs: Sealed + 'static {
 /// Buffers of `f32`, rounded to 10 bits of mantissa and multiplied on tensor cores.
 #[derive(Debug)]
 pub enum Tf32 {}
+
+/// [`Bit`]s, of which D counts those that are set in both a row of A and a column of B.
+#[derive(Debug)]
+pub enum AndCount {}
+
+/// [`Bit`]s, of which D counts those that differ between a row of A and a column of B.
+#[derive(Debug)]
+pub enum XorCount {}
 
 /// FP8 with row scales: the [`Inputs`] that have a [`FastAccumulation`].
 pub trait ScaledFp8: Inputs {}
@@ -65,6 +75,9 @@ inputs! {
     [] f32: f32, f32 => f32, DataType::F32, Unscaled;
     [] f64: f64, f64 => f64, DataType::F64, Unscaled;
     [] i8: i8, i8 => i32, DataType::I8, Unscaled;
+    [] I4: I4, I4 => i32, DataType::I4, Unscaled;
+    [] AndCount: Bit, Bit => i32, DataType::B1And, Unscaled;
+    [] XorCount: Bit, Bit => i32, DataType::B1Xor, Unscaled;
     [T: EightBit] Scaled<T>: Self, Self => bf16, T::DATA_TYPE, Rows;
     [T: Fp8] Blockwise<T>: Groupwise<T>, Self => bf16, T::DATA_TYPE, Blockwise;
     [T: Fp8] Mxfp8<T>: Self, Self => bf16, T::DATA_TYPE, Mx;
@@ -87,6 +100,9 @@ impl<I: ScaledFp8> Inputs for FastAccumulation<I> {
 }
 
 impl Sealed for Tf32 {}
+impl Sealed for I4 {}
+impl Sealed for AndCount {}
+impl Sealed for XorCount {}
 impl<A, B> Sealed for (Scaled<A>, Scaled<B>) {}
 impl<I> Sealed for FastAccumulation<I> {}
 impl<T: Fp8> ScaledFp8 for Scaled<T> {}

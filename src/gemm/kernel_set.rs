@@ -50,7 +50,7 @@ impl KernelSet {
         for first in (0..whole.batch).step_by(part as usize) {
             let from_first = |matrix: Matrix, element: DataType| Matrix {
                 address: matrix.address
-                    + first as u64 * matrix.batch_stride as u64 * u64::from(element.bytes()),
+                    + first as u64 * matrix.batch_stride as u64 * u64::from(element.bits()) / 8,
                 ..matrix
             };
             let (a, b) = (from_first(whole.a, inputs.0), from_first(whole.b, inputs.1));

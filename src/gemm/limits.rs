@@ -11,6 +11,8 @@ use crate::{Operand, Result};
 const MAX_TILES: u64 = (1 << 31) - 1;
 /// This many products of -128 and -128 still fit in an `i32`.
 const MAX_INT8_DEPTH: u64 = (1 << 17) - 1;
+/// And this many of -8 and -8.
+const MAX_INT4_DEPTH: u64 = (1 << 25) - 1;
 
 pub(super) fn gated_columns(n: usize, signature: Signature) -> Result<()> {
     multiple(Operand::B, "gates and ups", n, signature.columns_per_output() as usize)
@@ -27,13 +29,18 @@ pub(super) fn padded_columns(n: usize, signature: Signature) -> usize {
 }
 
 pub(crate) fn extents(shape: Shape, signature: Signature) -> Result<()> {
-    let depth = if signature.a == DataType::I8 { MAX_INT8_DEPTH } else { MAX_EXTENT };
+    let depth = match signature.a {
+        DataType::I8 => MAX_INT8_DEPTH,
+        DataType::I4 => MAX_INT4_DEPTH,
+        _ => MAX_EXTENT,
+    };
     // Scales along K have no stride from matrix to matrix.
     let batch = if signature.scaling.group().is_some() { 1 } else { MAX_EXTENT };
     at_most(Operand::D, "rows", shape.m as u128, MAX_EXTENT)?;
     at_most(Operand::D, "columns", shape.n as u128, MAX_EXTENT)?;
     at_most(Operand::A, "columns", shape.k as u128, depth)?;
     at_most(Operand::D, "matrices", shape.batch as u128, batch)?;
+    multiple(Operand::A, "columns", shape.k, signature.a.packing() as usize)?;
     gated_columns(shape.n, signature)
 }
 

@@ -26,7 +26,7 @@ use cutlass_rs_spec::typed::TypedConfig;
 use cutlass_rs_spec::{KernelSpec, Signature};
 pub use epilogue::{Activation, Epilogue, Gated, Plain, WithSource};
 pub use grouped::{ByExpert, GroupedGemm, Listed, OffsetReport};
-pub use inputs::{FastAccumulation, Inputs, ScaledFp8, Tf32};
+pub use inputs::{AndCount, FastAccumulation, Inputs, ScaledFp8, Tf32, XorCount};
 pub(crate) use kernel_set::KernelSet;
 pub(crate) use loader::Loader;
 pub use matmul::{Alone, Matmul};

@@ -3,6 +3,7 @@
 mod buffer;
 mod geometry;
 mod layout;
+mod packed;
 mod scales;
 
 use std::fmt;
@@ -13,6 +14,7 @@ pub(crate) use buffer::{Access, Extent, Readable, Writable};
 pub use buffer::{Buffer, BufferMut, RawBuffer};
 pub(crate) use geometry::Geometry;
 pub use layout::{ColMajor, Layout, Layouts, LinearLayouts, RowMajor};
+pub use packed::{Bit, I4};
 pub(crate) use scales::{BlockStrides, Parts, Scales, VectorRef};
 
 use crate::{Element, Result};

@@ -133,6 +133,7 @@ fn fill_with_noise(memory: &mut CudaSlice<u8>, element: DataType) -> Result<()> 
             DataType::E4m3 => noise.push(F8E4M3::from_f64(100.0 * value).to_bits()),
             DataType::E5m2 => noise.push(F8E5M2::from_f64(1e4 * value).to_bits()),
             DataType::I8 | DataType::E2m1 => noise.push(((30.0 * value) as i8).cast_unsigned()),
+            _ if element.is_packed_integer() => noise.push(state.to_be_bytes()[0]),
             _ => noise.extend((value as f32).to_le_bytes()),
         }
     }

@@ -16,6 +16,7 @@ mod layers;
 mod log;
 mod old_folders;
 mod options;
+mod packed;
 mod planning;
 mod recorder;
 mod restricted;

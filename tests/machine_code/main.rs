@@ -2,6 +2,7 @@
 
 mod ladder;
 mod listing;
+mod packed;
 
 use anyhow::{Context, Result};
 use cutlass_rs::config::{Arch, DataType, KernelSpec, Scaling, Schedule, Target};
@@ -47,11 +48,14 @@ fn ptx(spec: &KernelSpec, unit: &Unit) -> Result<String> {
     isolate(&String::from_utf8(unit.read(Artifact::Ptx)?)?, &spec.to_string())
 }
 
-fn inspect(spec: &KernelSpec, unit: &Unit, target: Target) -> Result<()> {
+fn sass(spec: &KernelSpec, unit: &Unit) -> Result<String> {
     let mut cuobjdump = compiler()?.nvcc().tool("cuobjdump");
-    let sass = run(cuobjdump
-        .args(["--dump-sass", "--function", &spec.to_string()])
-        .arg(unit.path(Artifact::Cubin)))?;
+    cuobjdump.args(["--dump-sass", "--function", &spec.to_string()]);
+    Ok(run(cuobjdump.arg(unit.path(Artifact::Cubin)))?)
+}
+
+fn inspect(spec: &KernelSpec, unit: &Unit, target: Target) -> Result<()> {
+    let sass = sass(spec, unit)?;
     let (config, resources) = (spec.config(), spec.resources());
     let multicasts =
         config.cluster.blocks() > config.schedule.blocks_per_tile() || spec.features().chooses_tile;
@@ -66,7 +70,7 @@ fn inspect(spec: &KernelSpec, unit: &Unit, target: Target) -> Result<()> {
     for (instruction, expected) in [
         ("UTMALDG", spec.arch() != Arch::Sm80),
         ("UTMASTG", spec.arch() != Arch::Sm80 && !config.direct_store),
-        (" HMMA", spec.arch() == Arch::Sm80),
+        (" HMMA", spec.arch() == Arch::Sm80 && !spec.signature().a.is_packed_integer()),
         ("LDGSTS", is_blockwise || (spec.arch() == Arch::Sm80 && config.load_bytes >= 4)),
         (&format!("{kind}GMMA"), spec.arch() == Arch::Sm90),
         (&format!("UTC{kind}MMA"), spec.arch() == Arch::Sm100),

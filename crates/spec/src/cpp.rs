@@ -82,7 +82,7 @@ pub(crate) fn operands(signature: Signature) -> Vec<String> {
         Order::ColMajor => "cutlass::layout::ColumnMajor",
     };
     let accumulator = match signature.a {
-        DataType::I8 => DataType::I32,
+        DataType::I8 | DataType::I4 | DataType::B1And | DataType::B1Xor => DataType::I32,
         DataType::F64 => DataType::F64,
         _ => DataType::F32,
     };

@@ -24,21 +24,28 @@ pub enum DataType {
     E2m1,
     /// A signed byte.
     I8,
-    /// A sum of products of signed bytes.
+    /// A sum of products of integers.
     I32,
+    /// An integer from -8 to 7. The first of a byte's two is its low half.
+    I4,
+    /// A bit. The product of two is their AND.
+    B1And,
+    /// A bit. The product of two is their XOR.
+    B1Xor,
 }
 
 impl DataType {
     /// Every type.
     pub const ALL: &[Self] = {
         use DataType::*;
-        &[F16, Bf16, Tf32, F32, F64, E4m3, E5m2, E2m1, I8, I32]
+        &[F16, Bf16, Tf32, F32, F64, E4m3, E5m2, E2m1, I8, I32, I4, B1And, B1Xor]
     };
 
     /// The size of one stored element.
     pub const fn bits(self) -> u32 {
         match self {
-            Self::E2m1 => 4,
+            Self::B1And | Self::B1Xor => 1,
+            Self::E2m1 | Self::I4 => 4,
             Self::E4m3 | Self::E5m2 | Self::I8 => 8,
             Self::F16 | Self::Bf16 => 16,
             Self::Tf32 | Self::F32 | Self::I32 => 32,
@@ -64,6 +71,9 @@ impl DataType {
             Self::E2m1 => "e2m1",
             Self::I8 => "i8",
             Self::I32 => "i32",
+            Self::I4 => "i4",
+            Self::B1And => "b1and",
+            Self::B1Xor => "b1xor",
         }
     }
 
@@ -74,6 +84,18 @@ impl DataType {
 
     pub(crate) const fn is_fp8(self) -> bool {
         matches!(self, Self::E4m3 | Self::E5m2)
+    }
+
+    /// Whether it is an integer of less than a byte.
+    #[doc(hidden)]
+    pub const fn is_packed_integer(self) -> bool {
+        matches!(self, Self::I4 | Self::B1And | Self::B1Xor)
+    }
+
+    /// How many packed integers share a byte. For any other type it is 1.
+    #[doc(hidden)]
+    pub const fn packing(self) -> u32 {
+        if self.is_packed_integer() { 8 / self.bits() } else { 1 }
     }
 
     /// CUTLASS's name for the type.
@@ -88,7 +110,8 @@ impl DataType {
             Self::E4m3 => "cutlass::float_e4m3_t",
             Self::E5m2 => "cutlass::float_e5m2_t",
             Self::E2m1 => "cutlass::float_e2m1_t",
-            Self::I8 => "int8_t",
+            // Kernels move packed integers as bytes.
+            Self::I8 | Self::I4 | Self::B1And | Self::B1Xor => "int8_t",
             Self::I32 => "int32_t",
         }
     }

@@ -54,6 +54,8 @@ pub struct Abilities {
     pub has_block_scaled_mma: bool,
     /// Whether `mma.sync` multiplies FP8. Every later instruction does.
     pub has_fp8_mma: bool,
+    /// Whether there are kernels for int4 and for bits.
+    pub has_packed_integers: bool,
     /// The most dynamic shared memory of a block.
     pub shared_bytes: u32,
     /// Whether blocks can form clusters.
@@ -66,6 +68,7 @@ impl Abilities {
     /// Whether the instructions of `arch` take `input` on these GPUs.
     pub const fn multiplies(self, arch: Arch, input: DataType) -> bool {
         match (arch, input) {
+            _ if input.is_packed_integer() => self.has_packed_integers,
             (Arch::Sm80, _) => !input.is_fp8() || self.has_fp8_mma,
             (_, DataType::I8) => self.has_int8_mma,
             _ => true,
@@ -179,6 +182,7 @@ impl Target {
             has_int8_mma: !matches!(self, Self::Sm103a),
             has_block_scaled_mma: matches!(arch, Arch::Sm100),
             has_fp8_mma: is_hopper_or_later || matches!(self, Self::Sm89),
+            has_packed_integers: self.compute_capability().major <= 9,
             shared_bytes: shared_kib * 1024,
             has_clusters: is_hopper_or_later,
             has_dependent_launch: is_hopper_or_later,
@@ -217,7 +221,7 @@ impl Target {
         arch == Arch::Sm80 || arch == self.arch()
     }
 
-    /// Whether every kernel of `other` works if it is compiled for this target.
+    /// Whether every kernel of `other` works if it is compiled for this target, packed integers aside.
     #[doc(hidden)]
     pub fn can_stand_in_for(self, other: Self) -> bool {
         let (own, needed) = (self.abilities(), other.abilities());
@@ -226,7 +230,7 @@ impl Target {
             !is_lost(Arch::Sm80) && !is_lost(needed.arch)
         };
         self.runs(needed.arch)
-            && DataType::ALL.iter().all(keeps)
+            && DataType::ALL.iter().filter(|input| !input.is_packed_integer()).all(keeps)
             && own.shared_bytes >= needed.shared_bytes
             && own.has_clusters >= needed.has_clusters
     }

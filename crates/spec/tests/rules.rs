@@ -68,6 +68,18 @@ fn stock_sm80_tiles_have_cutlasss_warps_and_need_aligned_loads() {
 }
 
 #[test]
+fn no_tma_mainloop_takes_packed_integers() {
+    for schedule in [WarpSpecialized, Pingpong, Cooperative, Decode, Elastic, OneSm, TwoSm] {
+        for input in [DataType::I4, DataType::B1And, DataType::B1Xor] {
+            let config = Config::new(schedule, 128, 128, 1024 / input.bits());
+            let refusal =
+                KernelSpec::new(Signature::new(input, DataType::I32), config).unwrap_err();
+            assert!(refusal.to_string().contains("use an Sm80 configuration"), "{refusal}");
+        }
+    }
+}
+
+#[test]
 fn the_most_stages_are_what_cutlass_chooses() {
     let stages = |config| KernelSpec::new(BF16, config).unwrap().stages();
     assert_eq!(stages(Config::new(OneSm, 128, 128, 64)), 6);

@@ -52,6 +52,10 @@ const ACCEPTED: &str = "
     sm80_multistage_64x64x8_c1x1                     f32  bf16 crc
     sm80_multistage_64x64x16_c1x1                    f64  f64  rcr source
     sm80_multistage_64x64x16_c1x1_s3                 f64  f64  crc
+    sm80_multistage_128x128x128_c1x1                 i4   i32  rcr
+    sm80_multistage_64x64x128_c1x1_align1            i4   i32  rcc
+    sm80_multistage_64x64x512_c1x1_s3_align4         b1and i32 rcr
+    sm80_multistage_128x128x512_c1x1                 b1xor i32 rcr
 
     sm100_2sm_256x128x64_c2x1                        bf16 bf16 rcr source
     sm100_1sm_128x64x64_c1x1_streamk                 bf16 bf16 rcr source

@@ -57,7 +57,11 @@ impl Backend {
     }
 
     pub fn obstacle(self, spec: &KernelSpec) -> Option<&'static str> {
-        cutlass_rs_emulator::obstacle(spec).filter(|_| self.is_emulated())
+        if self.is_emulated() {
+            return cutlass_rs_emulator::obstacle(spec);
+        }
+        let has_type = self.target().abilities().multiplies(spec.arch(), spec.signature().a);
+        (self.is_available() && !has_type).then_some("this GPU lacks the type")
     }
 
     /// A test that is ignored if this machine lacks the GPU, or if there is an `obstacle`.

@@ -107,7 +107,8 @@ impl Case {
     fn compare(&self, arch: Arch, expert: usize, first_row: usize) -> Result<()> {
         let (Self { types, beta, .. }, Problem { shape, fusion, values, .. }) =
             (self, self.problem);
-        let sums_round = values == Values::Normal && types.a != DataType::I8;
+        let sums_round =
+            values == Values::Normal && types.a != DataType::I8 && types.d != DataType::I32;
         let usual_activation = if types.gated { Activation::Silu } else { Activation::Identity };
         let device_alpha = if fusion.device_alpha { DEVICE_ALPHA } else { 1.0 };
         let n = self.problem.channels(*types);

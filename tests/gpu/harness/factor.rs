@@ -6,7 +6,7 @@ use anyhow::Result;
 use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut};
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::{Blockwise, Groupwise, Mxfp4, Mxfp8, Nvfp4, Quantized, Scaled};
-use cutlass_rs::{EightBit, Element, Fp8, Layout, MatMut, MatRef, RowMajor};
+use cutlass_rs::{Bit, EightBit, Element, Fp8, I4, Layout, MatMut, MatRef, RowMajor};
 
 use crate::oracle::format::{KnownFormat, Scales};
 use crate::oracle::host_input::{HostInput, InputScales};
@@ -85,6 +85,18 @@ macro_rules! unscaled {
 }
 
 unscaled!(f16, bf16, f32, f64, i8);
+
+macro_rules! packed {
+    ($($element:ident through $method:ident),+) => {$(
+        impl Factor<RowMajor> for $element {
+            fn lend(input: &HostInput, stream: &Arc<CudaStream>, read: Reader<'_, Self>) -> Result<()> {
+                read(DeviceMatrix::upload(stream, &input.numbers.packed())?.elements().view()?.$method())
+            }
+        }
+    )+};
+}
+
+packed!(I4 through as_i4, Bit through as_bits);
 
 macro_rules! borrowable {
     ($($format:ident<$bound:ident> through $method:ident),+) => {$(

@@ -9,7 +9,8 @@ use cutlass_rs::float8::{F8E4M3, F8E5M2};
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::{Blockwise, Mxfp4, Mxfp8, Nvfp4, Scaled};
 use cutlass_rs::{
-    ColMajor, FastAccumulation, Gated, Gemm, Layouts, Plain, RowMajor, Tf32, WithSource,
+    AndCount, ColMajor, FastAccumulation, Gated, Gemm, I4, Layouts, Plain, RowMajor, Tf32,
+    WithSource, XorCount,
 };
 
 use crate::harness::backend::Backend;
@@ -78,6 +79,9 @@ impl ErasedGemm {
             f32 => f32: Rcr WithSource, Rcr Plain;
             f64 => f64: Rrr WithSource, Rcr WithSource, Rcr Gated, Crc Plain;
             i8 => i32: Rcr Plain, Rcc Plain;
+            I4 => i32: Rcr Plain, Rcc Plain;
+            AndCount => i32: Rcr Plain;
+            XorCount => i32: Rcr Plain;
             (Scaled<F8E4M3>, Scaled<F8E5M2>) => F8E4M3: Rcr Plain;
             (Scaled<F8E5M2>, Scaled<F8E4M3>) => f16: Rcr WithSource;
             Blockwise<F8E4M3> => F8E4M3: Rcr Gated;

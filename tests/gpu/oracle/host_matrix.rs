@@ -48,7 +48,7 @@ impl Placement {
     }
 }
 
-/// A 4-bit element has a byte to itself.
+/// An element of less than a byte has a byte to itself.
 #[derive(Clone)]
 pub struct HostMatrix {
     pub data_type: DataType,
@@ -89,6 +89,22 @@ impl HostMatrix {
 
     pub fn get(&self, position: [usize; 3]) -> f64 {
         decode(self.data_type, self.bits(position))
+    }
+
+    /// A row-major matrix of packed integers as its bytes. Each row must be whole bytes.
+    pub fn packed(&self) -> Self {
+        let (bits, at) = (self.data_type.bits(), self.placement);
+        let per_byte = 8 / bits as usize;
+        let pack = |elements: &[u8]| {
+            elements.iter().rfold(0, |byte, element| byte << bits | element & ((1 << bits) - 1))
+        };
+        let [cols, offset, ld, batch_stride] =
+            [at.cols, at.offset, at.ld, at.batch_stride].map(|elements| elements / per_byte);
+        Self {
+            data_type: DataType::I8,
+            placement: Placement { cols, offset, ld, batch_stride, ..at },
+            bytes: self.bytes.chunks(per_byte).map(pack).collect(),
+        }
     }
 
     /// How many bytes that belong to no element have been written.

@@ -15,6 +15,8 @@ pub fn encode(data_type: DataType, value: f64) -> u64 {
         DataType::E5m2 => E5M2.encode(value),
         DataType::E2m1 => E2M1.encode(value),
         DataType::I8 => (value.round_ties_even() as i8).cast_unsigned().into(),
+        DataType::I4 => encode(DataType::I8, value.clamp(-8.0, 7.0)) & 0xf,
+        DataType::B1And | DataType::B1Xor => (value > 0.0).into(),
         DataType::I32 => (value as i32).cast_unsigned().into(),
         _ => (value as f32).to_bits().into(),
     }
@@ -29,6 +31,8 @@ pub fn decode(data_type: DataType, bits: u64) -> f64 {
         DataType::E5m2 => E5M2.decode(bits),
         DataType::E2m1 => E2M1.decode(bits),
         DataType::I8 => (bits as i8).into(),
+        DataType::I4 => ((bits as i8) << 4 >> 4).into(),
+        DataType::B1And | DataType::B1Xor => (bits & 1) as f64,
         DataType::I32 => (bits as i32).into(),
         _ => f32::from_bits(bits as u32).into(),
     }

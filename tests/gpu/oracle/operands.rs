@@ -73,7 +73,11 @@ impl<'a> Operands<'a> {
 
     pub fn filled(&mut self, operand: Operand) -> HostMatrix {
         let ((data_type, placement), random) = (self.describe(operand), &mut self.random);
-        let deviation = if data_type == DataType::I8 { 40.0 } else { 1.0 };
+        let deviation = match data_type {
+            DataType::I8 => 40.0,
+            DataType::I4 => 5.0,
+            _ => 1.0,
+        };
         HostMatrix::filled(data_type, placement, |[_, row, col]| match self.problem.values {
             Values::Integers => random.random_range(-3..=3).into(),
             Values::Normal => deviation * random.sample::<f64, _>(StandardNormal),
@@ -101,13 +105,16 @@ impl<'a> Operands<'a> {
             _ => (types.d, types.d_order, m, n / types.columns_per_output() as usize),
         };
         let batch = if problem.broadcast == Some(operand) { 1 } else { batch };
-        let unit = if data_type.bytes() == 1 { 2 } else { 1 };
-        let must_align = data_type.bytes() == 1 && matches!(operand, Operand::A | Operand::B);
-        let granule = if problem.packed && !must_align { 1 } else { 8 * unit };
+        // Rows of packed integers start at whole bytes.
+        let least = data_type.packing() as usize;
+        let unit = least * if data_type.bytes() == 1 { 2 } else { 1 };
+        let must_align =
+            data_type.bytes() == 1 && least == 1 && matches!(operand, Operand::A | Operand::B);
+        let granule = if problem.packed && !must_align { least } else { 8 * unit };
         // C has another padding than D, so that one's strides cannot pass for the other's.
         let padding = problem.padding * unit * if operand == Operand::C { 2 } else { 1 };
         let mut placement = Placement::new(order, [rows, cols, batch], granule, padding);
-        placement.offset += usize::from(problem.skewed == Some(operand) && !must_align);
+        placement.offset += least * usize::from(problem.skewed == Some(operand) && !must_align);
         (data_type, placement)
     }
 }

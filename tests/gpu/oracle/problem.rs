@@ -57,7 +57,7 @@ impl Problem {
         if signature.gated {
             *n = n.next_multiple_of(if self.any_width { 2 } else { 16 });
         }
-        *k = k.next_multiple_of(if signature.a == DataType::E2m1 { 2 } else { 1 });
+        *k = k.next_multiple_of(8u32.div_ceil(signature.a.bits()) as usize);
         if signature.scaling.group().is_some() {
             *batch = 1;
         }

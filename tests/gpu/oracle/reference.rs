@@ -94,7 +94,12 @@ impl Reference<'_> {
         let (mut sums, mut errors) = (vec![0.0; n], vec![0.0; n]);
         for (inner, b_row) in b_rows.iter().enumerate() {
             let factor = self.alpha * (self.a)([matrix, row, inner]);
-            sums.iter_mut().zip(b_row).for_each(|(sum, b)| *sum += factor * b);
+            let terms = sums.iter_mut().zip(b_row);
+            if self.signature.a == DataType::B1Xor {
+                terms.for_each(|(sum, &b)| *sum += f64::from(factor != b));
+            } else {
+                terms.for_each(|(sum, b)| *sum += factor * b);
+            }
             if self.sum_error > 0.0 {
                 let factor = self.sum_error * factor;
                 errors.iter_mut().zip(b_row).for_each(|(error, b)| *error += (factor * b).abs());

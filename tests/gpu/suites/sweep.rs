@@ -52,8 +52,8 @@ fn vectorized(mut problem: Problem, spec: &KernelSpec) -> Problem {
         *line = line.next_multiple_of(elements as usize);
     };
     if spec.arch() == Arch::Sm80 {
-        lengthen(signature.a_order, m, k, config.load_bytes / signature.a.bytes());
-        lengthen(signature.b_order, k, n, config.load_bytes / signature.b.bytes());
+        lengthen(signature.a_order, m, k, 8 * config.load_bytes / signature.a.bits());
+        lengthen(signature.b_order, k, n, 8 * config.load_bytes / signature.b.bits());
     }
     if !config.direct_store {
         lengthen(

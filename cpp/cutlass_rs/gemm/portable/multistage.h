@@ -1,4 +1,4 @@
-// CUTLASS's sm80 mainloops, which need no TMA: for any GPU, any alignment, and f32 and f64.
+// CUTLASS's sm80 mainloops, which need no TMA: for any GPU, any alignment, f32, f64, int4 and bits.
 #pragma once
 
 #include <cutlass/cutlass.h>
@@ -6,6 +6,7 @@
 #include <cutlass/gemm/threadblock/threadblock_swizzle.h>
 
 #include "cutlass_rs/epilogue/run_epilogue.h"
+#include "cutlass_rs/gemm/portable/packed_mma.h"
 
 namespace cutlass_rs {
 
@@ -19,7 +20,7 @@ class Multistage {
       typename Spec::ElementB, typename Spec::LayoutB, Spec::kLoadElements,  //
       Accumulator, cutlass::layout::RowMajor, typename Spec::OpClass, cutlass::arch::Sm80, Tile,
       typename Spec::WarpShape, typename Spec::InstructionShape, Spec::kStages,
-      cutlass::arch::OpMultiplyAdd>::ThreadblockMma;
+      typename Spec::Operator>::ThreadblockMma;
   using Epilogue = RunEpilogue<Spec, Tile::kM, Tile::kN>;
   using Swizzle = cutlass::gemm::threadblock::GemmIdentityThreadblockSwizzle<8>;
 
@@ -59,14 +60,15 @@ class Multistage {
 
   static Params params(const ProductArguments& arguments) {
     const Problem& from = arguments.problem;
-    const cutlass::gemm::GemmCoord size(from.m, from.n, from.k);
+    const cutlass::gemm::GemmCoord size(from.m, from.n, from.k / Spec::kPacking);
+    const Matrix a = as_loaded(from.a), b = as_loaded(from.b);
     return {size,
             from.batch,
             Swizzle::get_log_tile(tiles(size, from.batch)),
-            from.a,
-            from.b,
-            typename Spec::LayoutA(from.a.ld),
-            typename Spec::LayoutB(from.b.ld),
+            a,
+            b,
+            typename Spec::LayoutA(a.ld),
+            typename Spec::LayoutB(b.ld),
             Epilogue(from),
             DirectStore<Spec>(from)};
   }
@@ -110,6 +112,11 @@ class Multistage {
   }
 
  private:
+  // The caller counts packed integers, and the mainloop their bytes.
+  static Matrix as_loaded(const Matrix& of) {
+    return {of.address, of.ld / Spec::kPacking, of.batch_stride / Spec::kPacking};
+  }
+
   static cutlass::gemm::GemmCoord tiles(cutlass::gemm::GemmCoord size, int batch) {
     return Swizzle::get_tiled_shape(size, Tile::toCoord(), batch);
   }

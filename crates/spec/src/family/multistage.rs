@@ -1,4 +1,4 @@
-//! CUTLASS's sm80 mainloops, which need no TMA: for any GPU, any alignment, and f32 and f64.
+//! CUTLASS's sm80 mainloops, which need no TMA: for any GPU, any alignment, f32, f64, int4 and bits.
 
 use super::common::{collective, grouped, wgmma};
 use super::{Block, Family, Features, Outputs};
@@ -46,7 +46,7 @@ impl Multistage {
         let signature = spec.signature();
         attempt!(types::inputs(spec));
         require!(
-            signature.a.bits() > 8,
+            takes(signature.a),
             Types about signature.a.name(),
             "only sm90 and sm100 have kernels for @; use one of those, or f16 or bf16",
         );
@@ -86,13 +86,25 @@ impl Family for Multistage {
             DataType::Tf32 => ("TensorOp", [16, 8, 8]),
             DataType::F32 => ("Simt", [1, 1, 1]),
             DataType::F64 => ("TensorOp", [8, 8, 4]),
+            _ if input.is_packed_integer() => ("TensorOp", [16, 8, 32]),
             _ => ("TensorOp", [16, 8, 16]),
         };
+        let packed = |name| format!("cutlass_rs::packed::Operator<cutlass_rs::packed::{name}>");
+        let operator = match input {
+            DataType::I4 => packed("Int4"),
+            DataType::B1And => packed("And"),
+            DataType::B1Xor => packed("Xor"),
+            _ => "cutlass::arch::OpMultiplyAdd".to_owned(),
+        };
+        // The mainloop sees packed integers as bytes.
+        let depth = config.tile.k / input.packing();
         let members = vec![
             alias("OpClass", format!("cutlass::arch::OpClass{class}")),
-            alias("BlockShape", shape([config.tile.m, config.tile.n, config.tile.k])),
-            alias("WarpShape", shape([warp_m, warp_n, config.tile.k])),
+            alias("BlockShape", shape([config.tile.m, config.tile.n, depth])),
+            alias("WarpShape", shape([warp_m, warp_n, depth])),
             alias("InstructionShape", shape(instruction)),
+            alias("Operator", operator),
+            constant("kPacking", input.packing()),
             constant("kLoadElements", config.load_bytes / input.bytes()),
             constant("kPasses", passes(spec)),
         ];
@@ -111,7 +123,7 @@ impl Family for Multistage {
             Arch::Sm100 => !signature.grouped && is_wide_float(input),
         };
         let mut configs = if is_only_family { vec![square(128), square(64)] } else { Vec::new() };
-        if !signature.grouped && input.bits() > 8 {
+        if !signature.grouped && takes(input) {
             // `cp.async` down to 4 bytes, and plain loads below that.
             configs.extend([4, input.bytes()].map(|bytes| square(128).with_load_bytes(bytes)));
         }
@@ -127,6 +139,10 @@ impl Family for Multistage {
         let rate = if is_wide_float(spec.signature().a) { 512.0 } else { 2048.0 };
         case.with_fixed_tile(Costs::new(rate, collective::exposed_cycles(spec, tiling, 0.0)))
     }
+}
+
+const fn takes(input: DataType) -> bool {
+    input.bits() > 8 || input.is_packed_integer()
 }
 
 const fn is_wide_float(input: DataType) -> bool {
@@ -224,6 +240,7 @@ const fn depth(input: DataType) -> u32 {
     match input {
         DataType::Tf32 | DataType::F64 => 16,
         DataType::F32 => 8,
+        _ if input.is_packed_integer() => 64 * input.packing(),
         _ => 32,
     }
 }

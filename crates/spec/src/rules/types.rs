@@ -1,7 +1,7 @@
 //! The types and the scales against the instructions.
 
 use super::Verdict;
-use crate::DataType::{Bf16, E2m1, E4m3, E5m2, F16, F32, F64, I8, I32, Tf32};
+use crate::DataType::{B1And, B1Xor, Bf16, E2m1, E4m3, E5m2, F16, F32, F64, I4, I8, I32, Tf32};
 use crate::{KernelSpec, Scaling};
 
 /// All the rules on types, for a mainloop that feeds tensor cores by TMA.
@@ -9,7 +9,7 @@ pub(crate) const fn for_tma_mainloop(spec: &KernelSpec) -> Verdict {
     let input = spec.signature().a;
     attempt!(inputs(spec));
     require!(
-        !matches!(input, F32 | F64),
+        !matches!(input, F32 | F64 | I4 | B1And | B1Xor),
         Types about input.name(),
         "this mainloop has no instruction for @; use an Sm80 configuration, or f16, bf16 or tf32",
     );
@@ -27,7 +27,7 @@ pub(crate) const fn inputs(spec: &KernelSpec) -> Verdict {
     require!(
         matches!(
             (a, scaling),
-            (F16 | Bf16 | Tf32 | F32 | F64 | I8, Scaling::Unscaled)
+            (F16 | Bf16 | Tf32 | F32 | F64 | I8 | I4 | B1And | B1Xor, Scaling::Unscaled)
                 | (E4m3 | E5m2 | I8, Scaling::Rows)
                 | (E4m3 | E5m2, Scaling::Blockwise | Scaling::Mx)
                 | (E2m1, Scaling::Nvfp4 | Scaling::Mx)
@@ -59,11 +59,11 @@ pub(crate) const fn output(spec: &KernelSpec) -> Verdict {
     require!(
         match (signature.a, signature.scaling) {
             (F64, _) => matches!(d, F64),
-            (I8, Scaling::Unscaled) => matches!(d, I32),
+            (I8 | I4 | B1And | B1Xor, Scaling::Unscaled) => matches!(d, I32),
             _ => matches!(d, F16 | Bf16 | F32 | E4m3 | E5m2),
         },
         Types about d.name(),
-        "these inputs cannot be stored as @; use f64 for f64, i32 for unscaled i8, and otherwise \
+        "these inputs cannot be stored as @; use f64 for f64, i32 for unscaled integers, and otherwise \
          f16, bf16, f32 or FP8",
     );
     require!(

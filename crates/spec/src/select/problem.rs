@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::family::Outputs;
-use crate::{KernelSpec, Order, Scaling, Signature};
+use crate::{DataType, KernelSpec, Order, Scaling, Signature};
 
 /// The sizes of a product: `batch` times, an M×K matrix by a K×N one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -72,19 +72,20 @@ impl Alignment {
     /// That of operands with no padding, each at the start of an allocation. Quantized ones have
     /// the padding that they are allocated with.
     pub fn packed(signature: Signature, Shape { m, n, k, .. }: Shape) -> Self {
-        let line = |order, rows: usize, cols: usize, bytes: u32| {
-            (if order == Order::RowMajor { cols } else { rows } as u64).wrapping_mul(bytes.into())
+        let line = |order, rows: usize, cols: usize, element: DataType| {
+            let length = if order == Order::RowMajor { cols } else { rows } as u64;
+            length.wrapping_mul(element.bits().into()) / 8
         };
         let inputs = Self::of([
-            line(signature.a_order, m, k, signature.a.bytes()),
-            line(signature.b_order, k, n, signature.b.bytes()),
+            line(signature.a_order, m, k, signature.a),
+            line(signature.b_order, k, n, signature.b),
         ]);
         let inputs = if signature.scaling == Scaling::Unscaled { inputs } else { 16 };
         let columns = n / signature.columns_per_output() as usize;
         Self {
             input_starts: inputs,
             inputs,
-            output: Self::of([line(signature.d_order, m, columns, signature.d.bytes())]),
+            output: Self::of([line(signature.d_order, m, columns, signature.d)]),
         }
     }
 }

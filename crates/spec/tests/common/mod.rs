@@ -1,6 +1,8 @@
 //! Which products each architecture is meant to have, stated apart from the rules.
 
-use cutlass_rs_spec::DataType::{Bf16, E2m1, E4m3, E5m2, F16, F32, F64, I8, I32, Tf32};
+use cutlass_rs_spec::DataType::{
+    B1And, B1Xor, Bf16, E2m1, E4m3, E5m2, F16, F32, F64, I4, I8, I32, Tf32,
+};
 use cutlass_rs_spec::Order::{ColMajor, RowMajor};
 use cutlass_rs_spec::{Arch, DataType, Scaling, Signature};
 
@@ -37,17 +39,19 @@ pub fn is_offered(arch: Arch, signature: Signature) -> bool {
         (I8, Scaling::Unscaled | Scaling::Rows)
         | (E4m3 | E5m2, Scaling::Rows | Scaling::Blockwise) => arch != Arch::Sm80,
         (E4m3 | E5m2 | E2m1, Scaling::Mx) | (E2m1, Scaling::Nvfp4) => arch == Arch::Sm100,
+        (I4 | B1And | B1Xor, Scaling::Unscaled) => arch != Arch::Sm100,
         _ => false,
     };
     let has_output = match (a, scaling) {
         (F64, _) => d == F64,
-        (I8, Scaling::Unscaled) => d == I32 && !source && !gated,
+        (I8 | I4 | B1And | B1Xor, Scaling::Unscaled) => d == I32 && !source && !gated,
         _ => matches!(d, F16 | Bf16 | F32) || (is_fp8(d) && !source),
     };
     let input_orders = (signature.a_order, signature.b_order);
     // Hopper's kernels multiply these as their transpose, and then cannot gate.
     let must_swap = a == Tf32 && input_orders == (RowMajor, RowMajor);
-    let is_hopper_kernel = arch == Arch::Sm90 && !matches!(a, F32 | F64) && !(gated && must_swap);
+    let is_hopper_kernel =
+        arch == Arch::Sm90 && !matches!(a, F32 | F64 | I4 | B1And | B1Xor) && !(gated && must_swap);
     let has_grouped = arch != Arch::Sm80 && matches!(a, F16 | Bf16 | E4m3 | E5m2 | E2m1);
     has_inputs
         && (!signature.grouped || has_grouped)

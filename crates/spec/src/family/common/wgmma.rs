@@ -29,8 +29,9 @@ fitted! {
 
 /// Whether the catalogue has `wgmma` kernels for this product.
 pub fn serves(abilities: Abilities, signature: Signature) -> bool {
+    use DataType::{B1And, B1Xor, F32, F64, I4};
     abilities.arch == Arch::Sm90
-        && !matches!(signature.a, DataType::F32 | DataType::F64)
+        && !matches!(signature.a, F32 | F64 | I4 | B1And | B1Xor)
         // These would have to be swapped, and then could not gate.
         && !(signature.gated && must_swap(signature))
 }
