@@ -104,12 +104,15 @@ impl<P: Parameters> Builder<CustomKernel<P>> {
                 return Err(Error::SharedMemoryTooLarge { device, shared_bytes, limit });
             }
             let kernel = LoadedKernel::new(code, &device, 0)?;
-            if kernel.active_clusters(cluster, device.hardware.sm_count)? == 0 {
+            if kernel.active_clusters(cluster)? == 0 {
                 return Err(Error::ClusterTooLarge { device: device.name, cluster, shared_bytes });
             }
             let is_dependent = self.options.launches_dependently(&device);
-            let style =
-                LaunchStyle { cluster, is_dependent, is_persistent: false, may_be_empty: true };
+            let style = LaunchStyle {
+                cluster,
+                may_be_empty: true,
+                ..LaunchStyle::unclustered(is_dependent)
+            };
             let loaded = Arc::new(Loaded { device, kernel, style });
             Ok(CustomKernel { loaded, parameters: PhantomData })
         })

@@ -9,7 +9,7 @@ use super::operands::Operands;
 use super::planner::{Choice, Planner};
 use super::traversal::Split;
 use crate::Result;
-use crate::runtime::abi::{Decomposition, Elastic, Matrix, Problem, ProductArguments};
+use crate::runtime::abi::{Decomposition, Elastic, Matrix, Problem, ProductArguments, Scratch};
 use crate::runtime::{Device, LaunchStyle, LoadedKernel, Options, Queue};
 
 #[derive(Debug)]
@@ -41,6 +41,9 @@ impl KernelSet {
         operands.check(spec, kernel.workspace_bytes(&arguments))?;
         operands.write_to(&mut arguments, config.swapped, kernel.zeros);
         let style = self.style(plan);
+        if style.uses_scratch {
+            arguments.scratch = Scratch::for_launch(kernel.scratch);
+        }
 
         // Most kernels lay the batch along the grid's third dimension, so a long one goes in parts.
         let is_one_grid = spec.features().is_persistent || config.stream_k;
@@ -66,9 +69,11 @@ impl KernelSet {
 
     pub(super) fn style(&self, plan: &Plan) -> LaunchStyle {
         LaunchStyle {
-            cluster: plan.partition.whole_cluster(),
+            cluster: plan.partition.whole_cluster(&plan.kernel),
             is_dependent: self.dependent_launch,
             is_persistent: plan.kernel.features().is_persistent,
+            uses_scratch: plan.kernel.features().shares_sms && plan.splits > 1,
+            spreads: plan.kernel.features().shares_sms && self.dependent_launch,
             may_be_empty: false,
         }
     }
@@ -99,7 +104,6 @@ impl KernelSet {
         limits::tiles(shape, plan)?;
 
         let Partition { rows, columns, cluster, is_pingpong, .. } = plan.partition;
-        let blocks = plan.partition.whole_cluster().blocks();
         let problem = Problem {
             m: m as i32,
             n: n as i32,
@@ -119,7 +123,7 @@ impl KernelSet {
             prefetch_steps: if self.dependent_launch { plan.prefetch_steps as i32 } else { 0 },
             block_rows: rows as i32,
             sm_count: self.device.hardware.sm_count as i32,
-            max_active_clusters: self.planner.candidates[*index].active_clusters(blocks) as i32,
+            max_active_clusters: self.planner.candidates[*index].active(plan.partition) as i32,
             elastic: Elastic {
                 block_tokens: columns as i32,
                 cluster_rows: cluster.m as i32,

@@ -1,6 +1,6 @@
 //! The part of a catalogue that some layers can select.
 
-use cutlass_rs_spec::select::{Candidate, Hardware, Shape, choose_grouped};
+use cutlass_rs_spec::select::{Alignment, Candidate, Hardware, Shape};
 use cutlass_rs_spec::{KernelSpec, Signature, Target};
 
 use super::limits;
@@ -46,10 +46,11 @@ pub(super) fn selectable(
         let next = |&m: &usize| (m < LARGEST_M).then_some(m + 1 + m.saturating_sub(EVERY_M) / 16);
         for shape in std::iter::successors(Some(1), next).map(|m| Shape::new(m, n, k)) {
             if signature.grouped {
-                let choices = EXPERTS.map(|experts| {
-                    choose_grouped(&planner.candidates, shape.batched(experts), &planner.hardware)
-                });
-                choices.into_iter().flatten().for_each(|(_, plan)| select(plan.kernel));
+                for alignment in [Alignment::packed(signature, shape), Alignment::FULL] {
+                    for experts in EXPERTS {
+                        select(planner.choose_grouped(shape.batched(experts), alignment).1.kernel);
+                    }
+                }
             } else {
                 // The caller may or may not pad an odd K.
                 let choices = [Padding::Packed, Padding::Aligned]

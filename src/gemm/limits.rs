@@ -53,8 +53,7 @@ pub(super) fn tiles(shape: Shape, plan: &Plan) -> Result<()> {
         extent.div_ceil(per_cluster as usize).next_multiple_of(plan.swizzle as usize) as u128
     };
     let clusters = padded(m, rows * cluster.m) * padded(n, columns * cluster.n);
-    let tiles =
-        clusters * u128::from(plan.partition.whole_cluster().blocks()) * shape.batch as u128;
+    let tiles = clusters * u128::from(cluster.blocks() * plan.splits) * shape.batch as u128;
     at_most(Operand::D, "tiles", tiles, MAX_TILES)?;
     if config.stream_k {
         let steps = tiles * shape.k.div_ceil(config.tile.k as usize) as u128;

@@ -9,7 +9,7 @@ use cutlass_rs_spec::{ClusterShape, KernelSpec, Signature, Target};
 use super::catalogue;
 use super::kernel_set::KernelSet;
 use super::planner::Planner;
-use crate::runtime::abi::ProductArguments;
+use crate::runtime::abi::{ProductArguments, Scratch};
 use crate::runtime::{Code, Device, Finder, LoadedKernel, Options, Spec, in_context};
 use crate::{Error, Result};
 
@@ -101,7 +101,7 @@ impl<'a> Loader<'a> {
     ) -> Result<Option<(Candidate, LoadedKernel<ProductArguments>)>> {
         let device = &self.device;
         in_context(&device.context, || {
-            let kernel = match &self.options.stand_in {
+            let mut kernel = match &self.options.stand_in {
                 Some(stand_in) => {
                     // SAFETY: whoever implements `StandIn` vouches for its images.
                     let code = unsafe { code.with_image(stand_in.image(&spec)) };
@@ -109,12 +109,14 @@ impl<'a> Loader<'a> {
                 }
                 None => LoadedKernel::new(code, device, 0),
             }?;
-            let candidate = Candidate::new(spec, |times| {
-                let own = spec.config().cluster;
-                kernel.active_clusters(
-                    ClusterShape { n: own.n * times, ..own },
-                    device.hardware.sm_count,
-                )
+            let (features, own, sms) =
+                (spec.features(), spec.config().cluster, device.hardware.sm_count);
+            if features.shares_sms && features.splits_k {
+                kernel.scratch = Scratch::locate()?;
+            }
+            let candidate = Candidate::new(spec, |times| match features.shares_sms {
+                true => Ok(if times <= kernel.blocks_per_sm()? { times * sms } else { 0 }),
+                false => kernel.active_clusters(ClusterShape { n: own.n * times, ..own }),
             })?;
             Ok((candidate.clusters[0] > 0).then_some((candidate, kernel)))
         })

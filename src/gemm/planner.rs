@@ -20,6 +20,9 @@ pub(crate) type Choice = (usize, Plan);
 /// A model has a handful of shapes at each step, and repeats them in every layer.
 const REMEMBERED: usize = 61;
 
+/// A batch-invariant grouped product takes the kernel that suits this call: 64 tokens an expert.
+const MIDDLING: Shape = Shape::new(4096, 4096, 4096).batched(64);
+
 /// It needs no device, so it also plans for a typical one.
 #[derive(Debug)]
 pub(crate) struct Planner {
@@ -92,14 +95,30 @@ impl Planner {
     pub fn plan(&self, shape: Shape, operands: &Operands, traversal: Traversal) -> Result<Choice> {
         let mut problem = self.problem(shape, operands.alignment(self.batch_invariant));
         let only = self.candidates[0];
-        let splits_in_cluster = self.is_fixed && only.spec.features().splits_in_cluster;
+        let can_split = self.is_fixed && only.spec.features().splits_k;
         let (index, mut plan) = match traversal.split {
             None => self.choose(&problem),
             Some(Split::Off | Split::Ways(0 | 1)) => {
                 problem.may_split = false;
                 self.choose(&problem)
             }
-            Some(Split::Ways(ways)) if splits_in_cluster => {
+            Some(Split::Ways(ways)) if can_split && only.spec.features().shares_sms => {
+                let problem = Problem::new(shape, Alignment::FULL);
+                let mut partitions =
+                    (1..=ways).rev().map(|ways| only.partition(ways.into(), shape));
+                let most =
+                    partitions.find(|&partition| select::admits(&[only], &problem, 0, partition));
+                (
+                    0,
+                    Plan::with_partition(
+                        &only,
+                        most.expect("any K can be left whole"),
+                        shape,
+                        &self.hardware,
+                    ),
+                )
+            }
+            Some(Split::Ways(ways)) if can_split => {
                 problem.may_split = true;
                 let plans = select::plans(&[only], &problem, &self.hardware);
                 let most = plans.filter(|(_, plan)| plan.splits <= ways.into()).max_by(
@@ -139,6 +158,21 @@ impl Planner {
             **slot = Some((*problem, choice));
         }
         choice
+    }
+
+    /// For a grouped product. If no kernel takes operands that lie so, the choice's checks say why.
+    pub fn choose_grouped(&self, shape: Shape, alignment: Alignment) -> Choice {
+        let best = |among, shape| {
+            (select::choose_grouped_for(among, &self.problem(shape, alignment), &self.hardware))
+                .or_else(|| select::choose_grouped(among, shape, &self.hardware))
+                .expect("a set has a kernel")
+        };
+        if !self.batch_invariant {
+            return best(&self.candidates, shape);
+        }
+        // In a list even N and K depend on the other problems, so no part of the shape may choose.
+        let (index, _) = best(&self.candidates, MIDDLING);
+        (index, best(&self.candidates[index..=index], shape).1)
     }
 
     fn work_out(&self, problem: &Problem) -> Choice {

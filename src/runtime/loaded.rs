@@ -25,6 +25,11 @@ pub(crate) struct LaunchStyle {
     pub is_dependent: bool,
     /// Whether blocks that share tiles may wait for any other, and not just for earlier ones.
     pub is_persistent: bool,
+    /// Whether they do so through the context's scratch memory.
+    pub uses_scratch: bool,
+    /// Whether a grid of no more blocks than there are SMs gets an SM for each. Otherwise those that
+    /// start early would crowd onto the SMs that the previous kernel leaves first.
+    pub spreads: bool,
     /// Whether a grid of no blocks means that there is nothing to do, rather than a fault.
     pub may_be_empty: bool,
 }
@@ -35,6 +40,8 @@ impl LaunchStyle {
             cluster: ClusterShape { m: 1, n: 1 },
             is_dependent,
             is_persistent: false,
+            uses_scratch: false,
+            spreads: false,
             may_be_empty: false,
         }
     }
@@ -44,6 +51,8 @@ impl LaunchStyle {
 pub(crate) struct LoadedKernel<A: 'static> {
     /// The address of 16 zero bytes that live as long as the kernel.
     pub zeros: u64,
+    /// That of the context's scratch memory, if the kernel can use it.
+    pub scratch: u64,
     code: Code<A>,
     driver: Driver,
     function: sys::CUfunction,
@@ -51,6 +60,7 @@ pub(crate) struct LoadedKernel<A: 'static> {
     shared_bytes: u32,
     /// At least as many, and too many for two blocks to share an SM.
     exclusive_bytes: u32,
+    sm_count: u32,
 }
 
 // SAFETY: the driver allows a `CUfunction` to be used from any thread, and nothing here changes.
@@ -90,29 +100,33 @@ impl<A: Arguments> LoadedKernel<A> {
         let traits = code.traits();
         let shared_bytes = traits.shared_bytes + extra_shared_bytes;
         let exclusive_bytes = shared_bytes.max(device.shared_bytes_per_sm / 2 + 1);
-        let (mut kernel, mut function, mut zeros) = (ptr::null_mut(), ptr::null_mut(), 0);
+        let zeros = code.image.global(c"cutlass_rs_zeros")?;
+        let (mut kernel, mut function) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: each handle comes from the call before, and each pointer is to a live local.
         unsafe {
             sys::cuLibraryGetKernel(&mut kernel, library, symbol.as_ptr()).result()?;
             sys::cuKernelGetFunction(&mut function, kernel).result()?;
-            sys::cuLibraryGetGlobal(
-                &mut zeros,
-                ptr::null_mut(),
-                library,
-                c"cutlass_rs_zeros".as_ptr(),
-            )
-            .result()?;
             let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             sys::cuFuncSetAttribute(function, limit, exclusive_bytes as i32).result()?;
         }
-        let (driver, threads) = (device.driver, traits.threads);
-        Ok(Self { zeros, code, driver, function, threads, shared_bytes, exclusive_bytes })
+        let (driver, threads, sm_count) = (device.driver, traits.threads, device.hardware.sm_count);
+        Ok(Self {
+            zeros,
+            scratch: 0,
+            code,
+            driver,
+            function,
+            threads,
+            shared_bytes,
+            exclusive_bytes,
+            sm_count,
+        })
     }
 
     /// Allows such clusters, and says how many the device runs at once, at one block an SM.
-    pub fn active_clusters(&self, cluster: ClusterShape, sm_count: u32) -> Result<u32> {
+    pub fn active_clusters(&self, cluster: ClusterShape) -> Result<u32> {
         if cluster.blocks() == 1 {
-            return Ok(sm_count);
+            return Ok(self.sm_count);
         }
         if cluster.blocks() > PORTABLE_CLUSTER {
             let allowed = Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
@@ -141,6 +155,16 @@ impl<A: Arguments> LoadedKernel<A> {
         Ok(())
     }
 
+    /// How many of its blocks an SM holds.
+    pub fn blocks_per_sm(&self) -> Result<u32> {
+        let (threads, bytes) = (self.threads as i32, self.shared_bytes as usize);
+        // SAFETY: the function is loaded.
+        let blocks = unsafe {
+            result::occupancy::max_active_block_per_multiprocessor(self.function, threads, bytes)
+        }?;
+        Ok(blocks as u32)
+    }
+
     pub fn workspace_bytes(&self, arguments: &A) -> usize {
         self.code.host.workspace_bytes(arguments)
     }
@@ -150,12 +174,8 @@ impl<A: Arguments> LoadedKernel<A> {
     /// # Safety
     /// `queue` is from the kernel's device. `arguments` have passed its family's checks, and their
     /// memory outlives the kernel.
-    pub unsafe fn launch(
-        &self,
-        arguments: &A,
-        queue: Queue<'_>,
-        LaunchStyle { cluster, is_dependent, is_persistent, may_be_empty }: LaunchStyle,
-    ) -> Result<()> {
+    pub unsafe fn launch(&self, arguments: &A, queue: Queue<'_>, style: LaunchStyle) -> Result<()> {
+        let LaunchStyle { cluster, is_dependent, is_persistent, uses_scratch, .. } = style;
         let mut launch = Launch::EMPTY;
         // SAFETY: the device gave `encode_tiled`, and the caller vouches for the arguments.
         unsafe { self.code.host.prepare(arguments, &self.driver, &mut launch) };
@@ -164,7 +184,7 @@ impl<A: Arguments> LoadedKernel<A> {
             return Err(DriverError(sys::CUresult::CUDA_ERROR_INVALID_VALUE).into());
         }
         let grid @ [x, y, z] = launch.grid;
-        if may_be_empty && grid.contains(&0) {
+        if style.may_be_empty && grid.contains(&0) {
             return Ok(());
         }
         let is_whole_clusters = x.is_multiple_of(cluster.m) && y.is_multiple_of(cluster.n);
@@ -172,31 +192,34 @@ impl<A: Arguments> LoadedKernel<A> {
             return Err(Error::BadGrid { grid, cluster, limit: MAX_GRID_YZ });
         }
 
-        let blocks_wait_for_each_other = launch.clear_bytes > 0;
-        let mut ordering = attribute(Id::CU_LAUNCH_ATTRIBUTE_IGNORE);
-        if blocks_wait_for_each_other {
+        let uses_counters = launch.clear_bytes > 0;
+        if uses_counters {
             // SAFETY: the range lies in the workspace, whose size was checked.
             unsafe {
                 result::memset_d8_async(launch.clear_address, 0, launch.clear_bytes, queue.handle())
             }?;
-            // A persistent block may wait for any other, so two such grids that each held part of
-            // the GPU would wait for ever. sm100's blocks wait only for ones that started earlier.
-            if is_persistent {
-                ordering = attribute(Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
-                ordering.value.cooperative = 1;
-            }
-        } else if is_dependent {
+        }
+        let mut ordering = attribute(Id::CU_LAUNCH_ATTRIBUTE_IGNORE);
+        if uses_scratch || (uses_counters && is_persistent) {
+            // A block may wait for any other, so two such grids that each held part of the GPU
+            // would wait for ever. sm100's blocks wait only for ones that started earlier.
+            ordering = attribute(Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
+            ordering.value.cooperative = 1;
+        } else if is_dependent && !uses_counters {
             ordering = attribute(Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
             ordering.value.programmaticStreamSerializationAllowed = 1;
         }
         // A cluster of one block launches sooner as no cluster.
         let clustered = cluster.blocks() > 1;
         let mut attributes = [ordering, cluster_attribute(cluster)];
-        let config = self.launch_config(
+        let mut config = self.launch_config(
             launch.grid,
             queue.handle(),
             &mut attributes[..=usize::from(clustered)],
         );
+        if style.spreads && u64::from(x) * u64::from(y * z) <= self.sm_count.into() {
+            config.sharedMemBytes = self.exclusive_bytes;
+        }
         let mut params = [launch.params.as_mut_ptr().cast()];
         // SAFETY: the kernel's own host half made its parameters and grid, from arguments that the
         // caller vouches for. The driver copies them before it returns.

@@ -10,6 +10,7 @@ mod loaded;
 mod module;
 mod placed;
 mod queue;
+mod scratch;
 mod spec;
 mod stand_in;
 mod toolchain;

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::error::Error as _;
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::{Mutex, PoisonError};
 
@@ -29,7 +29,7 @@ pub(crate) struct Image {
 
 impl Image {
     /// # Safety
-    /// `cubin` is a whole cubin, or a fat binary: the driver is not told its length.
+    /// `cubin` is a whole cubin, a fat binary, or PTX that ends in a NUL: the driver is not told its length.
     pub const unsafe fn new(cubin: Cow<'static, [u8]>) -> Self {
         Self { cubin, library: Mutex::new(None) }
     }
@@ -41,6 +41,15 @@ impl Image {
             text.split_once("Cuda compilation tools, release ")?.1.split_once(',')?;
         let (major, minor) = release.split_once('.')?;
         Some((major.parse().ok()?, minor.parse().ok()?))
+    }
+
+    /// The address of one of its variables in the current context.
+    pub(super) fn global(&self, name: &CStr) -> Result<u64, DriverError> {
+        let (library, mut address) = (self.library()?, 0);
+        // SAFETY: the library is loaded, and the driver writes only the address.
+        unsafe { sys::cuLibraryGetGlobal(&mut address, ptr::null_mut(), library, name.as_ptr()) }
+            .result()?;
+        Ok(address)
     }
 
     pub(super) fn library(&self) -> Result<sys::CUlibrary, DriverError> {

@@ -100,7 +100,7 @@ fn plausible(planner: &Planner, shape: Shape, count: usize) -> Vec<Choice> {
         // Capturing this one fails with the reason.
         return vec![planner.choose(&problem)];
     }
-    plans.sort_by(|(_, a), (_, b)| a.estimate.total.total_cmp(&b.estimate.total));
+    plans.sort_by(|(_, a), (_, b)| a.cost.total_cmp(&b.cost));
     let limit = WORTH_TIMING * plans[0].1.estimate.total;
     plans.retain(|(_, plan)| plan.estimate.total <= limit);
     let leading = count.div_ceil(2).max(1);

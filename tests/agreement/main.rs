@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use cutlass_rs::ToolchainError;
-use cutlass_rs::config::{KernelSpec, Target};
+use cutlass_rs::config::{Arch, KernelSpec, Target};
 use cutlass_rs::internal::{compiler, measure};
 use cutlass_rs_build::{Unit, map_in_parallel};
 use cutlass_rs_support::{samples, spills};
@@ -48,7 +48,7 @@ fn main() -> Result<ExitCode> {
     refused.retain(|sample| wanted(&sample.spec()));
 
     // Several to a file is much faster. Any file that fails is retried a kernel at a time below.
-    for target in [Target::Sm90a, Target::Sm100a] {
+    for target in [Target::Sm89, Target::Sm90a, Target::Sm100a] {
         let batch: Vec<_> =
             accepted.iter().copied().filter(|spec| target_of(spec) == target).collect();
         eprintln!("compiling {} kernels for {target}", batch.len());
@@ -77,7 +77,12 @@ fn report(name: String, outcome: Result<String>) -> bool {
 }
 
 fn target_of(spec: &KernelSpec) -> Target {
-    if Target::Sm90a.runs(spec.arch()) { Target::Sm90a } else { Target::Sm100a }
+    match spec.arch() {
+        // Hopper's `mma.sync` has no FP8, and converting it takes more registers.
+        Arch::Sm80 if spec.signature().a.is_fp8() => Target::Sm89,
+        Arch::Sm100 => Target::Sm100a,
+        _ => Target::Sm90a,
+    }
 }
 
 fn compile(spec: &KernelSpec) -> Result<Unit> {

@@ -38,6 +38,16 @@ fn any_shape_is_one_launch_and_asks_the_driver_nothing() {
 }
 
 #[test]
+fn blocks_that_wait_for_one_another_are_launched_together() {
+    let asked = launches(120, [Shape::new(1, 64, 1 << 17), Shape::new(1, 8192, 4096)]);
+    let launched = Vec::from_iter(asked.iter().filter(|line| line.starts_with("launch")));
+    assert!(
+        launched[0].ends_with("cooperative") && launched[1].ends_with("dependent"),
+        "{asked:#?}"
+    );
+}
+
+#[test]
 fn gpus_without_tma_kernels_get_the_sm80_ones() {
     for (capability, is_dependent) in [(80, false), (86, false), (89, false), (120, true)] {
         let gemm = Gemm::builder::<bf16>().build(&context(capability)).unwrap();

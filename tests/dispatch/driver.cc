@@ -130,13 +130,18 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   }
 }
 
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int, size_t) {
+  return give(blocks, 2, __func__);
+}
+
 CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction, const CUlaunchConfig* config) {
   return give(clusters, flaw() == 1 ? 0 : 132 / (config->gridDimX * config->gridDimY), __func__);
 }
 
 CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option*, void**, unsigned,
                            CUlibraryOption*, void**, unsigned) {
-  return std::memcmp(image, "\177ELF", 4) ? CUDA_ERROR_INVALID_IMAGE : give(library, 1, __func__);
+  const bool is_known = !std::memcmp(image, "\177ELF", 4) || !std::memcmp(image, ".version", 8);
+  return is_known ? give(library, 1, __func__) : CUDA_ERROR_INVALID_IMAGE;
 }
 
 CUresult cuLibraryGetGlobal(CUdeviceptr* address, size_t*, CUlibrary, const char*) {

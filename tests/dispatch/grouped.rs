@@ -167,6 +167,42 @@ fn a_list_is_one_product_after_a_setup_for_each_twelve_problems() {
 }
 
 #[test]
+fn a_misaligned_problem_changes_the_others_kernel_unless_their_bits_must_repeat() -> Result<()> {
+    let (builder, gpu) = (Gemm::builder::<bf16>().layers([(64, 32), (64, 33)]), context(89));
+    let inputs = buffer(&gpu, A);
+    for (builder, products) in [(builder.clone(), 1), (builder.batch_invariant(), 2)] {
+        let gemm = builder.grouped().build(&gpu)?;
+        let mut outputs = [0, 1, 2].map(|index| buffer(&gpu, D + (index << 30)));
+        let describe = |(k, d)| {
+            let (x, w) = (MatRef::row_major(&inputs, 8, k)?, MatRef::row_major(&inputs, 64, k)?);
+            Ok(gemm.problem(x, w.t(), MatMut::row_major(d, 8, 64)?))
+        };
+        let list = [32, 33, 32].into_iter().zip(&mut outputs).map(describe);
+        let list: Vec<_> = list.collect::<Result<_>>()?;
+        journal();
+        gemm.launch_all(list, &mut buffer(&gpu, WORKSPACE), &gpu.default_stream())?;
+        assert_eq!(launches().len(), 2 * products);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_stack_that_may_have_been_padded_only_at_its_end_is_refused() -> Result<()> {
+    let config = "sm80_streaming_32x16x128".parse().unwrap();
+    let gpu = context(89);
+    let gemm = Gemm::builder::<bf16>().gated().runtime_config(config).grouped().build(&gpu)?;
+    let (inputs, mut d, offsets) = (buffer(&gpu, A), buffer(&gpu, D), vector(&gpu, OFFSETS, 3));
+    let mut launch = |w: MatRef<'_, bf16>| {
+        let (x, y) = (MatRef::row_major(&inputs, 4, 32)?, MatMut::row_major(&mut d, 4, 15)?);
+        gemm.experts(x, w.t(), y, &offsets)
+            .launch(&mut buffer(&gpu, WORKSPACE), &gpu.default_stream())
+    };
+    let outcome = launch(MatRef::row_major(&inputs, 64, 32)?);
+    assert!(matches!(outcome, Err(Error::NotAMultiple { .. })), "{outcome:?}");
+    launch(MatRef::row_major(&inputs, 32, 32)?.batched(2, 1024)?)
+}
+
+#[test]
 fn a_list_with_no_rows_launches_nothing() {
     for problems in [&[][..], &[(0, 32); 2]] {
         launch_list(problems).unwrap();
@@ -184,11 +220,7 @@ fn an_error_names_its_problem() {
 #[test]
 fn what_has_no_grouped_kernel_is_refused() {
     assert_refused(
-        Gemm::builder::<bf16>().grouped().build(&context(89)),
-        "Recorder cannot run this product: types: only sm90 and sm100 have grouped kernels; use one of those",
-    );
-    assert_refused(
         Gemm::builder::<Tf32>().grouped().kernels(Target::Sm90a),
-        "sm_90a cannot run this product: types: there is no grouped kernel for tf32; use f16, bf16, FP8 or FP4",
+        "sm_90a cannot run this product: types: this mainloop has no grouped form for tf32; use f16, bf16, FP8 or FP4, or no configuration for i8",
     );
 }

@@ -67,8 +67,10 @@ fn another_shape_runs_if_its_alignment_allows() -> Result<()> {
 fn experts_take_names_too_and_an_impossible_layer_is_refused() -> Result<()> {
     let experts = Gemm::builder::<bf16>().layers([(1536, 2048)]).grouped();
     assert!(!experts.kernels(Target::Sm90a)?.is_empty());
+    let odd = Gemm::builder::<bf16>().layers([(1536, 257)]).grouped().kernels(Target::Sm90a)?;
+    assert!(odd.iter().any(|spec| spec.config().load_bytes == 2), "{odd:?}");
     let refusal = |n, k| Gemm::builder::<bf16>().gated().layers([(n, k)]).kernels(Target::Sm90a);
     assert!(matches!(refusal(usize::MAX, 64), Err(Error::TooLarge { .. })));
-    assert!(matches!(refusal(24, 64), Err(Error::NotAMultiple { .. })));
+    assert!(matches!(refusal(25, 64), Err(Error::NotAMultiple { .. })));
     Ok(())
 }

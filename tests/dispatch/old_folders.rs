@@ -155,7 +155,7 @@ fn nor_are_small_tiles_where_every_kernel_takes_every_alignment() -> Result<()> 
     let (dense, gpu) = (Gemm::builder::<Scaled<F8E4M3>>().forbid_compiling(), context(103));
     let grouped = dense.clone().grouped();
     let mut kernels = [dense.kernels(Target::Sm103a)?, grouped.kernels(Target::Sm103a)?].concat();
-    kernels.retain(|spec| spec.config().swapped);
+    kernels.retain(|spec| spec.config().swapped && spec.features().uses_tma);
     let mut names = Vec::from_iter(kernels.iter().map(KernelSpec::to_string));
     names.push(SetupSpec::of(kernels.last().unwrap()).to_string());
     let folder = folder(Target::Sm103a, &names);

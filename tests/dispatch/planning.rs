@@ -47,18 +47,17 @@ fn a_shape_has_a_plan_exactly_if_it_launches() -> Result<()> {
 #[test]
 fn an_automatic_plan_is_refused_if_no_kernel_takes_the_shape() {
     assert_refused(
-        Gemm::builder::<bf16>().plan(Target::Sm90a, Shape::new(1, 67_107_848, 1)),
-        "D has 65536 blocks along the grid's y, and this kernel takes at most 65535",
-    );
-    assert_refused(
-        Gemm::builder::<i8>().plan(Target::Sm90a, Shape::new(2, 2, 7)),
-        "A's leading dimension is 7 bytes, and this kernel needs a multiple of 16 bytes",
+        Gemm::builder::<f32>().plan(Target::Sm90a, Shape::new(1, 67_107_848, 1)),
+        "D has 131071 blocks along the grid's y, and this kernel takes at most 65535",
     );
 }
 
 #[test]
 fn an_odd_k_has_a_plan_only_with_no_stride_and_a_workspace_since_it_can_be_padded() -> Result<()> {
-    let (builder, gpu) = (Gemm::builder::<i8>(), context(90));
+    let (builder, gpu) = (
+        Gemm::builder::<i8>().runtime_config("sm90_pingpong_128x128x128_direct".parse().unwrap()),
+        context(90),
+    );
     let folder = folder(Target::Sm90a, &builder.kernels(Target::Sm90a)?);
     let gemm = builder.precompiled(folder.path()).build(&gpu)?;
     let (input, mut output) = (buffer(&gpu, 1 << 50), buffer(&gpu, 2 << 50));

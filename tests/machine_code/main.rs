@@ -56,22 +56,28 @@ fn sass(spec: &KernelSpec, unit: &Unit) -> Result<String> {
 
 fn inspect(spec: &KernelSpec, unit: &Unit, target: Target) -> Result<()> {
     let sass = sass(spec, unit)?;
-    let (config, resources) = (spec.config(), spec.resources());
+    let (config, resources, features) = (spec.config(), spec.resources(), spec.features());
     let multicasts =
-        config.cluster.blocks() > config.schedule.blocks_per_tile() || spec.features().chooses_tile;
+        config.cluster.blocks() > config.schedule.blocks_per_tile() || features.chooses_tile;
     let kind = match spec.signature().a {
         DataType::E2m1 => 'O',
         DataType::E4m3 | DataType::E5m2 => 'Q',
-        DataType::I8 => 'I',
+        DataType::I8 | DataType::I4 => 'I',
+        DataType::B1And | DataType::B1Xor => 'B',
         _ => 'H',
     };
+    // Thor's `mma.sync` takes FP8, and converts it to f16.
+    let warp_kind = if kind == 'Q' && target == Target::Sm110 { 'H' } else { kind };
     let has_micro_scales = matches!(spec.signature().scaling, Scaling::Nvfp4 | Scaling::Mx);
     let is_blockwise = spec.signature().scaling == Scaling::Blockwise;
     for (instruction, expected) in [
-        ("UTMALDG", spec.arch() != Arch::Sm80),
-        ("UTMASTG", spec.arch() != Arch::Sm80 && !config.direct_store),
-        (" HMMA", spec.arch() == Arch::Sm80 && !spec.signature().a.is_packed_integer()),
-        ("LDGSTS", is_blockwise || (spec.arch() == Arch::Sm80 && config.load_bytes >= 4)),
+        ("UTMALDG", features.uses_tma),
+        ("UTMASTG", !config.direct_store),
+        (&format!(" {warp_kind}MMA"), spec.arch() == Arch::Sm80),
+        (
+            "LDGSTS",
+            is_blockwise || features.shares_sms || (!features.uses_tma && config.load_bytes >= 4),
+        ),
         (&format!("{kind}GMMA"), spec.arch() == Arch::Sm90),
         (&format!("UTC{kind}MMA"), spec.arch() == Arch::Sm100),
         (&format!("UTC{kind}MMA.2CTA"), config.schedule == Schedule::TwoSm),
@@ -127,6 +133,25 @@ fn the_reference_kernels_compile_for_b300() -> Result<()> {
 fn sm80_kernels_compile_for_ampere_and_consumer_blackwell() -> Result<()> {
     let specs = catalogue::built_in(Arch::Sm80, DataType::Bf16);
     [Target::Sm80, Target::Sm120].into_iter().try_for_each(|target| inspect_all(&specs, target))
+}
+
+const EIGHT_BIT: &str = "
+    sm80_streaming_32x16x256_c1x1           i8   bf16 rcr scaled
+    sm80_streaming_128x128x128_c1x1         i8   bf16 rcr scaled grouped
+    sm80_streaming_128x128x128_c1x1         e4m3 bf16 rcr scaled
+    sm80_streaming_32x16x512_c1x1_align1    e4m3 bf16 rcr blockwise gated
+    sm80_streaming_128x64x128_c1x1          e4m3 bf16 rcr blockwise grouped
+";
+
+#[test]
+fn each_target_multiplies_bytes_with_its_own_instruction() -> Result<()> {
+    Target::ALL.iter().try_for_each(|&target| {
+        // Other targets take FP8 to their own tensor cores.
+        let has_fp8 = target.arch() == Arch::Sm80 && target.abilities().has_fp8_mma;
+        let mut specs = samples::kernels(EIGHT_BIT);
+        specs.retain(|spec| has_fp8 || spec.signature().a == DataType::I8);
+        inspect_all(&specs, target)
+    })
 }
 
 #[test]

@@ -13,11 +13,14 @@ class RunEpilogue {
  public:
   static constexpr int kRun = 4, kParts = Fusion<Spec>::kParts;
   static constexpr int kRunsPerLine = (kIsRowMajor ? Columns : Rows) / (kRun * kParts);
+  static constexpr int kPlainRun = 16 / sizeof(typename Spec::ElementD);
   using Staged = typename Fusion<Spec>::template Staged<Rows, Columns>;
   // A run's sums, and then their ups if the kernel is gated.
   using Sums = cutlass::Array<typename Spec::Accumulator, kRun * kParts>;
 
   explicit RunEpilogue(const Problem& from) : fusion(from), store_(from) {}
+  __device__ RunEpilogue(const Fusion<Spec>& fusion, const DirectStore<Spec>& store)
+      : fusion(fusion), store_(store) {}
 
   // Where in the tile sum `i` of a run lies.
   static __device__ Position position(int run, int i) {
@@ -34,6 +37,15 @@ class RunEpilogue {
     store_.template store<kRun>(
         results.data(), fusion.destination({corner.row + first.row, corner.column + first.column}),
         matrix);
+  }
+
+  // Stores sums that need no fusion, 16 bytes at a time. `at` is in the whole of D.
+  __device__ __forceinline__ void store_plain(const typename Spec::Accumulator* sums, Position at,
+                                              int matrix) const {
+    typename Fusion<Spec>::Number values[kPlainRun];
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < kPlainRun; ++i) values[i] = sums[i] * fusion.alpha();
+    store_.template store<kPlainRun>(values, at, matrix);
   }
 
   Fusion<Spec> fusion;

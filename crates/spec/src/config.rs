@@ -22,13 +22,18 @@ pub enum Schedule {
     OneSm,
     /// sm100: a pair of blocks shares each `tcgen05.mma`, and the tile spans the pair.
     TwoSm,
-    /// sm90, persistent, for a linear layer: each call chooses its tile, cluster and split of K. It is
+    /// sm90, persistent, for a row-major A and D: each call chooses its tile, cluster and split of K. It is
     /// always swapped, and its configuration only names it.
     Elastic,
+    /// sm80: every warp loads and multiplies, and operands can have any alignment. It streams the
+    /// weights if the tokens are few, and can split K. It is swapped if D is row-major.
+    Streaming,
+    /// sm90: the same loads, which need no TMA, with `wgmma`.
+    StreamingWgmma,
 }
 
 impl Schedule {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 10] = [
         Self::Multistage,
         Self::WarpSpecialized,
         Self::Pingpong,
@@ -37,6 +42,8 @@ impl Schedule {
         Self::OneSm,
         Self::TwoSm,
         Self::Elastic,
+        Self::Streaming,
+        Self::StreamingWgmma,
     ];
 
     /// Its architecture, and its word in a name.
@@ -48,6 +55,8 @@ impl Schedule {
             Self::Cooperative => (Arch::Sm90, "cooperative"),
             Self::Decode => (Arch::Sm90, "decode"),
             Self::Elastic => (Arch::Sm90, "elastic"),
+            Self::Streaming => (Arch::Sm80, "streaming"),
+            Self::StreamingWgmma => (Arch::Sm90, "streaming"),
             Self::OneSm => (Arch::Sm100, "1sm"),
             Self::TwoSm => (Arch::Sm100, "2sm"),
         }
@@ -118,7 +127,7 @@ pub struct Config {
     pub swapped: bool,
     /// Whether threads read C and write D themselves, so that those need no alignment.
     pub direct_store: bool,
-    /// The bytes in one load of A or B, which is how those must be aligned. Only sm80 can go below 16.
+    /// The bytes in one load of A or B, which is how those must be aligned. TMA needs 16.
     pub load_bytes: u32,
 }
 

@@ -11,13 +11,15 @@ pub(crate) struct Cpp {
     pub define: Option<&'static str>,
     /// The header's path in `cpp/cutlass_rs`, without its extension.
     pub header: &'static str,
+    /// That of a class which a member names.
+    pub second_header: Option<&'static str>,
     pub class: &'static str,
     pub members: Vec<String>,
 }
 
 impl Cpp {
     pub fn new(header: &'static str, class: &'static str, members: Vec<String>) -> Self {
-        Self { define: None, header, class, members }
+        Self { define: None, header, second_header: None, class, members }
     }
 
     fn of(spec: &KernelSpec) -> Self {
@@ -29,9 +31,10 @@ impl Instantiation for KernelSpec {
     const LAYOUT: crate::ArgumentLayout = crate::ArgumentLayout::PRODUCT;
 
     fn cpp_prelude(&self) -> String {
-        let Cpp { define, header, .. } = Cpp::of(self);
-        let define = define.map(|name| format!("#define {name}\n")).unwrap_or_default();
-        format!("{define}#include \"cutlass_rs/{header}.h\"\n")
+        let Cpp { define, header, second_header, .. } = Cpp::of(self);
+        let headers = [header].into_iter().chain(second_header);
+        let includes = headers.map(|header| format!("#include \"cutlass_rs/{header}.h\"\n"));
+        define.map(|name| format!("#define {name}\n")).into_iter().chain(includes).collect()
     }
 
     fn cpp_definition(&self) -> String {

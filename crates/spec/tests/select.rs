@@ -87,15 +87,17 @@ fn a_narrow_layer_with_a_long_k_is_split_at_any_m() {
 
 #[test]
 fn the_grid_of_a_portable_kernel_is_that_of_its_swizzle() {
-    let widest = 128 * 8 * select::MAX_GRID_YZ as usize;
-    let plan = choose(Arch::Sm90, BF16, packed(1, widest, 1)).unwrap();
+    let (widest, f32) =
+        (128 * 8 * select::MAX_GRID_YZ as usize, Signature::new(DataType::F32, DataType::F32));
+    let aligned = |n| Problem::new(Shape::new(1, n, 1), Alignment::FULL);
+    let plan = choose(Arch::Sm90, f32, aligned(widest)).unwrap();
     assert_eq!(plan.grid_y, u64::from(select::MAX_GRID_YZ));
-    assert_eq!(choose(Arch::Sm90, BF16, packed(1, widest + 1, 1)), None);
+    assert_eq!(choose(Arch::Sm90, f32, aligned(widest + 1)), None);
 }
 
 #[test]
 fn loads_are_as_wide_as_the_operands_allow() {
-    for (k, bytes) in [(4096, 16), (4098, 4), (4097, 2)] {
+    for (k, bytes) in [(4096, 16), (4098, 2), (4097, 2)] {
         for arch in ARCHES {
             assert_eq!(
                 choose(arch, BF16, packed(100, 4096, k)).unwrap().kernel.config().load_bytes,
@@ -151,8 +153,7 @@ proptest! {
     ) {
         let [m, n, k] = bits.map(|bits| (bits.exp2() as usize).next_multiple_of(1 << granule));
         let n = n.next_multiple_of(if signature.gated { 16 } else { 1 });
-        // Nothing pads the rows of unscaled int8.
-        let k = k.next_multiple_of(if signature.d == DataType::I32 { 16 } else { 1 });
+        let k = k.next_multiple_of(8u32.div_ceil(signature.a.bits()) as usize);
         let shape = Shape::new(m, n, k);
         let problem = Problem::new(shape, Alignment::packed(signature, shape));
         for arch in ARCHES.into_iter().filter(|&arch| is_offered(arch, signature)) {

@@ -57,6 +57,25 @@ const ACCEPTED: &str = "
     sm80_multistage_64x64x512_c1x1_s3_align4         b1and i32 rcr
     sm80_multistage_128x128x512_c1x1                 b1xor i32 rcr
 
+    sm80_streaming_16x16x256_c1x1_s2                 f16  f32  crc source
+    sm80_streaming_32x16x256_c1x1_s3_align2          bf16 bf16 rrr source
+    sm80_streaming_32x16x128_c1x1_align2             f16  f16  ccr source
+    sm80_streaming_64x32x128_c1x1                    bf16 e4m3 rcr gated
+    sm80_streaming_64x64x128_c1x1                    f16  f32  rrr gated
+    sm80_streaming_128x128x32_c1x1_s2                bf16 bf16 crr source
+    sm80_streaming_128x128x64_c1x1_align2            f16  f16  rcc source
+    sm80_streaming_32x16x512_c1x1_align1             e4m3 bf16 rcr blockwise gated
+    sm80_streaming_32x64x256_c1x1                    e5m2 f32  rcr blockwise source
+    sm80_streaming_128x128x128_c1x1                  e4m3*e5m2 e4m3 rcr scaled
+    sm80_streaming_64x64x128_c1x1                    e5m2 f16  rcc scaled source
+    sm80_streaming_128x64x128_c1x1                   e5m2*e4m3 f32 rcr scaled fast source
+    sm80_streaming_64x32x256_c1x1_align1             i8   i32  rcr
+    sm90_streaming_128x256x64_c1x1_align2            bf16 bf16 crr source
+    sm90_streaming_64x64x64_c1x1_s3_align2           f16  f32  crc source
+    sm90_streaming_128x128x128_c1x1_align1           e4m3 e4m3 rcr blockwise gated
+    sm90_streaming_128x64x128_c1x1_align1            i8   f16  rcr scaled source
+    sm90_elastic_256x192x64_c1x1                     bf16 bf16 rrr source
+
     sm100_2sm_256x128x64_c2x1                        bf16 bf16 rcr source
     sm100_1sm_128x64x64_c1x1_streamk                 bf16 bf16 rcr source
     sm100_2sm_128x64x64_c2x2_s2_streamk              f16  f16  crc
@@ -138,6 +157,14 @@ const ACCEPTED: &str = "
     sm90_pingpong_128x128x128_c2x1                   e4m3 bf16 rcr scaled fast grouped
     sm90_cooperative_128x128x128_c1x2                e4m3 e4m3 rcr blockwise gated grouped
     sm90_pingpong_64x16x512_c1x1_swapped             e4m3 bf16 rcr blockwise grouped
+
+    sm80_streaming_32x16x256_c1x1_align2             bf16 bf16 rcr gated grouped
+    sm80_streaming_64x64x64_c1x1                     f16  f32  rrr source grouped
+    sm80_streaming_64x32x128_c1x1_align2             f16  f16  crc source grouped
+    sm80_streaming_32x16x256_c1x1                    e4m3 bf16 rcr blockwise grouped
+    sm80_streaming_128x64x128_c1x1_align1            e4m3 e4m3 rcr blockwise gated grouped
+    sm80_streaming_64x32x256_c1x1                    e4m3 bf16 rcr scaled grouped
+    sm90_streaming_128x64x128_c1x1                   i8   bf16 rcr scaled grouped
 
     sm100_1sm_128x16x64_c1x1_swapped                 bf16 bf16 rcr gated grouped
     sm100_2sm_256x128x64_c2x2                        f16  f32  rrr source grouped

@@ -7,6 +7,7 @@ use super::kernels::{Kernels, MAX_PROBLEMS};
 use super::{GroupedGemm, OffsetReport};
 use crate::gemm::call::Call;
 use crate::gemm::{Operands, Role};
+use crate::interleave::GATE_RUN;
 use crate::matrix::{Geometry, Parts, VectorRef, Writable};
 use crate::runtime::abi::Constant;
 use crate::runtime::{Workspace, checks};
@@ -83,16 +84,22 @@ fn launch(
     checks::at_most(Operand::Offsets, "elements", offsets as u128, MAX_PROBLEMS + 1)?;
     checks::exactly(Operand::D, "matrices", call.d.1.batch, 1)?;
     let weights = each_experts(call.b.1, call.vectors.parts, offsets - 1, types)?;
+    let is_one_matrix = call.b.1.batch == 1;
     call.b.1 = Geometry { batch: 1, ..weights };
     let shape = call.shape(types)?.batched(weights.batch);
     call.b.1 = weights;
-    let choice = kernels.choose(shape)?;
+    kernels.check_extents(shape)?;
+    // A stack that was padded once, at its end, would have just this shape, and other contents.
+    if is_one_matrix && shape.batch > 1 && shape.batch * (weights.cols - shape.n) < 2 * GATE_RUN {
+        checks::multiple(
+            Operand::D,
+            "columns",
+            call.d.1.cols,
+            if types.gated { GATE_RUN } else { 1 },
+        )?;
+    }
     call.vectors.check_lengths(shape.batch * weights.cols)?;
     let scale_rows = call.vectors.parts.padded(weights.cols);
-    if scale_rows != weights.cols {
-        let feature = "blockwise experts whose N is not a multiple of 128";
-        kernels.products.loaded[choice.0].check_reads(2, feature)?;
-    }
 
     // Even a call with no rows runs, so that its offsets are judged.
     kernels.products.device.submit(stream, |queue| {
@@ -100,6 +107,11 @@ fn launch(
             report.map(|report| queue.write(Operand::Report, &mut report.memory)).transpose()?;
         let (workspace, _guard) = Workspace::place(workspace, queue)?;
         let (operands, _guards) = Operands::place(call, workspace, types, queue)?;
+        let choice = kernels.choose(shape, [&operands]);
+        if scale_rows != weights.cols {
+            let feature = "blockwise experts whose N is not a multiple of 128";
+            kernels.products.loaded[choice.0].check_reads(2, feature)?;
+        }
         let arguments = kernels.arguments(shape, &choice)?;
         let bytes = kernels.products.loaded[choice.0].workspace_bytes(&arguments);
         let mut arguments = kernels.complete(arguments, &choice, (&operands, scalars), bytes)?;

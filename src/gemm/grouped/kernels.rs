@@ -3,17 +3,14 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use cutlass_rs_spec::select::{Plan, choose_grouped};
+use cutlass_rs_spec::select::{Alignment, Plan};
 use cutlass_rs_spec::{SetupSpec, Signature};
 
 use crate::gemm::call::Scalars;
-use crate::gemm::{Choice, KernelSet, Loader, Operands, Planner, Shape, limits};
+use crate::gemm::{Choice, KernelSet, Loader, Operands, Shape, limits};
 use crate::runtime::abi::ProductArguments;
 use crate::runtime::{Device, LaunchStyle, LoadedKernel, Options, Queue, checks, in_context};
 use crate::{Operand, Result};
-
-/// A batch-invariant product runs every call on the kernel that suits this one: 64 tokens an expert.
-const MIDDLING: Shape = Shape::new(4096, 4096, 4096).batched(64);
 
 /// One block fills the experts' tables, and one warp of each block searches them.
 pub(super) const MAX_PROBLEMS: u64 = 1 << 16;
@@ -54,17 +51,20 @@ impl Kernels {
         Ok(Self { products, setups })
     }
 
-    pub fn choose(&self, shape: Shape) -> Result<Choice> {
-        self.check_extents(shape)?;
-        let Planner { candidates, hardware, batch_invariant, .. } = &self.products.planner;
-        let best =
-            |among, shape| choose_grouped(among, shape, hardware).expect("a set has a kernel");
-        if !batch_invariant {
-            return Ok(best(candidates, shape));
-        }
-        // In a list even N and K depend on the other problems, so no part of the shape may choose.
-        let (index, _) = best(candidates, MIDDLING);
-        Ok((index, best(&candidates[index..=index], shape).1))
+    /// The shape is within the limits. If no kernel takes every problem, the choice's checks say why.
+    pub fn choose<'a>(
+        &self,
+        shape: Shape,
+        problems: impl IntoIterator<Item = &'a Operands>,
+    ) -> Choice {
+        let planner = &self.products.planner;
+        let alignments = problems.into_iter().map(|one| one.alignment(planner.batch_invariant));
+        let alignment = alignments.fold(Alignment::FULL, |all, one| Alignment {
+            input_starts: all.input_starts.min(one.input_starts),
+            inputs: all.inputs.min(one.inputs),
+            output: all.output.min(one.output),
+        });
+        planner.choose_grouped(shape, alignment)
     }
 
     pub fn workspace_bytes(&self, shape: Shape) -> Result<usize> {
@@ -80,7 +80,7 @@ impl Kernels {
         self.products.planner.signature
     }
 
-    fn check_extents(&self, shape: Shape) -> Result<()> {
+    pub fn check_extents(&self, shape: Shape) -> Result<()> {
         checks::at_most(Operand::D, "problems", shape.batch as u128, MAX_PROBLEMS)?;
         limits::extents(shape.batched(1), self.signature())
     }

@@ -4,8 +4,8 @@ use cudarc::driver::CudaStream;
 
 use super::GroupedGemm;
 use super::kernels::{Kernels, MAX_PROBLEMS};
-use crate::gemm::call::Call;
-use crate::gemm::{Operands, Shape, limits};
+use crate::gemm::call::{Call, Scalars};
+use crate::gemm::{Choice, Operands, Shape, limits};
 use crate::matrix::Writable;
 use crate::runtime::abi::{Constant, Groups, Problem, ProductArguments};
 use crate::runtime::{Workspace, checks};
@@ -60,49 +60,79 @@ fn launch(
     workspace: &mut dyn Writable,
     stream: &CudaStream,
 ) -> Result<()> {
-    let in_problem = |index| move |cause| Error::InProblem { index, cause: Box::new(cause) };
     checks::at_most(Operand::D, "problems", calls.len() as u128, MAX_PROBLEMS)?;
     kernels.products.device.submit(stream, |queue| {
         let (workspace, _guard) = Workspace::place(workspace, queue)?;
-        let mut problems = Vec::new();
+        let (mut problems, mut all_guards) = (Vec::new(), Vec::new());
         for (index, call) in calls.into_iter().enumerate() {
             let (shape, scalars) =
                 (check(kernels, &call).map_err(in_problem(index))?, call.scalars);
             let (operands, guards) = Operands::place(call, workspace, kernels.signature(), queue)
                 .map_err(in_problem(index))?;
             if !shape.is_empty() {
-                problems.push((index, shape, operands, scalars, guards));
+                problems.push(Placed { index, shape, operands, scalars });
+                all_guards.push(guards);
             }
         }
-        if problems.is_empty() {
-            return Ok(());
-        }
-        let choice = kernels.choose(overall(problems.iter().map(|&(_, shape, ..)| shape)))?;
-        let mut product =
-            kernels.arguments(Shape::new(0, 0, 0).batched(problems.len()), &choice)?;
+        // A problem's bits must not depend on how the others lie, so then each kernel has a launch.
+        let is_invariant = kernels.products.planner.batch_invariant;
+        let own_kernel = |problem: &Placed| {
+            is_invariant.then(|| kernels.choose(problem.shape, [&problem.operands]).0)
+        };
+        problems.sort_by_cached_key(own_kernel);
+        let launches: Vec<_> = (problems.chunk_by(|a, b| own_kernel(a) == own_kernel(b)))
+            .map(|problems| Launch::new(kernels, problems, workspace))
+            .collect::<Result<_>>()?;
+        launches.iter().try_for_each(|Launch { choice, product, listed }| {
+            let parts = (0..).step_by(PROBLEMS_PER_SETUP).zip(listed.chunks(PROBLEMS_PER_SETUP));
+            let setups = parts.map(|(first, some)| {
+                let (listed, count) = (some.as_ptr().expose_provenance(), some.len() as i32);
+                let groups = Groups { listed, first, count, ..Groups::default() };
+                ProductArguments { groups, ..*product }
+            });
+            // SAFETY: the queue is from the kernels' device, and `listed` outlives the launches. Each
+            // view lies within its buffer, whose guard is alive.
+            unsafe { kernels.enqueue(choice, setups, product, queue) }
+        })
+    })
+}
+
+/// A problem that is not empty, with its place in the caller's list.
+struct Placed {
+    index: usize,
+    shape: Shape,
+    operands: Operands,
+    scalars: Scalars,
+}
+
+/// A product whose problems have passed every check.
+struct Launch {
+    choice: Choice,
+    product: ProductArguments,
+    listed: Vec<Problem>,
+}
+
+impl Launch {
+    fn new(kernels: &Kernels, problems: &[Placed], workspace: Workspace) -> Result<Self> {
+        let shape = overall(problems.iter().map(|problem| problem.shape));
+        kernels.check_extents(shape)?;
+        let choice = kernels.choose(shape, problems.iter().map(|problem| &problem.operands));
+        let mut product = kernels.arguments(Shape::new(0, 0, 0).batched(shape.batch), &choice)?;
         let bytes = kernels.products.loaded[choice.0].workspace_bytes(&product);
         product.workspace = workspace.first(bytes)?.start;
+        let complete = |&Placed { index, shape, ref operands, scalars }| {
+            (kernels.arguments(shape, &choice))
+                .and_then(|partial| kernels.complete(partial, &choice, (operands, scalars), bytes))
+                .map(|arguments| arguments.problem)
+                .map_err(in_problem(index))
+        };
+        let listed = problems.iter().map(complete).collect::<Result<_>>()?;
+        Ok(Self { choice, product, listed })
+    }
+}
 
-        let mut listed = Vec::<Problem>::with_capacity(problems.len());
-        for (index, shape, operands, scalars, _) in &problems {
-            let arguments = (kernels.arguments(*shape, &choice)).and_then(|partial| {
-                kernels.complete(partial, &choice, (operands, *scalars), bytes)
-            });
-            listed.push(arguments.map_err(in_problem(*index))?.problem);
-        }
-        let setups = (0..).step_by(PROBLEMS_PER_SETUP).zip(listed.chunks(PROBLEMS_PER_SETUP)).map(
-            |(first, some)| {
-                let (listed, count) = (some.as_ptr().expose_provenance(), some.len() as i32);
-                ProductArguments {
-                    groups: Groups { listed, first, count, ..Groups::default() },
-                    ..product
-                }
-            },
-        );
-        // SAFETY: the queue is from the kernels' device, and `listed` outlives the launches. Each view
-        // lies within its buffer, whose guard is alive.
-        unsafe { kernels.enqueue(&choice, setups, &product, queue) }
-    })
+fn in_problem(index: usize) -> impl Fn(Error) -> Error {
+    move |cause| Error::InProblem { index, cause: Box::new(cause) }
 }
 
 fn check(kernels: &Kernels, call: &Call<'_>) -> Result<Shape> {

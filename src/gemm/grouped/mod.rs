@@ -55,9 +55,10 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> GroupedGemm<I, D, L, E> {
     /// # Errors
     /// If a call whose operands had no padding would be refused.
     pub fn plan(&self, shape: Shape) -> Result<Plan> {
-        let choice = self.kernels.choose(shape)?;
-        self.kernels.arguments(shape, &choice)?;
+        self.kernels.check_extents(shape)?;
         let operands = Operands::imagined(Self::SIGNATURE, shape.batched(1), Padding::Packed);
+        let choice = self.kernels.choose(shape, [&operands]);
+        self.kernels.arguments(shape, &choice)?;
         operands.check_alignment(&choice.1.kernel)?;
         Ok(choice.1)
     }

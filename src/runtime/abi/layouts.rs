@@ -30,8 +30,8 @@ pin! {
         swizzle: 300, splits: 304, block_rows: 308, prefetch_steps: 312, sm_count: 316,
         max_active_clusters: 320, elastic: 324
     },
-    // It reads `padded_outputs` and `expert_scale_rows`, which fill what was padding in `Problem`.
-    version 2 {}
+    // It also reads `padded_outputs` and `expert_scale_rows`, which fill what was padding in `Problem`.
+    version 2 { scratch: 344 }
 }
 
 pin! {
@@ -56,6 +56,7 @@ pin! {
     Elastic { block_tokens: 0, cluster_rows: 4, cluster_tokens: 8, stages: 12, is_pingpong: 16 }
     in 20 bytes
 }
+pin! { Scratch { address: 0, ticket: 8 } in 16 bytes }
 pin! { Driver { encode_tiled: 0, version: 8 } in 16 bytes }
 
 // Format 1 has these too.

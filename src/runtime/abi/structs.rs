@@ -6,8 +6,8 @@
 use cudarc::driver::{DeviceRepr, ValidAsZeroBits};
 pub(crate) use ffi::{
     Activation, Blocks, Constant, CustomArguments, Decomposition, Driver, Elastic, Groups, Launch,
-    Matrix, Problem, ProductArguments, QuantizerArguments, Report, Traits, Vector, VectorElement,
-    Vectors,
+    Matrix, Problem, ProductArguments, QuantizerArguments, Report, Scratch, Traits, Vector,
+    VectorElement, Vectors,
 };
 
 #[cxx::bridge(namespace = "cutlass_rs")]
@@ -23,6 +23,8 @@ mod ffi {
         ScaleRows = 128,
         /// The most blocks that measure a whole tensor, each of which stores its largest number.
         Maxima = 1024,
+        /// The start of the scratch memory, which holds its lock.
+        ScratchLockBytes = 128,
     }
 
     /// An operand in device memory. Strides count elements.
@@ -112,7 +114,14 @@ mod ffi {
         rows: i32,
     }
 
-    /// The rest of an elastic kernel's tiling.
+    /// The context's memory for partial sums, and a number that no other launch has.
+    #[derive(Clone, Copy, Default)]
+    struct Scratch {
+        address: u64,
+        ticket: u64,
+    }
+
+    /// The rest of an elastic kernel's tiling. The streaming kernel reads only `block_tokens`.
     #[derive(Clone, Copy, Default)]
     struct Elastic {
         block_tokens: i32,
@@ -161,13 +170,14 @@ mod ffi {
         decomposition: Decomposition,
         swizzle: i32,
         splits: i32,
-        /// How many rows of its tile a decode block takes.
+        /// How many rows of its tile a block takes.
         block_rows: i32,
         /// Steps along K whose weights a block pulls into L2 before it waits for the previous kernel.
         prefetch_steps: i32,
         sm_count: i32,
         max_active_clusters: i32,
         elastic: Elastic,
+        scratch: Scratch,
     }
 
     /// One pass of a quantizer.

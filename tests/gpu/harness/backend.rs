@@ -5,7 +5,7 @@ use std::sync::{LazyLock, RwLock};
 use anyhow::Result;
 use cudarc::driver::CudaContext;
 use cutlass_rs::config::{Arch, ComputeCapability, KernelSpec, Signature, Target};
-use cutlass_rs::{Builder, Gemm, Inputs, gpu_count};
+use cutlass_rs::{Builder, Epilogue, Gemm, Inputs, Layouts, Output, gpu_count};
 
 use super::emulation::Emulation;
 use super::kernels;
@@ -119,16 +119,13 @@ impl Backend {
         obstacle: Option<&str>,
         test: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Trial {
-        // sm80 kernels run on any GPU, but a GPU that has better ones does not choose them.
-        let is_outclassed = name.starts_with("automatic")
-            && DEVICE.is_some_and(|target| self == Self::Sm80 && target.arch() != Arch::Sm80);
         let how = if self.is_emulated() { "emulated" } else { "native" };
         let note = obstacle.map(|reason| format!(" ({reason})")).unwrap_or_default();
         let test =
             libtest_mimic::Trial::test(format!("{}_{how}::{name}{note}", self.arch()), || {
                 test().map_err(|error| format!("{error:#}").into())
             })
-            .with_ignored_flag(!self.is_available() || is_outclassed || obstacle.is_some());
+            .with_ignored_flag(!self.is_available() || obstacle.is_some());
         Trial { test, backend: self, kernels: Vec::new(), compile: None }
     }
 
@@ -138,11 +135,24 @@ impl Backend {
         builder: Builder<Gemm<I, D, L, E>>,
         spec: &KernelSpec,
     ) -> Builder<Gemm<I, D, L, E>> {
-        self.supply(builder.runtime_config(spec.config()))
+        self.emulate(builder.runtime_config(spec.config()))
     }
 
-    /// Points `builder` at this backend's code.
-    pub fn supply<G>(self, builder: Builder<G>) -> Builder<G> {
+    /// Has `builder` choose among this backend's kernels, even on a GPU that has better ones.
+    pub fn supply<I: Inputs, D: Output, L: Layouts, E: Epilogue>(
+        self,
+        builder: Builder<Gemm<I, D, L, E>>,
+    ) -> Builder<Gemm<I, D, L, E>> {
+        match (self, *DEVICE) {
+            (Self::Sm80, Some(Target::Sm90a)) => builder.restricted_to(Target::Sm89),
+            (Self::Sm80, Some(device)) if device.arch() == Arch::Sm100 => {
+                builder.restricted_to(Target::Sm120)
+            }
+            _ => self.emulate(builder),
+        }
+    }
+
+    fn emulate<G>(self, builder: Builder<G>) -> Builder<G> {
         if self.is_emulated() { builder.stand_in(Emulation::faithful()) } else { builder }
     }
 }

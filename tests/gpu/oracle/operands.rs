@@ -108,8 +108,9 @@ impl<'a> Operands<'a> {
         // Rows of packed integers start at whole bytes.
         let least = data_type.packing() as usize;
         let unit = least * if data_type.bytes() == 1 { 2 } else { 1 };
-        let must_align =
+        let is_byte_input =
             data_type.bytes() == 1 && least == 1 && matches!(operand, Operand::A | Operand::B);
+        let must_align = is_byte_input && !problem.any_bytes;
         let granule = if problem.packed && !must_align { least } else { 8 * unit };
         // C has another padding than D, so that one's strides cannot pass for the other's.
         let padding = problem.padding * unit * if operand == Operand::C { 2 } else { 1 };

@@ -8,11 +8,12 @@ pub struct Problem {
     pub shape: Shape,
     /// Elements added to every leading dimension and batch stride, or pairs of one-byte elements.
     pub padding: usize,
-    /// Whether lines keep their exact length. Otherwise they are rounded up to 16 bytes or more, as
-    /// those of one-byte inputs always are.
+    /// Whether lines keep their exact length. Otherwise they are rounded up to 16 bytes or more.
     pub packed: bool,
-    /// The operand that starts one element past an aligned address, unless it is a one-byte input.
+    /// The operand that starts one element past an aligned address.
     pub skewed: Option<Operand>,
+    /// Whether those two also apply to one-byte inputs, which are otherwise aligned.
+    pub any_bytes: bool,
     /// The input that is one matrix for the whole batch.
     pub broadcast: Option<Operand>,
     pub source: Source,
@@ -35,6 +36,7 @@ impl Problem {
             padding: 0,
             packed: false,
             skewed: None,
+            any_bytes: false,
             broadcast: None,
             source: Source::Separate,
             traversal: Traversal::AUTO,

@@ -4,7 +4,7 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaSlice;
-use cutlass_rs::config::{Arch, Signature};
+use cutlass_rs::config::{Arch, Scaling, Signature};
 use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
 use cutlass_rs::{
@@ -37,6 +37,12 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         samples::signature("bf16 bf16 rcr source"),
         a_fused_rows_bits_can_be_independent_of_m,
     ));
+    for line in ["e4m3 bf16 rcr scaled", "e4m3 bf16 rcr blockwise"] {
+        let (name, signature) =
+            (format!("unpadded_rows::{}", line.replace(' ', "_")), samples::signature(line));
+        let test = move |rig: &Rig| unpadded_rows(rig, signature);
+        trials.extend(backend.automatic_trial(&name, signature, test));
+    }
     let plain = kernels::automatic(backend.arch(), Gemm::<bf16>::SIGNATURE).unwrap_or_default();
     macro_rules! add {
         ($kind:ident, $obstacle:expr; $($test:ident),+) => {$(
@@ -92,11 +98,25 @@ fn any_call(rig: &Rig, signature: Signature) -> Result<()> {
             fusion: if random.random() { Fusion::numbered(call) } else { Fusion::NONE },
             per_tensor: [random.random_ratio(1, 4), random.random_ratio(1, 4)],
             borrowed: random.random(),
+            any_bytes: !matches!(signature.scaling, Scaling::Nvfp4 | Scaling::Mx),
             ..Problem::new(Shape::new(m, n, k).batched(if call % 13 == 0 { 3 } else { 1 }))
         };
         check(&gemm, &rig.stream, &problem)?;
     }
     Ok(())
+}
+
+/// A real model's FP8 layer, whose K is no multiple of 16, as it lies in the checkpoint.
+fn unpadded_rows(rig: &Rig, signature: Signature) -> Result<()> {
+    let gemm = ErasedGemm::build(rig.backend, signature, None, &rig.context)?;
+    [1, 40, 300].into_iter().try_for_each(|m| {
+        let problem = Problem::new(Shape::new(m, 264, 2740));
+        check(
+            &gemm,
+            &rig.stream,
+            &Problem { packed: true, any_bytes: true, borrowed: true, ..problem },
+        )
+    })
 }
 
 fn an_odd_output_keeps_the_fast_mainloop(rig: &Rig) -> Result<()> {
@@ -105,7 +125,9 @@ fn an_odd_output_keeps_the_fast_mainloop(rig: &Rig) -> Result<()> {
         let kernel = gemm.plan(Shape::new(m, 50257, 768))?.kernel;
         let config = kernel.config();
         ensure!(
-            kernel.arch() == rig.backend.arch() && config.direct_store && config.load_bytes == 16,
+            (m == 1 || kernel.arch() == rig.backend.arch())
+                && config.direct_store
+                && config.load_bytes == 16,
             "{kernel}"
         );
     }
@@ -168,9 +190,9 @@ fn normal(rig: &Rig, len: usize) -> Result<CudaSlice<bf16>> {
 
 fn the_same_call_gives_the_same_bits(rig: &Rig) -> Result<()> {
     let gemm = builder(rig).build(&rig.context)?;
-    let (m, n, k) = (24, 1024, 8192);
+    let (m, n, k) = (24, 512, 16384);
     let splits = gemm.plan(Shape::new(m, n, k))?.splits;
-    ensure!(splits > 1 || rig.backend.arch() != Arch::Sm90, "this shape is meant to be split");
+    ensure!(splits > 1 || rig.backend.arch() == Arch::Sm100, "this shape is meant to be split");
     let (x, w, mut y) = (normal(rig, m * k)?, normal(rig, n * k)?, rig.upload(m * n, |_| 0.0)?);
     let mut result =
         || linear(rig, &gemm, &x, &w, &mut y, Shape::new(m, n, k)).and_then(|()| rig.download(&y));
@@ -257,7 +279,7 @@ fn a_batch_may_be_longer_than_a_grid(rig: &Rig) -> Result<()> {
 fn offsets_pass_32_bits(rig: &Rig) -> Result<()> {
     let (gemm, n, k) = (builder(rig).build(&rig.context)?, 64, 64);
     let w = rig.upload(n * k, |_| 1.0)?;
-    // An even stride goes to the decode kernel, and an odd one to an sm80 kernel.
+    // An even stride goes to the decode kernel, and an odd one to the streaming kernel.
     for ld in [(1 << 31) + 8, (1 << 31) + 1] {
         let (mut x, mut y) =
             (rig.stream.alloc_zeros::<bf16>(ld + k)?, rig.stream.alloc_zeros::<bf16>(ld + n)?);

@@ -19,6 +19,7 @@ use crate::harness::trial::Trial;
 
 const KERNELS: &str = "
     sm80_multistage_64x64x32_c1x1        bf16 f32 rcr source
+    sm80_streaming_32x16x256_c1x1        bf16 f32 rcr gated
     sm90_pingpong_64x128x64_c2x1         bf16 f32 rcr source
     sm90_cooperative_128x64x64_c1x1      bf16 f32 rcr gated
     sm90_decode_64x16x256_c1x1           bf16 f32 rcr gated

@@ -11,10 +11,11 @@ mod ladder;
 mod late_writes;
 pub mod planted;
 mod quantizers;
+mod scratch;
 mod sharding;
 mod sweep;
 
-use crate::harness::backend::Backend;
+use crate::harness::backend::{Backend, DEVICE};
 use crate::harness::kernels;
 use crate::harness::trial::Trial;
 
@@ -23,7 +24,7 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
     for spec in kernels::under_test(backend.arch()) {
         trials.push(backend.kernel_trial("kernel", spec, move || sweep::run(backend, spec)));
     }
-    if matches!(backend, Backend::Sm90 | Backend::Sm100) {
+    if !backend.is_emulated() {
         trials.extend(kernels::only_automatic(backend.arch()).into_iter().map(|spec| {
             backend.kernel_trial("catalogue", spec, move || sweep::run_briefly(backend, spec))
         }));
@@ -35,17 +36,19 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
     trials.extend(end_to_end::trials(backend));
     trials.extend(custom::trials(backend));
     trials.extend(ladder::trials(backend));
+    trials.extend(grouped::trials(backend));
     if backend == Backend::Sm80 {
         // Like the sm80 kernels, they run on any GPU.
         trials.extend(quantizers::trials(backend));
+        trials.extend(scratch::trials(backend));
     } else {
         // These need TMA, or stream-K.
         trials.extend(faults::trials(backend));
-        trials.extend(grouped::trials(backend));
     }
     if backend == Backend::Sm100Emulated {
         trials.extend(planted::trials());
-    } else {
+    } else if DEVICE.is_none_or(|target| target.arch() == backend.arch()) {
+        // The example takes the GPU's best kernels.
         trials.push(sharding::trial(backend));
     }
     trials

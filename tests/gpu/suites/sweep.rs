@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use cudarc::driver::CudaContext;
-use cutlass_rs::config::{Arch, KernelSpec, Order};
+use cutlass_rs::config::{KernelSpec, Order};
 use cutlass_rs::{Operand, Raster, Shape, Split, Swizzle, Traversal};
 
 use crate::harness::backend::Backend;
@@ -30,7 +30,7 @@ pub fn run_briefly(backend: Backend, spec: KernelSpec) -> Result<()> {
         Problem { fusion: Fusion::numbered(2), ..Problem::new(Shape::new(5, 192, 320)) },
     ];
     problems.extend(within_a_run(&spec));
-    if spec.features().splits_in_cluster {
+    if spec.features().splits_k {
         problems.push(Problem { traversal: Traversal::AUTO.split(Split::Ways(2)), ..problems[1] });
     }
     solve(backend, spec, &problems)
@@ -44,18 +44,11 @@ pub fn solve(backend: Backend, spec: KernelSpec, problems: &[Problem]) -> Result
 }
 
 /// Lengthens the lines that the kernel moves in whole vectors. Where it needs no alignment, it gets none.
-fn vectorized(mut problem: Problem, spec: &KernelSpec) -> Problem {
-    let (config, signature, Shape { m, n, k, .. }) =
-        (spec.config(), spec.signature(), &mut problem.shape);
-    let lengthen = |order, rows: &mut usize, cols: &mut usize, elements: u32| {
-        let line = if order == Order::RowMajor { cols } else { rows };
-        *line = line.next_multiple_of(elements as usize);
-    };
-    if spec.arch() == Arch::Sm80 {
-        lengthen(signature.a_order, m, k, 8 * config.load_bytes / signature.a.bits());
-        lengthen(signature.b_order, k, n, 8 * config.load_bytes / signature.b.bits());
-    }
+fn vectorized(problem: Problem, spec: &KernelSpec) -> Problem {
+    let (config, signature, mut problem) =
+        (spec.config(), spec.signature(), loadable(problem, spec));
     if !config.direct_store {
+        let Shape { m, n, .. } = &mut problem.shape;
         lengthen(
             signature.d_order,
             m,
@@ -63,10 +56,27 @@ fn vectorized(mut problem: Problem, spec: &KernelSpec) -> Problem {
             16 / signature.d.bytes() * signature.columns_per_output(),
         );
     } else if problem.padding > 0 {
-        problem.skewed =
-            Some(if config.load_bytes == signature.a.bytes() { Operand::B } else { Operand::D });
+        problem.skewed = Some(if problem.any_bytes { Operand::B } else { Operand::D });
     }
     problem
+}
+
+/// The same, for A and B alone.
+pub fn loadable(mut problem: Problem, spec: &KernelSpec) -> Problem {
+    let (load_bytes, signature) = (spec.config().load_bytes, spec.signature());
+    if !spec.features().uses_tma {
+        let Shape { m, n, k, .. } = &mut problem.shape;
+        lengthen(signature.a_order, m, k, 8 * load_bytes / signature.a.bits());
+        lengthen(signature.b_order, k, n, 8 * load_bytes / signature.b.bits());
+        problem.any_bytes = load_bytes == signature.a.bytes();
+        problem.packed |= problem.any_bytes && problem.padding == 0;
+    }
+    problem
+}
+
+fn lengthen(order: Order, rows: &mut usize, cols: &mut usize, elements: u32) {
+    let line = if order == Order::RowMajor { cols } else { rows };
+    *line = line.next_multiple_of(elements as usize);
 }
 
 /// This many clusters along the tile's M and N, less `short` rows and columns.
@@ -207,7 +217,7 @@ fn splits(backend: Backend, spec: &KernelSpec) -> Vec<Problem> {
     };
     // A unit of stream-K takes at least eight steps along K.
     let (depth, long) = (config.tile.k as usize, 19 * config.tile.k as usize - 3);
-    if spec.features().splits_in_cluster {
+    if spec.features().splits_k {
         for ways in [1, 2, 3, 8] {
             let traversal = Traversal::AUTO.split(Split::Ways(ways));
             problems.push(Problem { traversal, ..sized([3, 1], 4, long) });

@@ -20,7 +20,7 @@
 #include <cutlass/pipeline/sm90_pipeline.hpp>
 
 #include "cutlass_rs/epilogue/run_epilogue.h"
-#include "cutlass_rs/gemm/sm90/block_scales.h"
+#include "cutlass_rs/gemm/block_scales.h"
 #include "cutlass_rs/gemm/sm90/box_load.h"
 #include "cutlass_rs/gemm/sm90/promotion.h"
 

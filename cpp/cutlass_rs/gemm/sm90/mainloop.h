@@ -6,7 +6,7 @@
 
 #include <cutlass/gemm/dispatch_policy.hpp>
 
-#include "cutlass_rs/gemm/sm90/block_scales.h"
+#include "cutlass_rs/gemm/block_scales.h"
 #include "cutlass_rs/gemm/sm90/promotion.h"
 
 namespace cutlass_rs {

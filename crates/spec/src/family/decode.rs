@@ -2,11 +2,11 @@
 
 use super::common::wgmma::{self, Consumers};
 use super::common::{grouped, tiles};
-use super::{Block, Family, Features, Outputs, Work};
+use super::{Block, Family, Features, Outputs};
 use crate::cpp::{Cpp, tile_and_cluster};
 use crate::resources::WARPGROUP;
 use crate::rules::{Verdict, options, types};
-use crate::select::{Case, Costs, Estimate, Tiling, when};
+use crate::select::{Candidate, Case, Costs, Estimate, Shape, Tiling, when};
 use crate::shared_memory::{BARRIER_PAIR, max, operand_stages, vectors};
 use crate::{Abilities, Config, KernelSpec, Schedule, Signature};
 
@@ -40,7 +40,8 @@ impl Decode {
         Features {
             uses_tma: true,
             is_persistent: false,
-            splits_in_cluster: true,
+            splits_k: true,
+            shares_sms: false,
             chooses_tile: false,
             has_stream_k: false,
             gates_when_swapped: true,
@@ -106,7 +107,7 @@ impl Family for Decode {
     }
 
     fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config> {
-        if !wgmma::serves_linear_layers(abilities, signature) {
+        if !wgmma::serves(abilities, signature) || !signature.is_linear() || signature.grouped {
             return Vec::new();
         }
         let tile = |m, n, spans| tiles(signature)(Schedule::Decode, m, n, spans);
@@ -121,8 +122,11 @@ impl Family for Decode {
     }
 
     /// The fewest rows that need no more waves than whole tiles, and equal shares of the tokens.
-    fn deal(spec: &KernelSpec, Work { m, n, batch, active_clusters }: Work) -> (u32, u32) {
-        let config = spec.config();
+    fn deal(candidate: &Candidate, splits: u32, shape: Shape) -> (u32, u32) {
+        let (spec, config) = (&candidate.spec, candidate.spec.config());
+        let [m, n, _, batch] = shape.for_template(spec);
+        let cluster = config.cluster.blocks().saturating_mul(splits);
+        let active_clusters = u64::from(candidate.active_clusters(cluster).max(1));
         let (rows, cluster_m) = (u64::from(config.tile.m), u64::from(config.cluster.m));
         let token_tiles = n.div_ceil(config.tile.n.into());
         let passes = token_tiles.saturating_mul(batch);

@@ -55,7 +55,7 @@ impl Family for GroupedSm100 {
 
     /// From few tokens an expert to many.
     fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config> {
-        if !signature.grouped || abilities.arch != Arch::Sm100 {
+        if !grouped::has_array_mainloop(signature) || abilities.arch != Arch::Sm100 {
             return Vec::new();
         }
         let (few_tokens, width) = match signature.scaling {

@@ -3,7 +3,7 @@
 use super::common::collective::schedule_tag;
 use super::common::{grouped, tiles, wgmma};
 use super::sm90::{self, Sm90, consumers, is_cooperative};
-use super::{Block, Family, Features};
+use super::{Block, Family, Features, Outputs};
 use crate::Schedule::{Cooperative, Pingpong};
 use crate::cpp::{Cpp, alias, tile_and_cluster};
 use crate::resources::WARPGROUP;
@@ -35,6 +35,7 @@ impl GroupedSm90 {
             has_stream_k: false,
             gates_when_swapped: true,
             prefetches,
+            invariant_for: Outputs::Any,
             ..Sm90::features(spec)
         }
     }
@@ -80,7 +81,7 @@ impl Family for GroupedSm90 {
     fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config> {
         let tile = tiles(signature);
         let swapped = |schedule, m, n, spans| tile(schedule, m, n, spans).with_swap();
-        if !signature.grouped || abilities.arch != Arch::Sm90 {
+        if !grouped::has_array_mainloop(signature) || abilities.arch != Arch::Sm90 {
             Vec::new()
         } else if wgmma::promotes(signature) {
             vec![

@@ -9,6 +9,7 @@ pub(crate) mod grouped_sm90;
 pub(crate) mod multistage;
 pub(crate) mod sm100;
 pub(crate) mod sm90;
+pub(crate) mod streaming;
 
 use crate::cpp::Cpp;
 use crate::select::{
@@ -51,6 +52,7 @@ families! {
     sm100::Sm100,
     grouped_sm100::GroupedSm100,
     multistage::Multistage,
+    streaming::Streaming,
 }
 
 /// The cost model's constants that these modules declare.
@@ -61,6 +63,7 @@ pub(crate) static FITTED_BY_MODULE: &[&[&Fitted]] = &[
     elastic::FITTED,
     grouped_sm90::FITTED,
     sm90::FITTED,
+    streaming::FITTED,
 ];
 
 impl FamilyId {
@@ -68,6 +71,7 @@ impl FamilyId {
         use Schedule::*;
         match (schedule, signature.grouped) {
             (Multistage, _) => Self::Multistage,
+            (Streaming | StreamingWgmma, _) => Self::Streaming,
             (Decode, _) => Self::Decode,
             (Elastic, _) => Self::Elastic,
             (WarpSpecialized | Pingpong | Cooperative, false) => Self::Sm90,
@@ -97,14 +101,19 @@ pub(crate) trait Family {
     /// Its kernels among those that an automatic product chooses from.
     fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config>;
 
-    /// How many times as large as its configuration's a call's cluster can be. There are at most 8.
+    /// What [`Candidate::clusters`] counts. There are at most 8.
     fn cluster_multiples(_: &KernelSpec) -> &'static [u32] {
         &[1]
     }
 
-    /// The rows and columns that a block takes of an `m`×`n` problem. By default, its whole tile.
-    fn deal(spec: &KernelSpec, _work: Work) -> (u32, u32) {
-        (spec.config().block_rows(), spec.config().tile.n)
+    /// How many blocks its launch bounds leave an SM the registers for.
+    fn least_blocks_per_sm(_: &KernelSpec) -> u32 {
+        1
+    }
+
+    /// The rows and columns that a block takes, in the template's terms. By default, its whole tile.
+    fn deal(candidate: &Candidate, _splits: u32, _: Shape) -> (u32, u32) {
+        (candidate.spec.config().block_rows(), candidate.spec.config().tile.n)
     }
 
     /// Visits the partitions that are worth an estimate. By default, its own with each split of K.
@@ -147,15 +156,6 @@ pub(crate) trait Family {
     fn estimate(case: &Case<'_>) -> Estimate;
 }
 
-/// A problem in the template's own M and N, and how many clusters the device runs at once.
-#[derive(Clone, Copy)]
-pub(crate) struct Work {
-    pub m: u64,
-    pub n: u64,
-    pub batch: u64,
-    pub active_clusters: u64,
-}
-
 /// How a kernel behaves. Code outside a family asks this, and never which family it is.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -164,8 +164,11 @@ pub struct Features {
     pub uses_tma: bool,
     /// Whether a fixed number of blocks loop over the tiles of the whole batch.
     pub is_persistent: bool,
-    /// Whether the blocks along a cluster's second side each take a range of K.
-    pub splits_in_cluster: bool,
+    /// Whether a plan's splits each take a range of K. They lie along the cluster's second side.
+    pub splits_k: bool,
+    /// Whether it has no clusters, and plans count on several blocks to an SM. Its splits then meet
+    /// in the context's scratch memory.
+    pub shares_sms: bool,
     /// Whether each call chooses the tile and the cluster.
     pub chooses_tile: bool,
     pub(crate) has_stream_k: bool,
@@ -179,10 +182,13 @@ pub struct Features {
     pub(crate) default_stage_limit: u32,
 }
 
-/// The outputs for which a kernel adds `beta·C` with the same rounding as every other candidate.
+/// The outputs for which a kernel rounds as every other candidate does.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Outputs {
+    /// Its warps each add up a part of K.
+    None,
     Any,
+    /// For the others, it adds `beta·C` differently.
     Aligned,
     Misaligned,
 }

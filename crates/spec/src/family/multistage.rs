@@ -1,6 +1,7 @@
 //! CUTLASS's sm80 mainloops, which need no TMA: for any GPU, any alignment, f32, f64, int4 and bits.
 
 use super::common::{collective, grouped, wgmma};
+use super::streaming::Streaming;
 use super::{Block, Family, Features, Outputs};
 use crate::cpp::{Cpp, alias, constant};
 use crate::resources::min;
@@ -29,7 +30,8 @@ impl Multistage {
         Features {
             uses_tma: false,
             is_persistent: false,
-            splits_in_cluster: false,
+            splits_k: false,
+            shares_sms: false,
             chooses_tile: false,
             has_stream_k: false,
             gates_when_swapped: true,
@@ -48,14 +50,14 @@ impl Multistage {
         require!(
             takes(signature.a),
             Types about signature.a.name(),
-            "only sm90 and sm100 have kernels for @; use one of those, or f16 or bf16",
+            "the multistage mainloop has no instruction for @; use no configuration, or f16 or bf16",
         );
         attempt!(types::output(spec));
         attempt!(grouped::types(spec));
         require!(
             !signature.grouped,
             Types,
-            "only sm90 and sm100 have grouped kernels; use one of those"
+            "the multistage mainloop has no grouped form; use no configuration"
         );
         attempt!(options::check(spec));
         check_tile(spec)
@@ -113,6 +115,9 @@ impl Family for Multistage {
 
     fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config> {
         let input = signature.a;
+        if Streaming::takes(signature) {
+            return Vec::new();
+        }
         let square = |side| {
             let side = if input == DataType::F64 { 64 } else { side };
             Config::new(Schedule::Multistage, side, side, depth(input))

@@ -29,7 +29,8 @@ impl Sm100 {
         Features {
             uses_tma: true,
             is_persistent: false,
-            splits_in_cluster: false,
+            splits_k: false,
+            shares_sms: false,
             chooses_tile: false,
             has_stream_k: true,
             gates_when_swapped: true,

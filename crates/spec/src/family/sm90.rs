@@ -3,6 +3,7 @@
 use super::common::collective::{self, Subtile, common_power_of_two};
 use super::common::tiles;
 use super::common::wgmma::{self, Consumers};
+use super::elastic::Elastic;
 use super::{Block, Family, Features, Outputs};
 use crate::Schedule::{Cooperative, Pingpong, WarpSpecialized};
 use crate::cpp::{Cpp, constant};
@@ -30,7 +31,8 @@ impl Sm90 {
         Features {
             uses_tma: true,
             is_persistent,
-            splits_in_cluster: false,
+            splits_k: false,
+            shares_sms: false,
             chooses_tile: false,
             has_stream_k: is_cooperative(spec),
             gates_when_swapped: false,
@@ -111,7 +113,7 @@ impl Family for Sm90 {
             (tile(Pingpong, 128, 128), tile(Cooperative, 128, 64))
         };
         let square = square.with_cluster(2, 1);
-        let mut configs = if !signature.is_linear() {
+        let mut configs = if !Elastic::takes_layouts(signature) {
             vec![square, other]
         } else if matches!(signature.scaling, Scaling::Blockwise) {
             // The elastic kernel swaps its operands, so a thread needs a scale for most of its

@@ -2,7 +2,7 @@
 
 use super::{Partition, Problem, Shape};
 use crate::KernelSpec;
-use crate::family::{Family, Work};
+use crate::family::Family;
 
 /// A kernel, and how much of it the device runs at once.
 #[derive(Clone, Copy, Debug)]
@@ -11,6 +11,9 @@ pub struct Candidate {
     pub spec: KernelSpec,
     /// How many clusters fit, at one block an SM, if each is one, two and more times as large as the
     /// configuration's. The elastic kernel has 1, 2, 3, 4, 6, 8, 12 and 16 here.
+    ///
+    /// The streaming kernel has no clusters. It has its blocks at one, two and more to an SM, or zero
+    /// if so many do not fit.
     pub clusters: [u32; 8],
 }
 
@@ -37,9 +40,25 @@ impl Candidate {
         index.map_or(0, |index| self.clusters[index])
     }
 
+    /// How many blocks run at once, of a kernel whose blocks share SMs.
+    pub(crate) fn resident_blocks(&self) -> u32 {
+        self.clusters.into_iter().fold(0, u32::max)
+    }
+
+    /// How many of a partition's whole clusters run at once.
+    #[doc(hidden)]
+    pub fn active(&self, partition: Partition) -> u32 {
+        if self.spec.features().shares_sms {
+            self.resident_blocks()
+        } else {
+            self.active_clusters(partition.whole_cluster(&self.spec).blocks())
+        }
+    }
+
     /// The ways in which its configuration's cluster can split this problem's K, starting with one.
     pub fn splits(&self, problem: &Problem) -> impl Iterator<Item = u32> + use<'_> {
-        let most = problem.most_splits(&self.spec);
+        let most =
+            if self.spec.features().shares_sms { 1 } else { problem.most_splits(&self.spec) };
         let counted = multiples(&self.spec).iter().zip(&self.clusters);
         counted
             .take_while(move |&(&splits, &clusters)| splits <= most && clusters > 0)
@@ -49,12 +68,8 @@ impl Candidate {
     /// The partition of its configuration, with this many splits.
     #[doc(hidden)]
     pub fn partition(&self, splits: u32, shape: Shape) -> Partition {
-        let (spec, cluster) = (&self.spec, self.spec.config().cluster);
-        let [m, n, _, batch] = shape.for_template(spec);
-        let active_clusters =
-            self.active_clusters(cluster.blocks().saturating_mul(splits)).max(1).into();
-        let work = Work { m, n, batch, active_clusters };
-        let (rows, columns) = with_family!(spec.family(), F => F::deal(spec, work));
+        let cluster = self.spec.config().cluster;
+        let (rows, columns) = with_family!(self.spec.family(), F => F::deal(self, splits, shape));
         Partition { rows, columns, cluster, splits, is_pingpong: false }
     }
 }

@@ -1,7 +1,7 @@
 //! Choosing a grouped kernel. The host knows only how many tokens there are in all, so the cost model
 //! sees what a router would make of them.
 
-use super::{Candidate, Hardware, Plan, Shape, Swizzle, Tiling};
+use super::{Alignment, Candidate, Hardware, Plan, Problem, Shape, Swizzle, Tiling, suitable};
 
 /// The plan that should be fastest, with its kernel's index, if `shape.m` tokens are shared among
 /// `shape.batch` problems.
@@ -10,6 +10,16 @@ pub fn choose_grouped(
     shape: Shape,
     hardware: &Hardware,
 ) -> Option<(usize, Plan)> {
+    choose_grouped_for(candidates, &Problem::new(shape, Alignment::FULL), hardware)
+}
+
+/// The same, among the kernels that suit the operands.
+pub fn choose_grouped_for(
+    candidates: &[Candidate],
+    problem: &Problem,
+    hardware: &Hardware,
+) -> Option<(usize, Plan)> {
+    let shape = problem.shape;
     let (tokens, problems) = (shape.m.max(1) as f32, shape.batch.max(1) as f32);
     // Those that get a token, if each token picks one at random.
     let active = problems * (1.0 - (1.0 - 1.0 / problems).powf(tokens));
@@ -35,6 +45,6 @@ pub fn choose_grouped(
             ..Plan::from_tiling(candidate.spec, &tiling, typical, hardware)
         }
     };
-    let plans = candidates.iter().map(plan).enumerate();
+    let plans = suitable(candidates, problem).map(|(index, candidate)| (index, plan(candidate)));
     plans.min_by(|(_, a), (_, b)| a.estimate.total.total_cmp(&b.estimate.total))
 }

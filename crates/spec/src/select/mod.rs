@@ -15,6 +15,8 @@ pub use candidate::Candidate;
 pub use cost::Estimate;
 pub(crate) use cost::{Case, Costs, overlapped, when};
 pub use grouped::choose_grouped;
+#[doc(hidden)]
+pub use grouped::choose_grouped_for;
 pub use plan::Plan;
 pub use problem::{Alignment, Hardware, Problem, Shape};
 #[doc(hidden)]
@@ -27,6 +29,10 @@ use crate::family::Family;
 
 /// The most blocks in a grid's second and third dimensions.
 pub const MAX_GRID_YZ: u32 = 65535;
+
+/// The memory in each context through which kernels without clusters add up a split K.
+#[doc(hidden)]
+pub const SCRATCH_BYTES: u64 = 16 << 20;
 
 /// The ways to run `problem` that are worth an estimate, each with its kernel's index.
 pub fn plans(
@@ -47,7 +53,7 @@ pub fn choose(
 ) -> Option<(usize, Plan)> {
     let mut best: Option<(usize, Plan)> = None;
     for_each_plan(candidates, problem, hardware, |index, plan| {
-        if best.is_none_or(|(_, best)| plan.estimate.total < best.estimate.total) {
+        if best.is_none_or(|(_, best)| plan.cost < best.cost) {
             best = Some((index, plan));
         }
     });

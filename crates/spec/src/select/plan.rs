@@ -2,9 +2,14 @@
 
 use std::fmt;
 
-use super::{Candidate, Case, Estimate, Hardware, Partition, Raster, Shape, Swizzle, Tiling};
+use super::{Candidate, Case, Estimate, Hardware, Partition, Raster, Shape, Swizzle, Tiling, when};
 use crate::family::Family;
 use crate::{Arch, KernelSpec};
+
+/// The streaming kernel serves cards that the model was not fitted on, whose SMs may each draw less
+/// from memory. So a plan that has a block for under this share of the SMs must be clearly faster.
+const BUSY_SHARE: f32 = 0.85;
+const IDLE_RISK: f32 = 0.35;
 
 /// How a call is run. It prints as an explanation.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,7 +17,7 @@ use crate::{Arch, KernelSpec};
 pub struct Plan {
     /// The kernel. Its configuration says whether the operands are swapped.
     pub kernel: KernelSpec,
-    /// How many blocks of a cluster share each tile's K.
+    /// How many blocks share each tile's K.
     pub splits: u32,
     /// The raster order, if the kernel [follows one](Self::follows_traversal).
     pub raster: Raster,
@@ -33,6 +38,9 @@ pub struct Plan {
     /// The second dimension of its grid. A launch fails if that is over [`MAX_GRID_YZ`](super::MAX_GRID_YZ).
     #[doc(hidden)]
     pub grid_y: u64,
+    /// What plans are compared by, in microseconds. The least wins.
+    #[doc(hidden)]
+    pub cost: f32,
 }
 
 impl Plan {
@@ -67,17 +75,22 @@ impl Plan {
         let spec = &kernel;
         with_family!(kernel.family(), F => {
             let (raster, swizzle) = F::traversal(spec, tiling, shape, hardware);
+            let estimate = F::estimate(&Case { spec, tiling, raster, swizzle, shape, hardware });
+            let is_sparse = spec.features().shares_sms
+                && (tiling.blocks as f32) < BUSY_SHARE * hardware.sm_count as f32;
+            let risk = when(is_sparse, IDLE_RISK * estimate.compute.max(estimate.memory));
             Self {
                 kernel,
                 splits: tiling.partition.splits,
                 raster,
                 swizzle,
                 prefetch_steps: F::prefetch_steps(spec, tiling, hardware),
-                estimate: F::estimate(&Case { spec, tiling, raster, swizzle, shape, hardware }),
+                estimate,
                 tuned: false,
                 partition: tiling.partition,
                 stages: F::stages(spec, tiling),
                 grid_y: F::grid_y(spec, tiling),
+                cost: estimate.total + risk,
             }
         })
     }
@@ -101,11 +114,19 @@ impl fmt::Display for Plan {
                 f,
                 "  {schedule} tiles of {rows} channels by {columns} tokens, in {m}x{n} clusters"
             )?;
+        } else if kernel.features().shares_sms {
+            let Partition { rows, columns, .. } = self.partition;
+            writeln!(
+                f,
+                "  each block takes {rows} of its tile's rows and {columns} of its columns"
+            )?;
         }
         writeln!(f, "  {} stages, {}", self.stages, kernel.resources())?;
         writeln!(f, "  K split {splits} ways, raster {raster:?}, swizzle {}", *swizzle as u8)?;
         write!(f, "  {estimate}")?;
-        if kernel.arch() != Arch::Sm90 {
+        if kernel.features().shares_sms {
+            write!(f, "\n  The model was fitted on Hopper. On other GPUs it is untimed.")?;
+        } else if kernel.arch() != Arch::Sm90 {
             write!(
                 f,
                 "\n  The model was fitted to sm90 kernels. For {} it is untimed.",

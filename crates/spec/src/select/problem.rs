@@ -70,20 +70,21 @@ impl Alignment {
     }
 
     /// That of operands with no padding, each at the start of an allocation. Quantized ones have
-    /// the padding that they are allocated with.
+    /// the padding between lines that they are allocated with.
     pub fn packed(signature: Signature, Shape { m, n, k, .. }: Shape) -> Self {
         let line = |order, rows: usize, cols: usize, element: DataType| {
             let length = if order == Order::RowMajor { cols } else { rows } as u64;
             length.wrapping_mul(element.bits().into()) / 8
         };
+        // A gated B has whole runs of gates and of ups.
+        let channels = if signature.gated { n.div_ceil(16).wrapping_mul(16) } else { n };
         let inputs = Self::of([
             line(signature.a_order, m, k, signature.a),
-            line(signature.b_order, k, n, signature.b),
+            line(signature.b_order, k, channels, signature.b),
         ]);
-        let inputs = if signature.scaling == Scaling::Unscaled { inputs } else { 16 };
         let columns = n / signature.columns_per_output() as usize;
         Self {
-            input_starts: inputs,
+            input_starts: if signature.scaling == Scaling::Unscaled { inputs } else { 16 },
             inputs,
             output: Self::of([line(signature.d_order, m, columns, signature.d)]),
         }
@@ -134,14 +135,16 @@ impl Problem {
         let features = spec.features();
         let loads =
             if features.uses_tma { self.alignment.input_starts } else { self.alignment.inputs };
+        let has_source = spec.signature().source;
         let rounds_alike = match features.invariant_for {
+            Outputs::None => false,
             Outputs::Any => true,
-            Outputs::Aligned => aligned_output,
-            Outputs::Misaligned => !aligned_output,
+            Outputs::Aligned => aligned_output || !has_source,
+            Outputs::Misaligned => !aligned_output || !has_source,
         };
         loads >= config.load_bytes
             && (config.direct_store || aligned_output)
-            && (rounds_alike || !(self.same_rounding && spec.signature().source))
+            && (rounds_alike || !self.same_rounding)
     }
 }
 

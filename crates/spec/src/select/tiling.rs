@@ -20,9 +20,10 @@ pub struct Partition {
 }
 
 impl Partition {
-    /// The cluster that is launched. The splits of K join it.
-    pub fn whole_cluster(&self) -> ClusterShape {
-        ClusterShape { n: self.cluster.n * self.splits, ..self.cluster }
+    /// The cluster that `kernel` is launched with. The splits of K join it, if there is one.
+    pub fn whole_cluster(&self, kernel: &KernelSpec) -> ClusterShape {
+        let splits = if kernel.features().shares_sms { 1 } else { self.splits };
+        ClusterShape { n: self.cluster.n * splits, ..self.cluster }
     }
 }
 
@@ -49,7 +50,7 @@ impl Tiling {
         let Partition { rows, columns, cluster, splits, .. } = partition;
         let [rows, columns, cluster_m, cluster_n] =
             [rows, columns, cluster.m, cluster.n].map(u64::from);
-        let size = partition.whole_cluster().blocks();
+        let size = partition.whole_cluster(&candidate.spec).blocks();
         let clusters_n = n.div_ceil(columns * cluster_n);
         let clusters_m = m.div_ceil(rows * cluster_m);
         let (blocks_m, blocks_n) = (clusters_m * cluster_m, clusters_n * cluster_n);
@@ -65,7 +66,7 @@ impl Tiling {
             blocks: [blocks_n, batch, splits.into()]
                 .into_iter()
                 .fold(blocks_m, u64::saturating_mul),
-            slots: (candidate.active_clusters(size).max(1) * size).into(),
+            slots: (candidate.active(partition).max(1) * size).into(),
             steps: k.div_ceil((candidate.spec.config().tile.k * splits).into()),
             overhang: outside(m, blocks_m, rows).max(outside(n, blocks_n, columns)),
         }

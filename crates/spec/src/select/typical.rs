@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 
 use super::{Candidate, Hardware};
+use crate::family::Family;
 use crate::{Gpu, KernelSpec, Target};
 
 /// Hopper's SMs come in groups of 16 and 18, and a cluster lies within one. This many clusters of
@@ -33,6 +34,10 @@ impl Candidate {
     #[doc(hidden)]
     pub fn on(spec: KernelSpec, gpu: Gpu) -> Self {
         let clusters = |times| {
+            if spec.features().shares_sms {
+                let fits = times <= blocks_per_sm(&spec, gpu);
+                return Ok(if fits { times * gpu.hardware().sm_count } else { 0 });
+            }
             let blocks = spec.config().cluster.blocks() * times;
             let measured =
                 HOPPER_CLUSTERS.get(blocks as usize - 1).filter(|_| gpu.target() == Target::Sm90a);
@@ -41,4 +46,10 @@ impl Candidate {
         let Ok(candidate) = Self::new(spec, clusters);
         candidate
     }
+}
+
+fn blocks_per_sm(spec: &KernelSpec, gpu: Gpu) -> u32 {
+    let reserved = gpu.shared_bytes_per_sm() - gpu.shared_bytes_per_block();
+    let by_memory = gpu.shared_bytes_per_sm() / (spec.resources().shared_bytes + reserved);
+    by_memory.min(with_family!(spec.family(), F => F::least_blocks_per_sm(spec)))
 }

@@ -37,7 +37,7 @@ pub fn is_offered(arch: Arch, signature: Signature) -> bool {
     let has_inputs = match (a, scaling) {
         (F16 | Bf16 | Tf32 | F32 | F64, Scaling::Unscaled) => true,
         (I8, Scaling::Unscaled | Scaling::Rows)
-        | (E4m3 | E5m2, Scaling::Rows | Scaling::Blockwise) => arch != Arch::Sm80,
+        | (E4m3 | E5m2, Scaling::Rows | Scaling::Blockwise) => true,
         (E4m3 | E5m2 | E2m1, Scaling::Mx) | (E2m1, Scaling::Nvfp4) => arch == Arch::Sm100,
         (I4 | B1And | B1Xor, Scaling::Unscaled) => arch != Arch::Sm100,
         _ => false,
@@ -50,9 +50,11 @@ pub fn is_offered(arch: Arch, signature: Signature) -> bool {
     let input_orders = (signature.a_order, signature.b_order);
     // Hopper's kernels multiply these as their transpose, and then cannot gate.
     let must_swap = a == Tf32 && input_orders == (RowMajor, RowMajor);
-    let is_hopper_kernel =
-        arch == Arch::Sm90 && !matches!(a, F32 | F64 | I4 | B1And | B1Xor) && !(gated && must_swap);
-    let has_grouped = arch != Arch::Sm80 && matches!(a, F16 | Bf16 | E4m3 | E5m2 | E2m1);
+    let is_portable = matches!(a, F32 | F64 | I4 | B1And | B1Xor)
+        || (gated && must_swap)
+        || (signature.grouped && a == I8);
+    let is_hopper_kernel = arch == Arch::Sm90 && !is_portable;
+    let has_grouped = matches!(a, F16 | Bf16 | I8 | E4m3 | E5m2 | E2m1);
     has_inputs
         && (!signature.grouped || has_grouped)
         && has_output

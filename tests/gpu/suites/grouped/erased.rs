@@ -59,6 +59,7 @@ impl ErasedGrouped {
             Experts: FastAccumulation<Scaled<F8E4M3>> => bf16;
             Experts: Blockwise<F8E4M3> => bf16;
             Experts: Blockwise<F8E4M3> => F8E4M3, gated;
+            Experts: Scaled<i8> => bf16;
             Experts: Nvfp4 => bf16;
             Experts: Nvfp4 => F8E4M3, gated;
             Experts: Mxfp8<F8E4M3> => bf16;

@@ -12,6 +12,7 @@ use crate::harness::case::Case;
 use crate::harness::check::with_guarded_workspace;
 use crate::harness::rig::Rig;
 use crate::oracle::problem::{Fusion, Problem, Source, Values};
+use crate::suites::sweep::loadable;
 
 /// Rows before the first expert's and after the last one's, which must stay as they are.
 const UNROUTED: [usize; 2] = [2, 3];
@@ -44,11 +45,11 @@ pub fn run(rig: &Rig, spec: KernelSpec) -> Result<()> {
             (&sparse, Problem { shape: Shape::new(0, expert_width(types, 16), 8), ..exact }),
             (&[0, 0], exact),
         ] {
-            experts(rig, gemm.as_ref(), counts, problem)?;
+            experts(rig, gemm.as_ref(), counts, loadable(problem, &spec))?;
         }
         for n in ragged_widths(types) {
             let problem = Problem { shape: Shape::new(0, n, 136), any_width: true, ..exact };
-            experts(rig, gemm.as_ref(), &[3, 0, 9, 1], problem)?;
+            experts(rig, gemm.as_ref(), &[3, 0, 9, 1], loadable(problem, &spec))?;
         }
     }
 
@@ -66,7 +67,7 @@ pub fn run(rig: &Rig, spec: KernelSpec) -> Result<()> {
     let mut problems: Vec<_> = (0..count).map(|index| small(index % 14)).collect();
     problems.insert(5, sized(tokens + 7, channels + 9, shallow));
     problems.extend([sized(5, 16, deep), sized(70, 300, 0)]);
-    list(rig, gemm.any(), &problems)
+    list(rig, gemm.any(), &Vec::from_iter(problems.into_iter().map(|one| loadable(one, &spec))))
 }
 
 /// From one token in all to many for each expert, so that every kernel has its turn.
@@ -80,6 +81,9 @@ pub fn automatically(rig: &Rig) -> Result<()> {
         let counts: Vec<_> = (0..6).map(|_| random.random_range(0..=limit)).collect();
         let problem = Problem { fusion: Fusion::EXACT, ..Problem::new(Shape::new(0, 200, 136)) };
         experts(rig, gemm.as_ref(), &counts, problem)?;
+        // A real model's K, which leaves most rows misaligned.
+        let odd = Problem { shape: Shape::new(0, 200, 257), packed: true, ..problem };
+        experts(rig, gemm.as_ref(), &counts, odd)?;
     }
     Ok(())
 }

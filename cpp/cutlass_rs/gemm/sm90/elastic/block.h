@@ -1,7 +1,7 @@
 // What the warps of one block of the elastic kernel share.
 #pragma once
 
-#include "cutlass_rs/gemm/sm90/block_scales.h"
+#include "cutlass_rs/gemm/block_scales.h"
 #include "cutlass_rs/gemm/sm90/elastic/epilogue.h"
 #include "cutlass_rs/gemm/sm90/elastic/operand.h"
 
@@ -62,8 +62,12 @@ struct Block {
   __device__ Slices slices(const Tile& tile, bool is_weights) const {
     const int operand = is_weights ? 0 : 1,
               first = is_weights ? tile.corner.row : tile.corner.column;
-    return {params.operands[operand], params.slicings[operand], first, tile.matrix,
-            is_weights ? place.column : place.row};
+    return {params.operands[operand],
+            params.slicings[operand],
+            first,
+            tile.matrix,
+            is_weights ? place.column : place.row,
+            is_weights && kTransposesWeights<Spec>};
   }
 };
 

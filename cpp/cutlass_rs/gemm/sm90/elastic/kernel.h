@@ -41,7 +41,8 @@ class Kernel {
     const Tiles tiles(arguments);
     const Side rows = tiles.rows, tokens = tiles.tokens;
     const int stage_bytes = (rows.tile + tokens.tile) * kSpanBytes;
-    const Slicing slicings[] = {{rows, tokens.cluster}, {tokens, rows.cluster}};
+    const Slicing slicings[] = {{rows, tokens.cluster, kTransposesWeights<Spec>},
+                                {tokens, rows.cluster, false}};
     const typename Store::Params store(from);
     const int stages = arguments.elastic.stages;
     return {tiles,
@@ -55,8 +56,10 @@ class Kernel {
             stages * stage_bytes > Spec::kPipelineBytes,
             store,
             Scales<Spec>(from),
-            {Descriptors::of<Loaded<typename Spec::ElementA>>(from.a, from, rows, slicings[0]),
-             Descriptors::of<Loaded<typename Spec::ElementB>>(from.b, from, tokens, slicings[1])},
+            {Descriptors::of<Loaded<typename Spec::ElementA>>(from.a, from, rows, slicings[0],
+                                                              kTransposesWeights<Spec>),
+             Descriptors::of<Loaded<typename Spec::ElementB>>(from.b, from, tokens, slicings[1],
+                                                              false)},
             store.reads_source() ? Store::describe(from.c, from) : CUtensorMap{},
             Store::describe(from.d, from)};
   }

@@ -6,8 +6,7 @@
 
 #include <utility>
 
-#include "cutlass_rs/gemm/sm90/elastic/tiles.h"
-#include "cutlass_rs/gemm/sm90/tensor_map.h"
+#include "cutlass_rs/gemm/sm90/elastic/operand.h"
 
 namespace cutlass_rs::elastic {
 
@@ -183,9 +182,13 @@ class Accumulators {
                                                Register* sums, bool adds) {
     using Shape = cute::Shape<cute::Int<kAtomRows>, cute::Int<Tokens>,
                               cute::Int<kSpanBytes / sizeof(Weight)>>;
-    using Op = decltype(cute::SM90::GMMA::ss_op_selector<Weight, Token, Accumulator, Shape>());
+    using Major = cute::SM90::GMMA::Major;
+    constexpr Major kMajor = kTransposesWeights<Spec> ? Major::MN : Major::K;
+    using Op =
+        decltype(cute::SM90::GMMA::ss_op_selector<Weight, Token, Accumulator, Shape, kMajor>());
     constexpr int kBytes = kSpanBytes / kInstructions;
-    call<Op>(descriptor(weights, atom * kAtomRows * kSpanBytes + k * kBytes),
+    constexpr int kWeightBytes = kMajor == Major::K ? kBytes : kBytes / sizeof(Weight) * kSpanBytes;
+    call<Op>(descriptor(weights, atom * kAtomRows * kSpanBytes + k * kWeightBytes),
              descriptor(tokens, k * kBytes), sums, adds, std::make_index_sequence<Tokens / 2>{});
   }
 
@@ -196,7 +199,7 @@ class Accumulators {
             adds ? cute::SM90::GMMA::ScaleOut::One : cute::SM90::GMMA::ScaleOut::Zero);
   }
 
-  // Of K-major rows of 128 swizzled bytes. Every field counts 16 bytes.
+  // Of lines of 128 swizzled bytes. Every field counts 16 bytes.
   static __device__ __forceinline__ uint64_t descriptor(uint32_t tile, int offset) {
     constexpr uint64_t kEightRows = 8 * kSpanBytes / 16, kSwizzle128 = 1;
     return kSwizzle128 << 62 | kEightRows << 32 | (tile / 16 + offset / 16);

@@ -1,18 +1,24 @@
 //! What both grouped families have: CUTLASS's array mainloops and its group scheduler.
 
 use super::collective::{LAUNCH, STORED_ELEMENT};
-use crate::DataType::{Bf16, E2m1, E4m3, E5m2, F16};
-use crate::KernelSpec;
+use crate::DataType::{Bf16, E2m1, E4m3, E5m2, F16, I8};
+use crate::family::streaming::Streaming;
 use crate::rules::Verdict;
 use crate::select::Tiling;
+use crate::{KernelSpec, Signature};
 
-/// Refuses a grouped product of a type that no family takes.
+/// Whether the catalogue has one of those for this product. The streaming kernel takes int8.
+pub fn has_array_mainloop(signature: Signature) -> bool {
+    signature.grouped && !(signature.a == I8 && Streaming::takes(signature))
+}
+
+/// Refuses a grouped product of a type that no array mainloop takes.
 pub const fn types(spec: &KernelSpec) -> Verdict {
     let signature = spec.signature();
     require!(
         !signature.grouped || matches!(signature.a, F16 | Bf16 | E4m3 | E5m2 | E2m1),
         Types about signature.a.name(),
-        "there is no grouped kernel for @; use f16, bf16, FP8 or FP4",
+        "this mainloop has no grouped form for @; use f16, bf16, FP8 or FP4, or no configuration for i8",
     );
     Ok(())
 }

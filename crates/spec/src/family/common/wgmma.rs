@@ -36,11 +36,6 @@ pub fn serves(abilities: Abilities, signature: Signature) -> bool {
         && !(signature.gated && must_swap(signature))
 }
 
-/// Whether it has this crate's own, which take only a linear layer's layouts.
-pub fn serves_linear_layers(abilities: Abilities, signature: Signature) -> bool {
-    serves(abilities, signature) && signature.is_linear() && !signature.grouped
-}
-
 /// wgmma reads tf32 from shared memory only along K, and only A can come from registers instead.
 /// So a lone N-major B has to take A's place.
 pub const fn must_swap(signature: Signature) -> bool {

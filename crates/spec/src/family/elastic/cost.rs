@@ -109,7 +109,7 @@ fn l2_cycles(case: &Case<'_>) -> f32 {
     let tiling = case.tiling;
     let unused = 1.0 - (tiling.blocks as f32 / tiling.slots as f32).min(1.0);
     let displaced = when(unused < 0.5, DISPLACED.get() * unused);
-    let one_cluster = tiling.partition.whole_cluster().blocks() as f32 / GPC_SMS;
+    let one_cluster = tiling.partition.whole_cluster(case.spec).blocks() as f32 / GPC_SMS;
     let busy = (occupancy(case) + displaced).max(one_cluster);
     tiling.waves() as f32 * tiling.steps as f32 * ROW_FROM_L2.get() * distinct_rows(case) * busy
 }
@@ -120,7 +120,7 @@ fn exposed_cycles(case: &Case<'_>, memory_bound: f32) -> f32 {
     let own_atoms = atoms_per_consumer(rows, is_pingpong) as f32;
     let (atom_chunks, occupancy) = (columns.div_ceil(CHUNK_TOKENS) as f32, occupancy(case));
 
-    let peers = (partition.whole_cluster().blocks() - 1) as f32;
+    let peers = (partition.whole_cluster(case.spec).blocks() - 1) as f32;
     let launch = LAUNCH.get() + CLUSTER_LAUNCH.get() * peers + FULL_GRID.get() * occupancy;
     let near_half = (occupancy / 0.6).min((1.0 - occupancy) / 0.4).powi(2);
     let handover = memory_bound * (HALF_GRID.get() * near_half - PREFETCHED.get() * LAUNCH.get());

@@ -15,7 +15,7 @@ use crate::select::{
     Candidate, Case, Estimate, Hardware, Partition, Problem, Raster, Shape, Swizzle, Tiling,
 };
 use crate::shared_memory::{BARRIER_PAIR, Extent, most_stages, shared_capacity, stage_bytes};
-use crate::{Abilities, Config, DataType, KernelSpec, Scaling, Schedule, Signature};
+use crate::{Abilities, Config, DataType, KernelSpec, Order, Scaling, Schedule, Signature};
 
 /// The rows of one `wgmma`, and the most of those that one consumer takes.
 const ATOM_ROWS: u32 = 64;
@@ -33,6 +33,12 @@ const SPAN_BYTES: u32 = 128;
 pub(crate) struct Elastic;
 
 impl Elastic {
+    /// A linear layer's. `wgmma` also transposes 16-bit weights.
+    pub const fn takes_layouts(signature: Signature) -> bool {
+        matches!((signature.a_order, signature.d_order), (Order::RowMajor, Order::RowMajor))
+            && (matches!(signature.b_order, Order::ColMajor) || signature.b.bits() == 16)
+    }
+
     pub const fn normalize(_: &mut Signature, config: &mut Config) {
         config.swapped = true;
     }
@@ -41,7 +47,8 @@ impl Elastic {
         Features {
             uses_tma: true,
             is_persistent: true,
-            splits_in_cluster: true,
+            splits_k: true,
+            shares_sms: false,
             chooses_tile: true,
             has_stream_k: false,
             gates_when_swapped: true,
@@ -58,9 +65,10 @@ impl Elastic {
         attempt!(grouped::refuse(spec));
         attempt!(options::check(spec));
         require!(
-            signature.is_linear(),
+            Self::takes_layouts(signature),
             OperandLayout,
-            "the elastic kernel takes a row-major A and D and a column-major B; use Pingpong",
+            "the elastic kernel takes a row-major A and D, and unless the inputs have 16 bits a \
+             column-major B; use Pingpong",
         );
         require!(
             !config.direct_store,
@@ -131,7 +139,9 @@ impl Family for Elastic {
 
     fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config> {
         let (m, n) = nominal_tile(signature);
-        let serves = wgmma::serves_linear_layers(abilities, signature);
+        let serves = wgmma::serves(abilities, signature)
+            && Self::takes_layouts(signature)
+            && !signature.grouped;
         Vec::from_iter(serves.then(|| tiles(signature)(Schedule::Elastic, m, n, 1)))
     }
 

@@ -1,4 +1,4 @@
-// Blockwise FP8 on Hopper: the scales of each stage, which a warp gathers into shared memory.
+// Blockwise FP8 without tensor memory: the scales of each stage, which a warp gathers into shared memory.
 #pragma once
 
 #include <cutlass/arch/barrier.h>
@@ -44,12 +44,12 @@ class BlockScales {
         last_channel_((Spec::kSwapped ? from.m : from.n) - 1),
         last_group_(from.k > 0 ? (from.k - 1) / 128 : 0) {}
 
-  // A whole warp calls this and `load`.
+  // A whole warp calls this, `copy` and `load`.
   __device__ void prefetch(Position corner, int step) const {
     for_each_channel_scale(corner, step, [](int, int, uint64_t at) { prefetch_into_l2(at); });
   }
 
-  __device__ void load(Stage& stage, Position corner, int step, uint64_t* full) const {
+  __device__ void copy(Stage& stage, Position corner, int step) const {
     const auto copy = [](float& to, uint64_t from) {
       cutlass::arch::cp_async<sizeof(float)>(&to, global<const float>(from));
     };
@@ -61,7 +61,19 @@ class BlockScales {
       copy(stage.tokens[line][index],
            address(tokens_, min(first + index, last_token_), step * Lines + line));
     });
+  }
+
+  __device__ void load(Stage& stage, Position corner, int step, uint64_t* full) const {
+    copy(stage, corner, step);
     cutlass::arch::cpasync_barrier_arrive_noinc(full);
+  }
+
+  static __device__ float of_row(const Stage& stage, int line, int row) {
+    return Spec::kSwapped ? stage.channels[line][slot(row)] : stage.tokens[line][row];
+  }
+
+  static __device__ float of_column(const Stage& stage, int line, int column) {
+    return Spec::kSwapped ? stage.tokens[line][column] : stage.channels[line][slot(column)];
   }
 
   // `thread` is one of the `Threads` that share the tile.
@@ -70,10 +82,7 @@ class BlockScales {
     const int row = atom * Threads / 2 + thread / 32 * 16 + thread % 32 / 4;
     Factors factors;
     CUTLASS_PRAGMA_UNROLL
-    for (int i = 0; i < 2; ++i) {
-      factors.rows[i] = Spec::kSwapped ? stage.channels[line][slot(row + 8 * i)]
-                                       : stage.tokens[line][row + 8 * i];
-    }
+    for (int i = 0; i < 2; ++i) factors.rows[i] = of_row(stage, line, row + 8 * i);
     CUTLASS_PRAGMA_UNROLL
     for (int i = 0; i < sizeof(factors.columns) / sizeof(float); ++i) {
       factors.columns[i] = Spec::kSwapped ? stage.tokens[line][i / 2 * 8 + (thread & 3) * 2 + i % 2]

@@ -1,0 +1,109 @@
+// The ring of stages, which every thread of a block both fills and reads.
+#pragma once
+
+#include "cutlass_rs/gemm/block_scales.h"
+#include "cutlass_rs/gemm/portable/streaming/loader.h"
+
+namespace cutlass_rs::streaming {
+
+// One block's part of one problem.
+struct Work {
+  Window rows, columns;
+  int first_step, steps;
+
+  __device__ Position corner() const { return {rows.first, columns.first}; }
+};
+
+// A block's rows start at any multiple of 8, or of 16 if they are gated.
+template <class Spec>
+using Scales = BlockScales<Spec, Spec::kRows, Spec::kColumns, (Spec::kDepth + 127) / 128,
+                           kGateRun * Fusion<Spec>::kParts>;
+
+template <class Spec>
+class Pipeline {
+  using RowLoader = Loader<Spec, true>;
+  using ColumnLoader = Loader<Spec, false>;
+  using ScaleStage = typename Scales<Spec>::Stage;
+
+  // Every stage's tiles come first, since their swizzle needs them aligned.
+  static constexpr int kRowBytes = Staging<Spec, true>::kBytes;
+  static constexpr int kTileBytes = kRowBytes + Staging<Spec, false>::kBytes;
+  static constexpr int kOverflowBytes = RowLoader::kOverflowBytes + ColumnLoader::kOverflowBytes;
+  static constexpr int kFirstOverflow = Spec::kStages * kTileBytes;
+  static constexpr int kFirstScales = kFirstOverflow + Spec::kStages * kOverflowBytes;
+
+ public:
+  static constexpr int kBytes =
+      kFirstScales + (Spec::kBlockwise ? Spec::kStages * sizeof(ScaleStage) : 0);
+
+  __device__ Pipeline(const Work& work, const Scales<Spec>& scales, char* memory)
+      : work_(work), scales_(scales), memory_(memory), rows_(work.rows), columns_(work.columns) {}
+
+  __device__ void prefetch_weights(int steps) const {
+    steps = min(steps, work_.steps);
+    Spec::kSwapped ? rows_.prefetch(steps) : columns_.prefetch(steps);
+  }
+
+  // Starts to fill every stage.
+  __device__ __forceinline__ void start() {
+#pragma unroll 1
+    for (int step = 0; step < Spec::kStages; ++step) load(step, step);
+  }
+
+  // Whether there is a current step.
+  __device__ bool has_step() const { return step_ < work_.steps; }
+
+  // The shared addresses of the current step's tiles.
+  __device__ uint32_t rows() const { return tiles(stage_); }
+  __device__ uint32_t columns() const { return tiles(stage_) + kRowBytes; }
+  __device__ const ScaleStage& scales() const { return scales(stage_); }
+
+  // Makes the next step current, and waits for this thread's share of it. Once the block has
+  // synchronized, all may read it.
+  template <bool IsFirst = false>
+  __device__ __forceinline__ void advance() {
+    if constexpr (!IsFirst) {
+      finished_ = stage_;
+      stage_ = stage_ + 1 == Spec::kStages ? 0 : stage_ + 1;
+      ++step_;
+    }
+    await_copies<Spec::kStages - (IsFirst ? 1 : 2)>();
+    if (!Spec::kIsAligned && has_step()) {
+      rows_.shift(rows(), overflow(stage_));
+      columns_.shift(columns(), overflow(stage_) + RowLoader::kOverflowBytes);
+    }
+  }
+
+  // Starts to fill the stage that `advance` left. The block has synchronized since it read that.
+  __device__ __forceinline__ void refill() { load(finished_, step_ + Spec::kStages - 1); }
+
+ private:
+  __device__ uint32_t base() const { return __cvta_generic_to_shared(memory_); }
+  __device__ uint32_t tiles(int stage) const { return base() + stage * kTileBytes; }
+  __device__ uint32_t overflow(int stage) const {
+    return base() + kFirstOverflow + stage * kOverflowBytes;
+  }
+  __device__ ScaleStage& scales(int stage) const {
+    return reinterpret_cast<ScaleStage*>(memory_ + kFirstScales)[stage];
+  }
+
+  __device__ __forceinline__ void load(int stage, int step) {
+    const bool exists = step < work_.steps;
+    rows_.load(exists, tiles(stage), overflow(stage));
+    columns_.load(exists, tiles(stage) + kRowBytes, overflow(stage) + RowLoader::kOverflowBytes);
+    if constexpr (Spec::kBlockwise) {
+      if (exists && threadIdx.x < 32)
+        scales_.copy(scales(stage), work_.corner(), work_.first_step + step);
+    }
+    commit_copies();
+  }
+
+  const Work& work_;
+  const Scales<Spec>& scales_;
+  char* memory_;
+  RowLoader rows_;
+  ColumnLoader columns_;
+  int step_ = 0, stage_ = 0, finished_ = 0;
+};
+
+}  // namespace cutlass_rs::streaming
