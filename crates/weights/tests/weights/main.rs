@@ -1,0 +1,8 @@
+//! Every test starts from a layer that the format's own library wrote.
+
+mod extremes;
+mod fuzz;
+mod layer;
+mod libraries;
+mod refusals;
+mod slices;
