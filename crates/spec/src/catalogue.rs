@@ -14,8 +14,7 @@ pub const REFERENCE: [KernelSpec; 2] = {
 };
 
 /// The kernels that a `Gemm` with no configuration chooses from, on a [`Target`](crate::Target) or on
-/// any GPU of an [`Arch`](crate::Arch). Between them they take any alignment of C and D, and unless they are
-/// grouped, of inputs that are wider than a byte.
+/// any GPU of an [`Arch`](crate::Arch). Between them they take any alignment, except of NVFP4 and MX inputs.
 ///
 /// # Errors
 /// If no kernel multiplies these types.
