@@ -1,4 +1,4 @@
-// Blockwise FP8 without tensor memory: the scales of each stage, which a warp gathers into shared memory.
+// Blockwise FP8 before sm100: the scales of each stage, which a warp gathers into shared memory.
 #pragma once
 
 #include <cutlass/arch/barrier.h>

@@ -47,7 +47,6 @@ class Multistage {
     typename Mainloop::IteratorA::Params a_steps;
     typename Mainloop::IteratorB::Params b_steps;
     Epilogue epilogue;
-    DirectStore<Spec> plain_store;
   };
   static constexpr int kThreads = 32 * Mainloop::WarpCount::kCount;
   static constexpr int kMinBlocks = 1;
@@ -69,8 +68,7 @@ class Multistage {
             b,
             typename Spec::LayoutA(a.ld),
             typename Spec::LayoutB(b.ld),
-            Epilogue(from),
-            DirectStore<Spec>(from)};
+            Epilogue(from)};
   }
 
   static dim3 grid(const Params& params) {
@@ -145,18 +143,16 @@ class Multistage {
   static __device__ __forceinline__ void store_plain(const Params& params, Position corner,
                                                      const Shared& shared) {
     if constexpr (!Fusion<Spec>::kIsAlwaysNeeded) {
-      constexpr int kRun = 16 / sizeof(typename Spec::ElementD);
+      constexpr int kRun = Epilogue::kPlainRun;
       constexpr int kRunsPerRow = Tile::kN / kRun, kRowsAtOnce = kThreads / kRunsPerRow;
       using Sums = cutlass::AlignedArray<Accumulator, kRun, 16>;
       const int column = threadIdx.x % kRunsPerRow * kRun;
 #pragma unroll 4
       for (int step = 0; step < kPassRows / kRowsAtOnce; ++step) {
         const int row = step * kRowsAtOnce + threadIdx.x / kRunsPerRow;
-        auto sums = *reinterpret_cast<const Sums*>(&shared.sums[row * kSumsStride + column]);
-        CUTLASS_PRAGMA_UNROLL
-        for (int i = 0; i < kRun; ++i) sums[i] *= params.epilogue.fusion.alpha();
-        params.plain_store.template store<kRun>(
-            sums.data(), {corner.row + row, corner.column + column}, blockIdx.z);
+        const auto sums = *reinterpret_cast<const Sums*>(&shared.sums[row * kSumsStride + column]);
+        params.epilogue.store_plain(sums.data(), {corner.row + row, corner.column + column},
+                                    blockIdx.z);
       }
     }
   }
