@@ -79,7 +79,7 @@ fn report(name: String, outcome: Result<String>) -> bool {
 fn target_of(spec: &KernelSpec) -> Target {
     match spec.arch() {
         // Hopper's `mma.sync` has no FP8, and converting it takes more registers.
-        Arch::Sm80 if spec.signature().a.is_fp8() => Target::Sm89,
+        Arch::Sm80 if !Target::Sm80.multiplies(spec.signature().a) => Target::Sm89,
         Arch::Sm100 => Target::Sm100a,
         _ => Target::Sm90a,
     }
