@@ -23,7 +23,7 @@ fn a_products_modules_are_layered() {
 
 #[test]
 fn the_runtimes_modules_are_layered() {
-    let order = "abi checks stand_in spec device queue placed values module built_in loaded toolchain \
+    let order = "abi checks stand_in spec device queue placed values module scratch built_in loaded toolchain \
                  finder builder";
     assert_layered("src/runtime/mod.rs", "super|crate::runtime", order);
 }

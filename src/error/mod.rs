@@ -310,7 +310,7 @@ pub enum Error {
 
     /// K was to be split by a kernel that cannot do so.
     #[error(
-        "{kernel} cannot split K as asked; that needs a fixed configuration: StreamK, or Decode for Split::Ways"
+        "{kernel} cannot split K as asked; that needs a fixed configuration: StreamK, or for Split::Ways a decode, elastic or streaming one"
     )]
     #[non_exhaustive]
     CannotSplit { kernel: KernelSpec },

@@ -53,7 +53,7 @@ impl<I: Inputs, D, L, E, C> Builder<Gemm<I, D, L, E>, C> {
 
     /// Makes a row of D have the same bits whatever M is, so that a request's result does not depend on
     /// what it is batched with. K is then not split, which slows some small products. A grouped product
-    /// runs every call on one kernel.
+    /// chooses its kernel by alignment alone.
     pub fn batch_invariant(mut self) -> Self {
         self.options.batch_invariant = true;
         self
@@ -80,8 +80,8 @@ impl<I: Inputs, D, L, E, C> Builder<Gemm<I, D, L, E>, C> {
 }
 
 impl<I: ScaledFp8, D, L, E, C> Builder<Gemm<I, D, L, E>, C> {
-    /// Lets Hopper sum all of K in its tensor cores, which keep about 14 bits. That is faster for
-    /// many tokens, and its error grows with K. On Blackwell it changes nothing.
+    /// Lets the tensor cores sum all of K. Hopper's keep about 14 bits. That is faster for
+    /// many tokens, and its error grows with K. It changes nothing in the sm100 kernels.
     pub fn fast_accumulation(self) -> Builder<Gemm<FastAccumulation<I>, D, L, E>, C> {
         self.retype()
     }

@@ -99,7 +99,7 @@ impl<'a, D, L, E> Matmul<'a, D, L, E> {
         self
     }
 
-    /// Lends the kernel scratch memory, of at least [`workspace_bytes`](crate::Gemm::workspace_bytes).
+    /// Lends the kernel a workspace of at least [`workspace_bytes`](crate::Gemm::workspace_bytes).
     /// Its contents do not matter.
     pub fn workspace(mut self, workspace: &'a mut impl BufferMut<u8>) -> Self {
         self.kind.workspace = Some(workspace);

@@ -234,7 +234,7 @@ fn splitting_needs_its_kernel_and_a_workspace_that_is_cleared_every_time() {
     assert_refused(
         plain().gemm.workspace_bytes(shape, traversal).map(drop),
         "sm100_2sm_256x128x64_c2x1_s4_f16_f16_f16_rcr cannot split K as asked; that needs \
-         a fixed configuration: StreamK, or Decode for Split::Ways",
+         a fixed configuration: StreamK, or for Split::Ways a decode, elastic or streaming one",
     );
 
     let Bench { context, gemm, a, mut d, .. } = stream_k();

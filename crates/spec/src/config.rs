@@ -118,7 +118,7 @@ pub struct Config {
     pub tile: TileShape,
     /// The cluster.
     pub cluster: ClusterShape,
-    /// The depth of the load pipeline. `None` is the most that fit in shared memory, or on sm80,
+    /// The depth of the load pipeline. `None` is the most that fit in shared memory, or with no TMA,
     /// where blocks share an SM, the most up to 4.
     pub stages: Option<u32>,
     /// Whether blocks can share a tile's K range, for stream-K and split-K.

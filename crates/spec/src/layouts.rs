@@ -16,7 +16,7 @@ pub struct SharedLayouts {
 }
 
 impl KernelSpec {
-    /// The layouts that TMA fills. The sm80 kernels do not use CuTe, and have none.
+    /// The layouts that TMA fills. Kernels without TMA have none.
     pub fn shared_layouts(&self) -> Option<SharedLayouts> {
         if !self.features().uses_tma {
             return None;

@@ -16,7 +16,7 @@ use crate::{
     Result, RowMajor,
 };
 
-/// Scales along K come in blocks or tiles of this many of B's columns, which two experts cannot share.
+/// Scales along K come in blocks or tiles of this many of B's columns.
 const SCALED_COLUMNS: usize = Constant::ScaleRows.get();
 
 /// The kind of [`Matmul`] that [`GroupedGemm::experts`] makes.

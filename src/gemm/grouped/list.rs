@@ -33,8 +33,9 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> GroupedGemm<I, D, L, E> {
         Matmul::new(Listed, Self::SIGNATURE, a, b, d)
     }
 
-    /// Checks every problem, and enqueues one product for them all. It does not compile, allocate
-    /// device memory or synchronize, and can be captured in a CUDA graph.
+    /// Checks every problem, and enqueues one product for them all, or two if they are batch-invariant
+    /// and only some are aligned. It does not compile, allocate device memory or synchronize, and can be
+    /// captured in a CUDA graph.
     ///
     /// `workspace` has at least [`workspace_bytes`](Self::workspace_bytes). No problem may read what
     /// another writes, which only raw buffers can arrange.
