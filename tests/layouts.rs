@@ -51,10 +51,8 @@ fn every_element_is_where_cutlass_puts_it() -> Result<()> {
     let mut specs = samples::accepted();
     specs.retain(|spec| {
         !spec.signature().grouped
-            && !matches!(
-                spec.config().schedule,
-                Schedule::Multistage | Schedule::Decode | Schedule::Elastic
-            )
+            && spec.features().uses_tma
+            && !matches!(spec.config().schedule, Schedule::Decode | Schedule::Elastic)
     });
     let printed = printed_by_cutlass(&specs)?;
     let mut lines = printed.lines();
