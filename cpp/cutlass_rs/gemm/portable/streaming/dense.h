@@ -121,8 +121,8 @@ class Dense {
     const auto window = [&](const Matrix& of, int tile, int each, int extent) {
       const int64_t matrix = blockIdx.z * of.batch_stride * sizeof(typename Spec::ElementA);
       const int first = tile * each, first_k = first_step * Spec::kDepth;
-      return Window{of.address + matrix,       of.ld,   first,
-                    min(each, extent - first), first_k, params.k - first_k};
+      const int own = min(each, extent - first);
+      return Window{of.address + matrix, of.ld, extent, first, own, first_k, params.k - first_k};
     };
     return {window(params.a, row_tile, params.block_rows, params.m),
             window(params.b, band * kBand + column_tile, params.block_columns, params.n),

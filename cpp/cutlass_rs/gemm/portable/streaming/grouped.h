@@ -102,13 +102,14 @@ class Grouped {
     const int m = cute::get<0>(shape), n = cute::get<1>(shape), k = cute::get<2>(shape);
     const uint32_t tile = at.tile, across = column_tiles(shape);
     const int row = tile / across * Spec::kRows, column = tile % across * Spec::kColumns;
-    const auto window = [&](const auto& operand, int first, int extent) {
-      return Window{operand.addresses[at.problem], operand.lds[at.problem], first, extent, 0, k};
+    const auto window = [&](const auto& operand, int extent, int first, int each) {
+      const int own = min(each, extent - first);
+      return Window{
+          operand.addresses[at.problem], operand.lds[at.problem], extent, first, own, 0, k};
     };
     // Otherwise K is zero, and A and B are a few zeros.
     const bool has_operands = tables.loaded_shapes[at.problem] == shape;
-    return {window(tables.a, row, min(Spec::kRows, m - row)),
-            window(tables.b, column, min(Spec::kColumns, n - column)), 0,
+    return {window(tables.a, m, row, Spec::kRows), window(tables.b, n, column, Spec::kColumns), 0,
             has_operands ? Tile::steps(k) : 0};
   }
 };

@@ -12,8 +12,10 @@ namespace cutlass_rs::streaming {
 struct Window {
   uint64_t matrix;
   int64_t ld;
-  // The rows or columns, and the part of K that is left from its first step on.
-  int first, extent, first_k, depth;
+  // The operand's rows or columns, and the block's.
+  int whole_extent, first, extent;
+  // The part of K that is left from the block's first step on.
+  int first_k, depth;
 };
 
 // What lies past the end of K becomes zeros. Rows and columns outside the window may be left as
@@ -36,7 +38,8 @@ class Loader {
  public:
   static constexpr int kOverflowBytes = Spec::kIsAligned ? 0 : Tile::kLines * kChunk;
 
-  __device__ explicit Loader(const Window& window) : stride_(window.ld * kElement) {
+  __device__ explicit Loader(const Window& window)
+      : window_(window), stride_(window.ld * kElement) {
     const int64_t start_line = Tile::kIsKMajor ? window.first : window.first_k;
     const int64_t start_element = Tile::kIsKMajor ? window.first_k : window.first;
     const uint64_t start = window.matrix + start_line * stride_ + start_element * kElement;
@@ -64,8 +67,7 @@ class Loader {
     }
   }
 
-  // Starts the next step's copies, if there is such a step. `tile` and `overflow` are where they
-  // go.
+  // Starts to copy the next step, if there is one, to `tile` and `overflow`.
   __device__ __forceinline__ void load(bool has_step, uint32_t tile, uint32_t overflow) {
     if constexpr (Spec::kIsAligned) {
       for_each_line([&](int line) {
@@ -75,11 +77,7 @@ class Loader {
     } else if (has_step && takes_halves()) {
       copy_halves(tile);
     } else if (has_step) {
-      for_each_chunk(tile, overflow, [&](int line, int byte, uint32_t to, uint64_t from) {
-        copy_async_if(is_wanted(line) && bytes_left(byte) >= kChunk, to, from,
-                      Tile::kIsKMajor || line < lines_);
-      });
-      if (bytes_left(Tile::kLineBytes - first_byte()) < kChunk) copy_ends(tile, overflow);
+      copy_chunks(tile, overflow);
     }
     advance();
   }
@@ -143,34 +141,59 @@ class Loader {
     return min(elements_, 2 * Tile::kLineBytes) * kElement - byte;
   }
 
-  // Gives the line and byte of each aligned chunk, where it goes and where it comes from.
-  template <class Visit>
-  __device__ __forceinline__ void for_each_chunk(uint32_t tile, uint32_t overflow,
-                                                 Visit visit) const {
-    for_each_line([&](int line) { visit(line, 0, tile + offset(line), aligned(address(line))); });
+  __device__ __forceinline__ void copy_chunks(uint32_t tile, uint32_t overflow) const {
     const uint32_t lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     const int in_tile = lane / kWarpLines * kLinesAtOnce + warp * kWarpLines + lane % kWarpLines;
-    const int line = in_tile - first_line(), byte = Tile::kLineBytes - first_byte();
-    if (is_shifted() && in_tile < Tile::kLines)
-      visit(line, byte, overflow + in_tile * kChunk, aligned(address(line) + byte));
-  }
+    const int last_line = in_tile - first_line(), last_byte = Tile::kLineBytes - first_byte();
+    const bool overflows = is_shifted() && in_tile < Tile::kLines;
 
-  // The chunks that may pass the end of their lines.
-  __device__ __forceinline__ void copy_ends(uint32_t tile, uint32_t overflow) const {
-    for_each_chunk(tile, overflow, [&](int line, int byte, uint32_t to, uint64_t from) {
-      if (is_wanted(line) && bytes_left(byte) < kChunk)
-        copy_part_async<kChunk>(to, from, line < lines_ ? bytes_left(byte) + lead(line) : 0);
-    });
+    const auto copy_whole = [&](int line, int byte, uint32_t to) {
+      copy_async_if(is_wanted(line) && bytes_left(byte) >= kChunk, to,
+                    aligned(address(line) + byte), Tile::kIsKMajor || line < lines_);
+    };
+    for_each_line([&](int line) { copy_whole(line, 0, tile + offset(line)); });
+    if (overflows) copy_whole(last_line, last_byte, overflow + in_tile * kChunk);
+    if (bytes_left(last_byte) >= kChunk) return;
+
+#pragma unroll 1
+    for (int next = 0; next < Tile::kLines + overflows; next += kLinesAtOnce) {
+      const bool is_overflow = next == Tile::kLines;
+      const int line = is_overflow ? last_line : next, byte = is_overflow ? last_byte : 0;
+      if (is_wanted(line) && bytes_left(byte) < kChunk) {
+        copy_end<kChunk>(is_overflow ? overflow + in_tile * kChunk : tile + offset(line),
+                         aligned(address(line) + byte),
+                         line < lines_ ? bytes_left(byte) + lead(line) : 0);
+      }
+    }
   }
 
   __device__ __forceinline__ void copy_halves(uint32_t tile) const {
+    if (bytes_left(0) >= kHalfChunk) {
 #pragma unroll
-    for (int line = 0; line < Tile::kLines; line += kLinesAtOnce / 2) {
-      if (is_wanted(line)) {
-        copy_part_async<kHalfChunk>(tile + offset(line), address(line),
-                                    line < lines_ ? bytes_left(0) : 0);
+      for (int line = 0; line < Tile::kLines; line += kLinesAtOnce / 2) {
+        if (is_wanted(line)) {
+          copy_part_async<kHalfChunk>(tile + offset(line), address(line),
+                                      line < lines_ ? kHalfChunk : 0);
+        }
       }
+      return;
     }
+#pragma unroll 1
+    for (int line = 0; line < Tile::kLines && is_wanted(line); line += kLinesAtOnce / 2)
+      copy_end<kHalfChunk>(tile + offset(line), address(line), line < lines_ ? bytes_left(0) : 0);
+  }
+
+  // A piece that may pass the end of its line. compute-sanitizer takes a cp.async to read all of
+  // it, so one that passes the end of the matrix too is copied by ordinary loads.
+  template <int Bytes>
+  __device__ __forceinline__ void copy_end(uint32_t to, uint64_t from, int valid) const {
+    const int64_t k = window_.first_k + window_.depth, extent = window_.whole_extent;
+    const uint64_t end = window_.matrix + ((Tile::kIsKMajor ? extent : k) - 1) * stride_ +
+                         (Tile::kIsKMajor ? k : extent) * kElement;
+    if (valid <= 0 || from + Bytes <= end) return copy_part_async<Bytes>(to, from, valid);
+    uint8_t* bytes = static_cast<uint8_t*>(__cvta_shared_to_generic(to));
+#pragma unroll 4
+    for (int i = 0; i < Bytes; ++i) bytes[i] = i < valid ? __ldcg(global<uint8_t>(from + i)) : 0;
   }
 
   __device__ void advance() {
@@ -188,6 +211,7 @@ class Loader {
     for (int i = 0; i < 4; ++i) words[i] = __funnelshift_r(words[i], words[i + 1], 8 * bytes);
   }
 
+  const Window& window_;
   uint64_t address_;
   int64_t stride_;
   // What is left of the window, from this thread's first chunk of the next step.
