@@ -67,6 +67,12 @@ impl<F: Format> Checkpoint<F> {
                 checks::exactly(operand, "rows to a scale", half.rows_per_scale, BLOCK)?;
                 let each = half.parts.rows().unwrap_or(0);
                 checks::multiple(operand, "rows for each expert", each, GATE_RUN)?;
+                checks::exactly(
+                    operand,
+                    "rows for each expert",
+                    each,
+                    gate.parts.rows().unwrap_or(0),
+                )?;
             }
         }
         let rows = 2 * gate.rows.next_multiple_of(GATE_RUN);
@@ -74,7 +80,8 @@ impl<F: Format> Checkpoint<F> {
             ([gate, up][row / GATE_RUN % 2], row / (2 * GATE_RUN) * GATE_RUN + row % GATE_RUN)
         });
         let rows_per_scale = ScaleLayout::new(F::SCHEME, rows, gate.cols)?.row_step();
-        Ok(Self::from_rows(sources, gate.cols, rows_per_scale))
+        let each = gate.parts.rows().map_or(rows, |each| 2 * each);
+        Self::from_experts(sources, gate.cols, rows_per_scale, each)
     }
 
     /// Puts each expert's weight under the last one's, for
@@ -97,17 +104,31 @@ impl<F: Format> Checkpoint<F> {
                 .and(same("rows for each expert", part_rows(expert), part_rows(first)))
                 .map_err(|cause| Error::InProblem { index, cause: Box::new(cause) })?;
         }
-        let (rows, each) = (experts.len() * first.rows, part_rows(first));
-        let parts = match step(first) {
-            BLOCK => Parts::new(rows / each.max(1), each).if_ragged(),
-            _ => Parts::default(),
-        };
-        ScaleLayout::new(F::SCHEME, parts.padded(rows), first.cols)?;
         let sources =
             experts.iter().flat_map(|expert| (0..expert.rows).map(move |row| (expert, row)));
-        let mut stack = Self { parts, ..Self::from_rows(sources, first.cols, step(first)) };
+        Self::from_experts(sources, first.cols, step(first), part_rows(first))
+    }
+
+    /// As [`from_rows`](Self::from_rows), if blocks of scales start afresh every `each` rows.
+    fn from_experts<'a>(
+        sources: impl Iterator<Item = (&'a Self, usize)> + Clone,
+        cols: usize,
+        rows_per_scale: usize,
+        each: usize,
+    ) -> Result<Self> {
+        let rows = sources.clone().count();
+        let count = if F::SCHEME == Scheme::Blocks { rows / each.max(1) } else { 1 };
+        let parts = Parts::new(count, each).if_ragged();
+        ScaleLayout::new(F::SCHEME, parts.padded(rows), cols)?;
+        let mut stack = Self { parts, ..Self::from_rows(sources.clone(), cols, rows_per_scale) };
         if parts.rows().is_some() {
-            stack.scales = experts.iter().flat_map(|expert| &expert.scales).copied().collect();
+            let sources = Vec::from_iter(sources);
+            let padded = sources.chunks(each).flat_map(|expert| {
+                let scaled = (0..each.next_multiple_of(BLOCK)).step_by(rows_per_scale);
+                scaled.map(|row| expert[row.min(each - 1)])
+            });
+            stack.scales =
+                padded.flat_map(|(source, row)| source.row_scales(row)).copied().collect();
         }
         Ok(stack)
     }

@@ -180,6 +180,13 @@ fn experts_that_end_within_a_block_keep_their_own_blocks() {
 }
 
 #[test]
+fn gated_experts_that_end_within_a_block_keep_their_scales() {
+    let gated =
+        |scale| Checkpoint::interleave(&blockwise(160, scale), &blockwise(160, 2.0 * scale));
+    assert_stacks(&[100.0, 300.0, 900.0].map(|scale| gated(scale).unwrap()));
+}
+
+#[test]
 fn experts_must_be_alike() {
     let refusal = |experts: [_; 2]| Checkpoint::stack(&experts).unwrap_err().to_string();
     assert_eq!(

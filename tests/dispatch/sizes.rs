@@ -144,3 +144,17 @@ fn experts_must_start_where_their_blocks_do() -> Result<()> {
     }
     Ok(())
 }
+
+/// Some kernels read one gate's scale and one up's for a whole tile of 128 columns.
+#[test]
+fn gated_experts_cannot_share_a_block_either() -> Result<()> {
+    let config = "sm80_streaming_32x16x256".parse().unwrap();
+    let (builder, gpu) = (Gemm::builder::<Blockwise>().gated().runtime_config(config), context(89));
+    let (gemm, stream) = (builder.grouped().build(&gpu)?, gpu.default_stream());
+    let (tokens, offsets) = (Quantized::zeros(&stream, 4, 256)?, vector(&gpu, INPUTS, 3));
+    let (weights, mut d) = (Quantized::zeros(&stream, 640, 256)?, buffer(&gpu, D));
+    let d = MatMut::row_major(&mut d, 4, 160)?;
+    let call = gemm.experts(tokens.view(), weights.view().t(), d, &offsets);
+    assert_refused(call.launch(&mut buffer(&gpu, WORKSPACE), &stream), &misplaced(640, 320));
+    Ok(())
+}

@@ -16,7 +16,7 @@ use crate::{
     Result, RowMajor,
 };
 
-/// Scales along K come in blocks or tiles of this many of B's columns.
+/// Scales along K come in blocks or tiles of this many of B's columns, which two experts cannot share.
 const SCALED_COLUMNS: usize = Constant::ScaleRows.get();
 
 /// The kind of [`Matmul`] that [`GroupedGemm::experts`] makes.
@@ -135,8 +135,7 @@ fn each_experts(b: Geometry, parts: Parts, experts: usize, types: Signature) -> 
     let cols = b.cols / experts;
     if experts > 1 && !cols.is_multiple_of(SCALED_COLUMNS) {
         match types.scaling {
-            // A gated kernel reads a scale for each run, so its experts can share a block.
-            Scaling::Blockwise if has_parts || types.gated => {}
+            Scaling::Blockwise if has_parts => {}
             Scaling::Blockwise => {
                 return Err(Error::ScalesDoNotSuitExperts { has: b.cols, needs: cols });
             }

@@ -1,5 +1,7 @@
 //! A, or B's transpose, with any scales that it has.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use cutlass_rs::quant::Checkpoint;
 
@@ -20,27 +22,35 @@ pub enum InputScales {
     /// From the checkpoints of a gate and an up.
     Interleaved([Scales; 2]),
     /// From the checkpoints of experts that have this many rows each.
-    Stacked(usize, Vec<Scales>),
+    Stacked(usize, Vec<InputScales>),
+}
+
+impl InputScales {
+    fn at(&self, row: usize, col: usize) -> f64 {
+        match self {
+            Self::None => 1.0,
+            Self::Borrowed(scales) | Self::Uploaded(scales) => scales.at(row, col),
+            Self::Interleaved(halves) => halves[half_of(row)].at(row / 16 * 8 + row % 8, col),
+            Self::Stacked(each, experts) => experts[row / each].at(row % each, col),
+        }
+    }
 }
 
 impl HostInput {
     pub fn get(&self, position @ [_, row, col]: [usize; 3]) -> f64 {
-        self.numbers.get(position)
-            * match &self.scales {
-                InputScales::None => 1.0,
-                InputScales::Borrowed(scales) | InputScales::Uploaded(scales) => {
-                    scales.at(row, col)
-                }
-                InputScales::Interleaved(halves) => {
-                    halves[half_of(row)].at(row / 16 * 8 + row % 8, col)
-                }
-                InputScales::Stacked(each, experts) => experts[row / each].at(row % each, col),
-            }
+        self.numbers.get(position) * self.scales.at(row, col)
     }
 
     pub fn checkpoint<F: KnownFormat>(&self) -> Result<Checkpoint<F>> {
-        let rows = 0..self.numbers.placement.rows;
-        match &self.scales {
+        self.assemble(0..self.numbers.placement.rows, &self.scales)
+    }
+
+    fn assemble<F: KnownFormat>(
+        &self,
+        rows: Range<usize>,
+        scales: &InputScales,
+    ) -> Result<Checkpoint<F>> {
+        match scales {
             InputScales::Uploaded(scales) => self.checkpoint_of(rows.collect(), scales),
             InputScales::Interleaved(halves) => {
                 let [gate, up] = [0, 1].map(|half| {
@@ -50,9 +60,8 @@ impl HostInput {
                 Ok(Checkpoint::interleave(&gate?, &up?)?)
             }
             InputScales::Stacked(each, experts) => {
-                let experts = rows.step_by(*each).zip(experts).map(|(first, scales)| {
-                    self.checkpoint_of((first..first + each).collect(), scales)
-                });
+                let experts = (rows.step_by(*each).zip(experts))
+                    .map(|(first, scales)| self.assemble(first..first + each, scales));
                 Ok(Checkpoint::stack(&experts.collect::<Result<Vec<_>>>()?)?)
             }
             InputScales::None | InputScales::Borrowed(_) => unreachable!("it has no checkpoint"),

@@ -42,19 +42,18 @@ impl<'a> Operands<'a> {
             |rows, half| Scales::powers_of_two(sharings[side], [rows, cols], 3 * side + half);
         let is_gated = self.types.gated && operand == Operand::B;
         let each = rows / self.experts;
+        let uploaded = |rows, seed| match is_gated && !self.problem.borrowed {
+            true => InputScales::Interleaved([0, 1].map(|half| scales(rows / 2, seed + half))),
+            false => InputScales::Uploaded(scales(rows, seed)),
+        };
         let scales = match (sharings[side], self.problem.borrowed) {
-            (Sharing::Blocks, _) if !is_gated && self.experts > 1 && !each.is_multiple_of(128) => {
-                InputScales::Stacked(
-                    each,
-                    (0..self.experts).map(|expert| scales(each, expert)).collect(),
-                )
+            (Sharing::Blocks, _) if self.experts > 1 && !each.is_multiple_of(128) => {
+                let experts = (0..self.experts).map(|expert| uploaded(each, expert));
+                InputScales::Stacked(each, experts.collect())
             }
             (Sharing::Tensor | Sharing::Rows, true) => InputScales::Borrowed(scales(rows, 0)),
             (Sharing::Blocks, true) if !is_gated => InputScales::Borrowed(scales(rows, 0)),
-            (_, false) if is_gated => {
-                InputScales::Interleaved([0, 1].map(|half| scales(rows / 2, half)))
-            }
-            _ => InputScales::Uploaded(scales(rows, 0)),
+            _ => uploaded(rows, 0),
         };
         HostInput { numbers, scales }
     }
