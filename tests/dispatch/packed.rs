@@ -19,7 +19,9 @@ fn on_hopper<I: Inputs>(builder: Builder<Gemm<I>>) -> Result<Gemm<I>> {
 
 #[test]
 fn a_kernel_gets_sizes_in_elements_and_each_part_of_a_long_batch_at_its_byte() -> Result<()> {
-    let (gemm, gpu) = (on_hopper(Gemm::builder::<XorCount>())?, context(90));
+    // No other test compiles this one, whose cached copy would win.
+    let config = "sm80_multistage_64x64x512_align1".parse().unwrap();
+    let (gemm, gpu) = (on_hopper(Gemm::builder::<XorCount>().runtime_config(config))?, context(90));
     let (input, mut output, count) = (buffer(&gpu, INPUT), buffer(&gpu, OUTPUT), 65535 + 2);
     let x = MatRef::row_major(&input, 3, 10)?.submatrix(1..3, 1..4)?.batched(count, 50)?.as_bits();
     let y = MatMut::row_major(&mut output, 2, 2)?.batched(count, 4)?;

@@ -154,6 +154,7 @@ fn gated_experts_cannot_share_a_block_either() -> Result<()> {
     let (tokens, offsets) = (Quantized::zeros(&stream, 4, 256)?, vector(&gpu, INPUTS, 3));
     let (weights, mut d) = (Quantized::zeros(&stream, 640, 256)?, buffer(&gpu, D));
     let d = MatMut::row_major(&mut d, 4, 160)?;
+    journal();
     let call = gemm.experts(tokens.view(), weights.view().t(), d, &offsets);
     assert_refused(call.launch(&mut buffer(&gpu, WORKSPACE), &stream), &misplaced(640, 320));
     Ok(())
