@@ -68,12 +68,13 @@ impl KernelSet {
     }
 
     pub(super) fn style(&self, plan: &Plan) -> LaunchStyle {
+        let features = plan.kernel.features();
         LaunchStyle {
             cluster: plan.partition.whole_cluster(&plan.kernel),
             is_dependent: self.dependent_launch,
-            is_persistent: plan.kernel.features().is_persistent,
-            uses_scratch: plan.kernel.features().shares_sms && plan.splits > 1,
-            spreads: plan.kernel.features().shares_sms && self.dependent_launch,
+            is_persistent: features.is_persistent,
+            uses_scratch: features.shares_sms && plan.splits > 1,
+            spreads: features.shares_sms && self.dependent_launch,
             may_be_empty: false,
         }
     }

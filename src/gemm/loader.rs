@@ -114,10 +114,14 @@ impl<'a> Loader<'a> {
             if features.shares_sms && features.splits_k {
                 kernel.scratch = Scratch::locate()?;
             }
-            let candidate = Candidate::new(spec, |times| match features.shares_sms {
-                true => Ok(if times <= kernel.blocks_per_sm()? { times * sms } else { 0 }),
-                false => kernel.active_clusters(ClusterShape { n: own.n * times, ..own }),
-            })?;
+            let candidate = if features.shares_sms {
+                let most = kernel.blocks_per_sm()?;
+                Candidate::new(spec, |times| Ok(if times <= most { times * sms } else { 0 }))
+            } else {
+                Candidate::new(spec, |times| {
+                    kernel.active_clusters(ClusterShape { n: own.n * times, ..own })
+                })
+            }?;
             Ok((candidate.clusters[0] > 0).then_some((candidate, kernel)))
         })
     }

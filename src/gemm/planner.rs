@@ -104,19 +104,10 @@ impl Planner {
             }
             Some(Split::Ways(ways)) if can_split && only.spec.features().shares_sms => {
                 let problem = Problem::new(shape, Alignment::FULL);
-                let mut partitions =
-                    (1..=ways).rev().map(|ways| only.partition(ways.into(), shape));
-                let most =
-                    partitions.find(|&partition| select::admits(&[only], &problem, 0, partition));
-                (
-                    0,
-                    Plan::with_partition(
-                        &only,
-                        most.expect("any K can be left whole"),
-                        shape,
-                        &self.hardware,
-                    ),
-                )
+                let most = ((1..=ways).rev().map(|ways| only.partition(ways.into(), shape)))
+                    .find(|&partition| select::admits(&[only], &problem, 0, partition))
+                    .expect("any K can be left whole");
+                (0, Plan::with_partition(&only, most, shape, &self.hardware))
             }
             Some(Split::Ways(ways)) if can_split => {
                 problem.may_split = true;

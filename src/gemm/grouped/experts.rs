@@ -90,13 +90,9 @@ fn launch(
     call.b.1 = weights;
     kernels.check_extents(shape)?;
     // A stack that was padded once, at its end, would have just this shape, and other contents.
-    if is_one_matrix && shape.batch > 1 && shape.batch * (weights.cols - shape.n) < 2 * GATE_RUN {
-        checks::multiple(
-            Operand::D,
-            "columns",
-            call.d.1.cols,
-            if types.gated { GATE_RUN } else { 1 },
-        )?;
+    let padding = shape.batch * (weights.cols - shape.n);
+    if types.gated && is_one_matrix && shape.batch > 1 && padding < 2 * GATE_RUN {
+        checks::multiple(Operand::D, "columns", call.d.1.cols, GATE_RUN)?;
     }
     call.vectors.check_lengths(shape.batch * weights.cols)?;
     let scale_rows = call.vectors.parts.padded(weights.cols);

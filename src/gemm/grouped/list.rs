@@ -62,6 +62,7 @@ fn launch(
     stream: &CudaStream,
 ) -> Result<()> {
     checks::at_most(Operand::D, "problems", calls.len() as u128, MAX_PROBLEMS)?;
+    let is_invariant = kernels.products.planner.batch_invariant;
     kernels.products.device.submit(stream, |queue| {
         let (workspace, _guard) = Workspace::place(workspace, queue)?;
         let (mut problems, mut all_guards) = (Vec::new(), Vec::new());
@@ -71,17 +72,13 @@ fn launch(
             let (operands, guards) = Operands::place(call, workspace, kernels.signature(), queue)
                 .map_err(in_problem(index))?;
             if !shape.is_empty() {
-                problems.push(Placed { index, shape, operands, scalars });
+                let own_kernel = is_invariant.then(|| kernels.choose(shape, [&operands]).0);
+                problems.push(Placed { index, shape, operands, scalars, own_kernel });
                 all_guards.push(guards);
             }
         }
-        // A problem's bits must not depend on how the others lie, so then each kernel has a launch.
-        let is_invariant = kernels.products.planner.batch_invariant;
-        let own_kernel = |problem: &Placed| {
-            is_invariant.then(|| kernels.choose(problem.shape, [&problem.operands]).0)
-        };
-        problems.sort_by_cached_key(own_kernel);
-        let launches: Vec<_> = (problems.chunk_by(|a, b| own_kernel(a) == own_kernel(b)))
+        problems.sort_by_key(|problem| problem.own_kernel);
+        let launches: Vec<_> = (problems.chunk_by(|a, b| a.own_kernel == b.own_kernel))
             .map(|problems| Launch::new(kernels, problems, workspace))
             .collect::<Result<_>>()?;
         launches.iter().try_for_each(|Launch { choice, product, listed }| {
@@ -104,6 +101,8 @@ struct Placed {
     shape: Shape,
     operands: Operands,
     scalars: Scalars,
+    /// The one that it would get alone, if its bits must not depend on how the others lie.
+    own_kernel: Option<usize>,
 }
 
 /// A product whose problems have passed every check.
@@ -121,7 +120,7 @@ impl Launch {
         let mut product = kernels.arguments(Shape::new(0, 0, 0).batched(shape.batch), &choice)?;
         let bytes = kernels.products.loaded[choice.0].workspace_bytes(&product);
         product.workspace = workspace.first(bytes)?.start;
-        let complete = |&Placed { index, shape, ref operands, scalars }| {
+        let complete = |&Placed { index, shape, ref operands, scalars, .. }| {
             (kernels.arguments(shape, &choice))
                 .and_then(|partial| kernels.complete(partial, &choice, (operands, scalars), bytes))
                 .map(|arguments| arguments.problem)

@@ -164,7 +164,7 @@ pub struct Features {
     pub uses_tma: bool,
     /// Whether a fixed number of blocks loop over the tiles of the whole batch.
     pub is_persistent: bool,
-    /// Whether a plan's splits each take a range of K. They lie along the cluster's second side.
+    /// Whether a plan's splits each take a range of K. In a cluster they lie along its second side.
     pub splits_k: bool,
     /// Whether it has no clusters, and plans count on several blocks to an SM. Its splits then meet
     /// in the context's scratch memory.

@@ -29,9 +29,10 @@ fitted! {
 
 /// Whether the catalogue has `wgmma` kernels for this product.
 pub fn serves(abilities: Abilities, signature: Signature) -> bool {
-    use DataType::{B1And, B1Xor, F32, F64, I4};
+    let lacks_instruction =
+        matches!(signature.a, DataType::F32 | DataType::F64) || signature.a.is_packed_integer();
     abilities.arch == Arch::Sm90
-        && !matches!(signature.a, F32 | F64 | I4 | B1And | B1Xor)
+        && !lacks_instruction
         // These would have to be swapped, and then could not gate.
         && !(signature.gated && must_swap(signature))
 }
