@@ -272,6 +272,11 @@ pub enum Error {
     #[non_exhaustive]
     BadScale { scale: f32, least: f32 },
 
+    /// The clamped SwiGLU has no range to clamp to.
+    #[error("the SwiGLU's limit must be positive, and is {has}")]
+    #[non_exhaustive]
+    BadSwigluLimit { has: f32 },
+
     /// An address or a stride is not one that the kernel can use.
     #[error("{operand}'s {what} is {has} bytes, and this kernel needs a multiple of {needs} bytes")]
     #[non_exhaustive]

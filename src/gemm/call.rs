@@ -7,8 +7,8 @@ use super::epilogue::Activation;
 use super::limits;
 use super::vectors::Vectors;
 use crate::matrix::{Geometry, Readable, Writable};
-use crate::runtime::abi::Problem;
-use crate::runtime::checks;
+use crate::runtime::abi::{self, Problem, ProductArguments};
+use crate::runtime::{LoadedKernel, checks};
 use crate::{Error, Operand, Result};
 
 pub(super) struct Call<'a> {
@@ -50,6 +50,10 @@ impl Call<'_> {
             }
         }
         self.vectors.check_parts(b.cols)?;
+        if let Some(has) = self.scalars.swiglu_limit.filter(|limit| limit.is_nan() || *limit <= 0.0)
+        {
+            return Err(Error::BadSwigluLimit { has });
+        }
         Ok(Shape::new(d.rows, parts * width, a.cols).batched(d.batch))
     }
 }
@@ -59,13 +63,24 @@ pub(super) type Input<'a> = (&'a dyn Readable, Geometry);
 #[derive(Clone, Copy)]
 pub(super) struct Scalars {
     pub activation: Activation,
+    /// If there is one, the clamped SwiGLU takes the activation's place.
+    pub swiglu_limit: Option<f32>,
     pub alpha: f64,
     pub beta: f64,
 }
 
 impl Scalars {
-    pub fn write_to(self, problem: &mut Problem) {
+    pub fn write_to(
+        self,
+        problem: &mut Problem,
+        kernel: &LoadedKernel<ProductArguments>,
+    ) -> Result<()> {
         (problem.alpha, problem.beta) = (self.alpha, self.beta);
         problem.activation = self.activation.to_abi();
+        if let Some(limit) = self.swiglu_limit {
+            kernel.check_reads(2, "the clamped SwiGLU")?;
+            (problem.activation, problem.swiglu_limit) = (abi::Activation::ClampedSwiglu, limit);
+        }
+        Ok(())
     }
 }

@@ -125,8 +125,8 @@ impl KernelSet {
             block_rows: rows as i32,
             sm_count: self.device.hardware.sm_count as i32,
             max_active_clusters: self.planner.candidates[*index].active(plan.partition) as i32,
+            block_columns: columns as i32,
             elastic: Elastic {
-                block_tokens: columns as i32,
                 cluster_rows: cluster.m as i32,
                 cluster_tokens: cluster.n as i32,
                 stages: plan.stages as i32,

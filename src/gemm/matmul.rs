@@ -6,7 +6,7 @@ use cudarc::driver::CudaStream;
 use cutlass_rs_spec::Signature;
 
 use super::call::{Call, Scalars};
-use super::epilogue::{Activation, WithSource};
+use super::epilogue::{Activation, Gated, WithSource};
 use super::kernel_set::KernelSet;
 use super::limits;
 use super::operands::Operands;
@@ -53,7 +53,7 @@ impl Alone<'_> {
             limits::extents(shape, planner.signature)?;
             let choice = planner.plan(shape, &operands, traversal)?;
             let mut arguments = kernels.arguments(shape, &choice, traversal.split)?;
-            scalars.write_to(&mut arguments.problem);
+            scalars.write_to(&mut arguments.problem, &kernels.loaded[choice.0])?;
             arguments.problem.custom =
                 custom.as_ref().map_or(0, |(words, _)| words.as_ptr().expose_provenance());
             // SAFETY: the queue is from this set's device. Each view lies within its buffer, whose
@@ -79,6 +79,7 @@ impl<'a, D, L, E, K> Matmul<'a, D, L, E, K> {
             vectors: Vectors::new(a.scales, b.scales),
             scalars: Scalars {
                 activation: Activation::usual(signature.gated),
+                swiglu_limit: None,
                 alpha: 1.0,
                 beta: 0.0,
             },
@@ -142,7 +143,18 @@ impl<'a, D: FloatOutput, L, E, K> Matmul<'a, D, L, E, K> {
 
     /// Applies `activation` after the bias, and before C is added.
     pub fn activation(mut self, activation: Activation) -> Self {
-        self.call.scalars.activation = activation;
+        (self.call.scalars.activation, self.call.scalars.swiglu_limit) = (activation, None);
+        self
+    }
+}
+
+impl<D, L, K> Matmul<'_, D, L, Gated, K> {
+    /// Gates as gpt-oss does, in place of an [`activation`](Self::activation). `limit` is its
+    /// configuration's `swiglu_limit`, and must be positive.
+    ///
+    /// With `g = min(gate, limit)`, the result is `g·sigmoid(1.702·g)·(clamp(up, ±limit) + 1)`.
+    pub fn clamped_swiglu(mut self, limit: f32) -> Self {
+        self.call.scalars.swiglu_limit = Some(limit);
         self
     }
 }

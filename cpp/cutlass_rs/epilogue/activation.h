@@ -17,13 +17,14 @@ class Activator {
     constexpr double kGelu[kTerms] = {1.595731119, 7.281206858e-2, -1.959704072e-4, -6.865228465e-5,
                                       2.529853181e-6};
     constexpr double kGeluTanh[kTerms] = {kTanhFactor, kTanhFactor * kTanhCubic};
-    constexpr double kSilu[kTerms] = {1};
+    const double swish[kTerms] = {swish_slope()};
     const double* terms =
-        kind == Activation::Gelu ? kGelu : (kind == Activation::GeluTanh ? kGeluTanh : kSilu);
+        kind == Activation::Gelu ? kGelu : (kind == Activation::GeluTanh ? kGeluTanh : swish);
     for (int i = 0; i < kTerms; ++i) terms_[i] = -M_LOG2E * terms[i];
   }
 
   __device__ bool is_identity() const { return kind_ == Activation::Identity; }
+  __host__ __device__ bool is_clamped() const { return kind_ == Activation::ClampedSwiglu; }
 
   // Calls `use` with the function, so that a whole fragment takes one branch.
   template <class Use>
@@ -47,6 +48,9 @@ class Activator {
   // 2·√(2/π), and the tanh form's own constant.
   static constexpr double kTanhFactor = 1.5957691216057308, kTanhCubic = 0.044715;
 
+  // gpt-oss's brings x·sigmoid(slope·x) close to GELU.
+  __host__ __device__ double swish_slope() const { return is_clamped() ? 1.702 : 1; }
+
   __device__ float fast(float x) const {
     const float square = fminf(__fmul_rn(x, x), kLargestSquare);
     float p = terms_[kTerms - 1];
@@ -61,8 +65,8 @@ class Activator {
   template <class T>
   __device__ T precise(T x) const {
     if (kind_ == Activation::Gelu) return x * normcdf(x);
-    const T logit =
-        kind_ == Activation::Silu ? x : T(kTanhFactor) * (x + T(kTanhCubic) * x * x * x);
+    const T logit = kind_ == Activation::GeluTanh ? T(kTanhFactor) * (x + T(kTanhCubic) * x * x * x)
+                                                  : T(swish_slope()) * x;
     return x / (1 + exp(-logit));
   }
 

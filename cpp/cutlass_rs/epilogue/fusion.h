@@ -61,6 +61,7 @@ class Fusion {
       : vectors_(from.vectors),
         activator_(from.activation),
         alpha_(from.alpha),
+        swiglu_limit_(from.swiglu_limit),
         tokens_(Spec::kSwapped ? from.n : from.m),
         channels_(Spec::kSwapped ? from.m : from.n),
         is_needed_(from.vectors.bias.address || from.vectors.alpha.address ||
@@ -133,6 +134,13 @@ class Fusion {
     Number values[Size];
     CUTLASS_PRAGMA_UNROLL
     for (int i = 0; i < Size; ++i) values[i] = affine(staged, Number(sums[i]), position(i));
+    if constexpr (Spec::kGated) {
+      if (activator_.is_clamped()) {
+        CUTLASS_PRAGMA_UNROLL
+        for (int i = 0; i < Size / kParts; ++i)
+          clamp(values[gate_of<Run>(i)], values[gate_of<Run>(i) + Run]);
+      }
+    }
 
     const auto activate_with = [&](auto activate) {
       CUTLASS_PRAGMA_UNROLL
@@ -237,6 +245,13 @@ class Fusion {
     }
   }
 
+  // As gpt-oss does it. Unlike fmin and fmax, this keeps a NaN.
+  __device__ void clamp(Number& gate, Number& up) const {
+    const Number limit = swiglu_limit_;
+    gate = gate > limit ? limit : gate;
+    up = (up > limit ? limit : (up < -limit ? -limit : up)) + 1;
+  }
+
   // A sum that overhangs D is never stored. It gets the nearest place in D, so that the user's
   // function can index by what it is given.
   __device__ __forceinline__ Number custom(Number result, Position corner, Position within) const {
@@ -247,6 +262,7 @@ class Fusion {
   Vectors vectors_;
   Activator<Spec::kPreciseActivation> activator_;
   Number alpha_;
+  float swiglu_limit_;
   int tokens_, channels_;
   bool is_needed_;
   uint8_t padded_outputs_;

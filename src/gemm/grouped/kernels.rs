@@ -101,9 +101,9 @@ impl Kernels {
         workspace_bytes: usize,
     ) -> Result<ProductArguments> {
         operands.check(&plan.kernel, workspace_bytes)?;
-        let zeros = self.products.loaded[*index].zeros;
-        operands.write_to(&mut arguments, plan.kernel.config().swapped, zeros);
-        scalars.write_to(&mut arguments.problem);
+        let kernel = &self.products.loaded[*index];
+        operands.write_to(&mut arguments, plan.kernel.config().swapped, kernel.zeros);
+        scalars.write_to(&mut arguments.problem, kernel)?;
         Ok(arguments)
     }
 

@@ -26,12 +26,12 @@ macro_rules! pin {
 pin! {
     ProductArguments is PRODUCT,
     version 1 {
-        problem: 0, groups: 256, workspace: 288, raster_along_m: 296, decomposition: 297,
-        swizzle: 300, splits: 304, block_rows: 308, prefetch_steps: 312, sm_count: 316,
-        max_active_clusters: 320, elastic: 324
+        problem: 0, groups: 264, workspace: 296, raster_along_m: 304, decomposition: 305,
+        swizzle: 308, splits: 312, block_rows: 316, prefetch_steps: 320, sm_count: 324,
+        max_active_clusters: 328, block_columns: 332, elastic: 336
     },
-    // It also reads `padded_outputs` and `expert_scale_rows`, which fill what was padding in `Problem`.
-    version 2 { scratch: 344 }
+    // It also reads `padded_outputs`, `expert_scale_rows` and `swiglu_limit`, in `Problem`.
+    version 2 { scratch: 352 }
 }
 
 pin! {
@@ -49,13 +49,10 @@ pin! {
     Problem {
         m: 0, n: 4, k: 8, batch: 12, a: 16, b: 40, c: 64, d: 88, token_blocks: 112,
         channel_blocks: 128, vectors: 144, alpha: 224, beta: 232, activation: 240,
-        padded_outputs: 241, expert_scale_rows: 244, custom: 248
-    } in 256 bytes
+        padded_outputs: 241, expert_scale_rows: 244, swiglu_limit: 248, custom: 256
+    } in 264 bytes
 }
-pin! {
-    Elastic { block_tokens: 0, cluster_rows: 4, cluster_tokens: 8, stages: 12, is_pingpong: 16 }
-    in 20 bytes
-}
+pin! { Elastic { cluster_rows: 0, cluster_tokens: 4, stages: 8, is_pingpong: 12 } in 16 bytes }
 pin! { Scratch { address: 0, ticket: 8 } in 16 bytes }
 pin! { Driver { encode_tiled: 0, version: 8 } in 16 bytes }
 
@@ -86,6 +83,7 @@ const _: () = {
         [A::Identity.repr, A::Relu.repr, A::Gelu.repr, A::GeluTanh.repr, A::Silu.repr],
         [0, 1, 2, 3, 4]
     ));
+    assert!(A::ClampedSwiglu.repr == 5);
     use Decomposition as D;
     assert!(matches!(
         [D::DataParallel.repr, D::Heuristic.repr, D::StreamK.repr, D::SplitK.repr],

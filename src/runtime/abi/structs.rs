@@ -79,6 +79,8 @@ mod ffi {
         Gelu,
         GeluTanh,
         Silu,
+        /// Only in a gated product, with `Problem::swiglu_limit`.
+        ClampedSwiglu,
     }
 
     /// How a stream-K kernel divides K.
@@ -121,10 +123,9 @@ mod ffi {
         ticket: u64,
     }
 
-    /// The rest of an elastic kernel's tiling. The streaming kernel reads only `block_tokens`.
+    /// The rest of an elastic kernel's tiling.
     #[derive(Clone, Copy, Default)]
     struct Elastic {
-        block_tokens: i32,
         /// Blocks of a cluster that take different rows of the weights, and share their tokens.
         cluster_rows: i32,
         /// Those that take different tokens, and share their weights.
@@ -156,6 +157,7 @@ mod ffi {
         padded_outputs: u8,
         /// The rows that each expert takes of B's blockwise scales: its own, and any padding.
         expert_scale_rows: i32,
+        swiglu_limit: f32,
         /// The host address of the words that a custom epilogue takes, or zero.
         custom: usize,
     }
@@ -176,6 +178,8 @@ mod ffi {
         prefetch_steps: i32,
         sm_count: i32,
         max_active_clusters: i32,
+        /// How many columns of its tile a block takes.
+        block_columns: i32,
         elastic: Elastic,
         scratch: Scratch,
     }

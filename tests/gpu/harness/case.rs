@@ -65,6 +65,7 @@ impl Case {
                 .map(|(element, bias)| Bias::upload(stream, element, bias))
                 .transpose()?,
             activation: fusion.activation,
+            swiglu_limit: fusion.swiglu_limit,
             output_scale: scalar(fusion.output_scale)?,
         };
         let device_c = (!in_place).then(|| DeviceMatrix::upload(stream, &c)).transpose()?;
@@ -122,6 +123,7 @@ impl Case {
             alpha: (self.options.alpha * device_alpha).into(),
             bias: self.bias.as_ref().map(|bias| &bias[expert * n..]),
             activation: fusion.activation.unwrap_or(usual_activation),
+            swiglu_limit: fusion.swiglu_limit.filter(|_| types.gated).map(f64::from),
             addend: &|position| match beta {
                 0.0 => 0.0,
                 _ => f64::from(*beta) * self.c.get(down(first_row, position)),

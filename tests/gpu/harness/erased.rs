@@ -32,6 +32,7 @@ pub struct Options {
     pub device_alpha: Option<CudaSlice<f32>>,
     pub bias: Option<Bias>,
     pub activation: Option<Activation>,
+    pub swiglu_limit: Option<f32>,
     pub output_scale: Option<CudaSlice<f32>>,
 }
 
@@ -82,7 +83,7 @@ impl ErasedGemm {
     }
 }
 
-impl<I: Inputs, D: TakesOptions, L: Layouts, E: AddsSource> AnyGemm for Gemm<I, D, L, E>
+impl<I: Inputs, D: TakesOptions, L: Layouts, E: KnownEpilogue> AnyGemm for Gemm<I, D, L, E>
 where
     I::A: Factor<L::A>,
     I::B: Factor<<L::B as Layout>::Transposed>,
@@ -118,7 +119,7 @@ where
             I::B::lend(call.weights, stream, &mut |weights| {
                 call.d.lend_mut(&mut |mut d| {
                     let matmul = D::apply(self.matmul(a, weights.t(), d.reborrow()), call.options);
-                    let matmul = E::add(matmul, c, call.beta).traversal(traversal);
+                    let matmul = E::apply(matmul, c, call.beta, call.options).traversal(traversal);
                     Ok(matmul.workspace(workspace).launch(stream)?)
                 })
             })
@@ -169,25 +170,37 @@ fn fuse<'a, D: FloatOutput, L, E, K>(
     }
 }
 
-pub trait AddsSource: Epilogue + Sized {
-    fn add<'a, D, L, K>(
+/// What a call says only if its kind of epilogue allows it.
+pub trait KnownEpilogue: Epilogue + Sized {
+    fn apply<'a, D, L, K>(
         matmul: Matmul<'a, D, L, Self, K>,
         _: Option<MatRef<'a, D, L>>,
         _: f32,
+        _: &Options,
     ) -> Matmul<'a, D, L, Self, K> {
         matmul
     }
 }
 
-impl AddsSource for Plain {}
+impl KnownEpilogue for Plain {}
 
-impl AddsSource for Gated {}
+impl KnownEpilogue for Gated {
+    fn apply<'a, D, L, K>(
+        matmul: Matmul<'a, D, L, Self, K>,
+        _: Option<MatRef<'a, D, L>>,
+        _: f32,
+        options: &Options,
+    ) -> Matmul<'a, D, L, Self, K> {
+        options.swiglu_limit.into_iter().fold(matmul, Matmul::clamped_swiglu)
+    }
+}
 
-impl AddsSource for WithSource {
-    fn add<'a, D, L, K>(
+impl KnownEpilogue for WithSource {
+    fn apply<'a, D, L, K>(
         matmul: Matmul<'a, D, L, Self, K>,
         c: Option<MatRef<'a, D, L>>,
         beta: f32,
+        _: &Options,
     ) -> Matmul<'a, D, L, Self, K> {
         match c {
             Some(c) => matmul.source(c, beta),

@@ -103,6 +103,8 @@ pub struct Fusion {
     pub bias: Option<DataType>,
     /// `None` leaves the usual one.
     pub activation: Option<Activation>,
+    /// If the product is gated, the clamped SwiGLU then takes the activation's place.
+    pub swiglu_limit: Option<f32>,
     pub device_alpha: bool,
     /// For an FP8 output. It is a power of two.
     pub output_scale: Option<f32>,
@@ -115,8 +117,13 @@ impl Fusion {
     };
 
     /// Only what keeps most of an FP8 output from saturating.
-    pub const NONE: Self =
-        Self { bias: None, activation: None, device_alpha: false, output_scale: Some(64.0) };
+    pub const NONE: Self = Self {
+        bias: None,
+        activation: None,
+        swiglu_limit: None,
+        device_alpha: false,
+        output_scale: Some(64.0),
+    };
 
     /// All that leaves an integer problem exact.
     pub const EXACT: Self = Self {
@@ -125,6 +132,9 @@ impl Fusion {
         device_alpha: true,
         ..Self::NONE
     };
+
+    /// Short sums lie on both sides of its limit.
+    pub const CLAMPED: Self = Self { swiglu_limit: Some(1.5), ..Self::EXACT };
 
     /// Consecutive numbers go through every activation and every type of bias.
     pub fn numbered(number: usize) -> Self {

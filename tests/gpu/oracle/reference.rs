@@ -24,6 +24,8 @@ pub struct Reference<'a> {
     pub alpha: f64,
     pub bias: Option<&'a [f64]>,
     pub activation: Activation,
+    /// It takes the activation's place.
+    pub swiglu_limit: Option<f64>,
     /// `beta·C`.
     pub addend: Elements<'a>,
     /// A power of two.
@@ -112,7 +114,12 @@ impl Reference<'_> {
     fn finish(&self, sums: &[Bounded], position @ [_, _, col]: [usize; 3]) -> Bounded {
         let Bounded { value, error } = if self.signature.gated {
             let place = col / 8 * 16 + col % 8;
-            let (gate, up) = (self.activate(sums[place]), sums[place + 8]);
+            let (mut gate, mut up) = (sums[place], sums[place + 8]);
+            if let Some(limit) = self.swiglu_limit {
+                gate.value = gate.value.clamp(f64::NEG_INFINITY, limit);
+                up = self.rounded(up.value.clamp(-limit, limit) + 1.0, up.error);
+            }
+            let gate = self.activate(gate);
             let error = gate.error * (up.value.abs() + up.error) + gate.value.abs() * up.error;
             self.rounded(gate.value * up.value, error)
         } else {
@@ -124,6 +131,7 @@ impl Reference<'_> {
     fn activate(&self, sum @ Bounded { value: x, error }: Bounded) -> Bounded {
         let sigmoid = |logit: f64| 1.0 / (1.0 + (-logit).exp());
         let fraction = match self.activation {
+            _ if self.swiglu_limit.is_some() => sigmoid(1.702 * x),
             Activation::Identity => return sum,
             Activation::Relu => return Bounded { value: if x < 0.0 { 0.0 } else { x }, error },
             Activation::Gelu => erfc(-x * FRAC_1_SQRT_2) / 2.0,
@@ -131,7 +139,7 @@ impl Reference<'_> {
             Activation::Silu => sigmoid(x),
             other => unimplemented!("{other:?} has no reference"),
         };
-        // None of the three is steeper.
+        // None of these is steeper.
         const SLOPE: f64 = 1.13;
         let own_error = match self.signature.a {
             // CUDA's `normcdf` is within 5 units in the last place, and `exp` within 2.

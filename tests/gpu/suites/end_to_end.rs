@@ -111,6 +111,7 @@ where
             alpha: 1.0,
             bias: None,
             activation: Activation::Identity,
+            swiglu_limit: None,
             addend: &|_| 0.0,
             output_scale: 1.0,
         };

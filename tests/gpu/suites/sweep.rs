@@ -154,6 +154,9 @@ fn fused(backend: Backend, spec: &KernelSpec) -> Vec<Problem> {
         },
         if signature.scaling.group().is_some() { partial_blocks } else { ragged(Fusion::EXACT) },
     ];
+    if signature.gated {
+        problems.push(ragged(Fusion::CLAMPED));
+    }
     if signature.d.bits() == 8 {
         // Many of these saturate.
         problems.push(ragged(Fusion { output_scale: Some(1.0 / 4096.0), ..Fusion::EXACT }));

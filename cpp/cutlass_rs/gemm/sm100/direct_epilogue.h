@@ -79,6 +79,8 @@ class Sm100DirectEpilogue {
     for (int turn = 0; turn < kSubtiles; ++turn) {
       const int subtile = is_reversed ? kSubtiles - 1 - turn : turn;
       Tensor sums = make_tensor<typename Spec::Accumulator>(take<0, 3>(shape(at)));
+      // The load needs the whole warp, which the last subtile's stores may have divided.
+      __syncwarp();
       copy(load, source(_, _, _, _0{}, subtile), sums);
       if (turn == (Overlaps ? 0 : kSubtiles - 1)) {
         cutlass::arch::fence_view_async_tmem_load();

@@ -12,7 +12,7 @@ use cutlass_rs::{
     ColMajor, FastAccumulation, Gemm, GroupedGemm, Inputs, Layout, Layouts, MatRef, RowMajor, Shape,
 };
 
-use crate::harness::erased::{AddsSource, Call, TakesOptions};
+use crate::harness::erased::{Call, KnownEpilogue, TakesOptions};
 use crate::harness::factor::{DeviceMatrix, Elements, Factor};
 use crate::harness::rig::Rig;
 use crate::oracle::host_input::HostInput;
@@ -75,7 +75,8 @@ impl ErasedGrouped {
     }
 }
 
-impl<I: Inputs, D: TakesOptions, L: Layouts, E: AddsSource> AnyGrouped for GroupedGemm<I, D, L, E>
+impl<I: Inputs, D: TakesOptions, L: Layouts, E: KnownEpilogue> AnyGrouped
+    for GroupedGemm<I, D, L, E>
 where
     I::A: Factor<L::A>,
     I::B: Factor<<L::B as Layout>::Transposed>,
@@ -102,7 +103,7 @@ where
                     let problems = d.iter_mut().enumerate().map(|(index, d)| {
                         let problem = self.problem(a[index], weights[index].t(), d.reborrow());
                         let (options, beta) = options[index];
-                        E::add(D::apply(problem, options), c[index], beta)
+                        E::apply(D::apply(problem, options), c[index], beta, options)
                     });
                     Ok(self.launch_all(problems, place.workspace, place.stream)?)
                 })
@@ -124,7 +125,7 @@ fn lend_all<T: Factor<L>, L>(
     T::lend(first, stream, &mut |view| lend_all(rest, &[lent, &[view]].concat(), stream, read))
 }
 
-impl<I: Inputs, D: TakesOptions, B: Layout, E: AddsSource> AnyExperts
+impl<I: Inputs, D: TakesOptions, B: Layout, E: KnownEpilogue> AnyExperts
     for GroupedGemm<I, D, (RowMajor, B, RowMajor), E>
 where
     I::A: Factor<RowMajor>,
@@ -137,7 +138,8 @@ where
             I::B::lend(call.weights, place.stream, &mut |weights| {
                 call.d.lend_mut(&mut |mut d| {
                     let experts = self.experts(a, weights.t(), d.reborrow(), offsets);
-                    let experts = E::add(D::apply(experts, call.options), c, call.beta);
+                    let experts =
+                        E::apply(D::apply(experts, call.options), c, call.beta, call.options);
                     Ok(experts.launch(place.workspace, place.stream)?)
                 })
             })

@@ -44,6 +44,7 @@ pub fn run(rig: &Rig, spec: KernelSpec) -> Result<()> {
             (&[4, 0, 1], Problem { shape: Shape::new(0, wide, 0), ..exact }),
             (&sparse, Problem { shape: Shape::new(0, expert_width(types, 16), 8), ..exact }),
             (&[0, 0], exact),
+            (&[6, 3], Problem { fusion: Fusion::CLAMPED, ..exact }),
         ] {
             experts(rig, gemm.as_ref(), counts, loadable(problem, &spec))?;
         }

@@ -52,7 +52,7 @@ class Dense {
 
   static Params params(const ProductArguments& arguments) {
     const Problem& from = arguments.problem;
-    const int rows = arguments.block_rows, columns = arguments.elastic.block_tokens;
+    const int rows = arguments.block_rows, columns = arguments.block_columns;
     const int row_tiles = (from.m - 1) / rows + 1, column_tiles = (from.n - 1) / columns + 1;
     const int steps = Tile::steps(from.k), last_band = (column_tiles - 1) / kBand;
     const int share =

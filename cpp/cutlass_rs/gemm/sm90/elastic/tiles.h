@@ -40,7 +40,7 @@ class Tiles {
  public:
   explicit Tiles(const ProductArguments& from)
       : rows{from.problem.m, from.block_rows, from.elastic.cluster_rows},
-        tokens{from.problem.n, from.elastic.block_tokens, from.elastic.cluster_tokens},
+        tokens{from.problem.n, from.block_columns, from.elastic.cluster_tokens},
         splits(from.splits),
         last_corner_{(rows.tiles() - 1) * rows.tile, (tokens.tiles() - 1) * tokens.tile},
         passes_rows_(from.raster_along_m),
