@@ -12,8 +12,9 @@ use walkdir::WalkDir;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const BRIDGES: [&str; 2] = ["src/runtime/abi/structs.rs", "src/runtime/abi/kernel.rs"];
-const ABI_HEADER: &str = "cutlass-rs/src/runtime/abi/structs.rs.h";
+/// All but the last define structs, whose headers every compiler of kernels needs.
+const BRIDGES: [&str; 3] =
+    ["src/runtime/abi/structs.rs", "src/runtime/abi/weights.rs", "src/runtime/abi/kernel.rs"];
 
 fn main() -> ExitCode {
     match build() {
@@ -59,8 +60,12 @@ fn build() -> Result<()> {
 }
 
 fn headers(out: &Path) -> Result<Vec<Header>> {
-    let abi = fs::read_to_string(out.join("cxxbridge/include").join(ABI_HEADER))?;
-    let mut headers = vec![Header { path: ABI_HEADER.to_owned(), text: abi }];
+    let mut headers = Vec::new();
+    for bridge in &BRIDGES[..BRIDGES.len() - 1] {
+        let path = format!("cutlass-rs/{bridge}.h");
+        let text = fs::read_to_string(out.join("cxxbridge/include").join(&path))?;
+        headers.push(Header { path, text });
+    }
     for entry in WalkDir::new("cpp") {
         let file = entry?.into_path();
         if file.extension().is_some_and(|extension| extension == "h") {

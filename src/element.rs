@@ -29,6 +29,9 @@ pub trait FloatOutput: Output {}
 /// `f16`, `bf16`, `f32` or `f64`.
 pub trait Float: FloatOutput + num_traits::Float {}
 
+/// `f16` or `bf16`.
+pub trait SixteenBit: Float {}
+
 /// `F8E4M3`, `F8E5M2` or `i8`: a byte that needs a scale.
 pub trait EightBit: Number {}
 
@@ -57,6 +60,7 @@ implement!(Sealed for f16, bf16, f32, f64, F8E4M3, F8E5M2, i8, i32, u8);
 implement!(Number for f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64);
 implement!(Number for F8E4M3 => E4m3, F8E5M2 => E5m2, i8 => I8, i32 => I32);
 implement!(Output for f16, bf16, f32, f64, F8E4M3, F8E5M2, i32);
+implement!(SixteenBit for f16, bf16);
 implement!(FloatOutput for f16, bf16, f32, f64, F8E4M3, F8E5M2);
 implement!(Float for f16, bf16, f32, f64);
 implement!(EightBit for F8E4M3, F8E5M2, i8);

@@ -11,13 +11,14 @@ mod matrix;
 pub mod quant;
 mod runtime;
 mod tune;
+pub mod weights;
 
-pub use element::{EightBit, Element, Float, FloatOutput, Fp8, Number, Output};
+pub use element::{EightBit, Element, Float, FloatOutput, Fp8, Number, Output, SixteenBit};
 pub use error::{Error, Operand, Result, ToolchainError, TuningError};
 pub use gemm::{
     Activation, Alone, AndCount, ByExpert, Configuration, Epilogue, Estimate, FastAccumulation,
     Gated, Gemm, GroupedGemm, Inputs, Listed, Matmul, OffsetReport, Plain, Plan, Raster, ScaledFp8,
-    Shape, Split, Swizzle, Tf32, Traversal, WithSource, XorCount,
+    Shape, Split, Swizzle, Tf32, Traversal, WeightOnly, WithSource, XorCount,
 };
 pub use interleave::interleave;
 pub use matrix::{

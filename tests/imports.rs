@@ -9,14 +9,13 @@ use walkdir::WalkDir;
 
 #[test]
 fn the_crates_modules_are_layered() {
-    let order =
-        "sealed cute error element matrix runtime interleave quant gemm tune custom internal";
+    let order = "sealed cute error element matrix runtime interleave quant weights gemm tune custom internal";
     assert_layered("src/lib.rs", "crate", order);
 }
 
 #[test]
 fn a_products_modules_are_layered() {
-    let order = "epilogue inputs traversal limits vectors call operands planner kernel_set layers catalogue \
+    let order = "epilogue inputs traversal limits vectors call gather operands planner kernel_set layers catalogue \
                  loader matmul builder grouped";
     assert_layered("src/gemm/mod.rs", "super|crate::gemm", order);
 }

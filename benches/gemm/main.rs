@@ -6,6 +6,7 @@ mod options;
 mod plans;
 mod product;
 mod quantizers;
+mod weights;
 
 use std::fmt::Display;
 use std::fs::File;
@@ -36,9 +37,17 @@ fn main() -> Result<()> {
     options.chart.as_ref().map(create).transpose()?;
     let harness = Harness::new(options.method())?;
     match options.mode {
+        Mode::Plans if !options.format.is_empty() => {
+            let builder = weights::builder(&harness, options.format[0]);
+            publish(&plans::run(&harness, builder, &options.shapes())?, json)
+        }
         Mode::Gemm | Mode::Plans => of_dtype(&options)(&harness, &options, json),
         Mode::Mlp => publish(&mlp::run(&harness, &options.shapes(), options.tune)?, json),
         Mode::Moe => publish(&moe::run(&harness, &options.shapes(), options.config)?, json),
+        Mode::Weights => {
+            publish(&weights::layers::run(&harness, &options.formats(), &options.shapes())?, json)
+        }
+        Mode::GptOss => publish(&weights::experts::run(&harness)?, json),
         Mode::Quantizers => publish(&quantizers::run(&harness)?, json),
     }
 }
@@ -65,7 +74,7 @@ fn products<I: product::Dtype>(
     json: Option<File>,
 ) -> Result<()> {
     if options.mode == Mode::Plans {
-        return publish(&plans::run::<I>(harness, &options.shapes())?, json);
+        return publish(&plans::run(harness, I::builder(harness), &options.shapes())?, json);
     }
     let Options { dtype, bias_gelu, config, tune, stock_tiles, .. } = *options;
     let recipe = Recipe { scale_modes: dtype.scale_modes(), bias_gelu, config, tune, stock_tiles };

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use cutlass_rs::Shape;
 use cutlass_rs::config::{Config, Target};
+use cutlass_rs::weights::{Rounding, WeightFormat};
 use cutlass_rs_support::bench::method::{Effort, Method};
 use cutlass_rs_support::bench::shapes::{self, Set};
 use cutlass_rs_support::cublaslt::ScaleMode;
@@ -18,6 +19,10 @@ pub enum Mode {
     Mlp,
     /// Qwen3-30B-A3B's experts in bf16, against cuBLAS's grouped product and a loop of cuBLASLt.
     Moe,
+    /// `Y = X·Wᵀ` with narrow weights, against cuBLASLt with bf16 ones.
+    Weights,
+    /// gpt-oss-20b's experts in MXFP4, against the copy rate.
+    GptOss,
     /// Each quantizer on large bf16 inputs, against the copy rate.
     Quantizers,
     /// Many of this crate's plans for each product, for fitting the cost model.
@@ -73,6 +78,10 @@ pub struct Options {
     /// The type of X, W and Y.
     #[arg(long, value_enum, ignore_case = true, default_value = "bf16")]
     pub dtype: Dtype,
+    /// A format of narrow weights, such as q4_k. It can be repeated, except for plans
+    /// [default: int4_g128_bf16].
+    #[arg(long, value_name = "NAME")]
+    pub format: Vec<WeightFormat>,
     /// Lets both sides sum all of K in the tensor cores. For fp8-tensor and fp8-token.
     #[arg(long)]
     pub fast_accumulation: bool,
@@ -114,27 +123,40 @@ pub struct Options {
 impl Options {
     /// Refuses options that do not go together.
     pub fn check(&self) -> Result<()> {
-        use Mode::{Gemm, Mlp, Moe, Plans};
+        use Mode::{Gemm, GptOss, Mlp, Moe, Plans, Weights};
         let is_random = self.set == Some(Set::Random);
         let restricted: [(_, _, &[Mode]); _] = [
-            ("--set random", is_random, &[Gemm, Mlp, Plans]),
-            ("a --set other than random", self.set.is_some() && !is_random, &[Gemm, Plans]),
-            ("--shape", !self.shape.is_empty(), &[Gemm, Mlp, Moe, Plans]),
+            ("--set random", is_random, &[Gemm, Mlp, Plans, Weights]),
+            (
+                "a --set other than random",
+                self.set.is_some() && !is_random,
+                &[Gemm, Plans, Weights],
+            ),
+            ("--shape", !self.shape.is_empty(), &[Gemm, Mlp, Moe, Plans, Weights]),
             ("a batch", self.shape.iter().any(|shape| shape.batch > 1), &[Gemm, Plans]),
             ("--sweep", self.sweep.is_some(), &[Gemm]),
             ("a --dtype other than bf16", self.dtype != Dtype::Bf16, &[Gemm, Plans]),
             ("--bias-gelu", self.bias_gelu, &[Gemm]),
             ("--config", self.config.is_some(), &[Gemm, Moe]),
-            ("--stand-in", self.stand_in.is_some(), &[Gemm, Mlp, Moe, Plans]),
+            ("--stand-in", self.stand_in.is_some(), &[Gemm, Mlp, Moe, Plans, Weights, GptOss]),
             ("--stock-tiles", self.stock_tiles, &[Gemm]),
             ("--tune", self.tune, &[Gemm, Mlp]),
-            ("--ordinary-kernel", self.ordinary_kernel, &[Gemm, Mlp]),
+            ("--ordinary-kernel", self.ordinary_kernel, &[Gemm, Mlp, Weights]),
+            ("--format", !self.format.is_empty(), &[Plans, Weights]),
+            ("a second --format", self.format.len() > 1, &[Weights]),
             ("--chart", self.chart.is_some(), &[Gemm]),
         ];
         for (option, is_given, modes) in restricted {
             let names = Vec::from_iter(modes.iter().map(name)).join(" or ");
             ensure!(!is_given || modes.contains(&self.mode), "{option} needs --mode {names}");
         }
+        let is_narrow = self.mode == Weights || !self.format.is_empty();
+        let is_linear =
+            !self.has_row_major_b() && self.shapes().iter().all(|shape| shape.batch == 1);
+        ensure!(
+            !is_narrow || (is_linear && self.dtype == Dtype::Bf16),
+            "narrow weights are timed in bf16, with no batch and no row-major B"
+        );
         ensure!(self.seed.is_none() || is_random, "--seed needs --set random");
         ensure!(
             !self.fast_accumulation || matches!(self.dtype, Dtype::Fp8Tensor | Dtype::Fp8Token),
@@ -159,8 +181,8 @@ impl Options {
     pub fn method(&self) -> Method {
         let effort = match self.mode {
             Mode::Gemm if self.sweep.is_some() => Effort::SWEEP,
-            Mode::Gemm | Mode::Plans => Effort::PRODUCTS,
-            Mode::Mlp | Mode::Moe | Mode::Quantizers => Effort::LAYERS,
+            Mode::Gemm | Mode::Plans | Mode::Weights => Effort::PRODUCTS,
+            Mode::Mlp | Mode::Moe | Mode::GptOss | Mode::Quantizers => Effort::LAYERS,
         };
         Method {
             stand_in: self.stand_in,
@@ -176,11 +198,18 @@ impl Options {
         match (self.mode, self.sweep) {
             _ if !self.shape.is_empty() => self.shape.clone(),
             (Mode::Gemm, Some(layer)) => shapes::sweep(layer),
-            (Mode::Gemm | Mode::Plans, _) => self.set.unwrap_or(Set::Suite).shapes(seed),
+            (Mode::Gemm | Mode::Plans | Mode::Weights, _) => {
+                self.set.unwrap_or(Set::Suite).shapes(seed)
+            }
             (Mode::Mlp, _) => shapes::llama_mlp(self.set.map(|_| seed)),
             (Mode::Moe, _) => shapes::qwen_experts(),
-            (Mode::Quantizers, _) => Vec::new(),
+            (Mode::GptOss | Mode::Quantizers, _) => Vec::new(),
         }
+    }
+
+    /// The formats that were asked for, or else plain int4.
+    pub fn formats(&self) -> Vec<WeightFormat> {
+        if self.format.is_empty() { vec![Rounding::INT4.format()] } else { self.format.clone() }
     }
 
     pub fn has_row_major_b(&self) -> bool {

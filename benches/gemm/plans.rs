@@ -6,19 +6,21 @@ mod report;
 use std::fmt;
 
 use anyhow::Result;
-use cutlass_rs::{Plan, Shape};
+use cutlass_rs::{Builder, Gemm, Inputs, Layouts, Plan, Shape};
 use cutlass_rs_support::bench::harness::{Harness, each_shape};
 use cutlass_rs_support::bench::header::write_stand_in;
 use report::{FORMAT, Report, Row, Timing};
-
-use crate::product::Dtype;
 
 /// A shape gets about this much time, within the limits on its number of plans.
 const MICROSECONDS: f32 = 20_000.0;
 const PLANS: (f32, f32) = (8.0, 80.0);
 
-pub fn run<I: Dtype>(harness: &Harness, shapes: &[Shape]) -> Result<Report> {
-    let gemm = I::builder(harness).build(harness.context())?;
+pub fn run<I: Inputs, L: Layouts>(
+    harness: &Harness,
+    builder: Builder<Gemm<I, I::Output, L>>,
+    shapes: &[Shape],
+) -> Result<Report> {
+    let gemm = builder.build(harness.context())?;
     let timing = |(plan, microseconds): (Plan, f64)| Timing {
         kernel: gemm
             .kernels()

@@ -105,7 +105,8 @@ impl<P: Parameters, I: Inputs, D: FloatOutput, L: Layouts, E: Epilogue, C: Confi
         require(target, specs.iter().map(KernelSpec::arch))?;
         let generate = |spec| Generated::epilogue::<P>(source, spec);
         let kernels: Vec<_> = specs.iter().map(generate).collect::<Result<_>>()?;
-        source.ship(&kernels, target, folder.as_ref())
+        source.ship(&kernels, target, folder.as_ref())?;
+        self.ship_gather(target, folder.as_ref())
     }
 }
 

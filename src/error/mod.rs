@@ -7,7 +7,10 @@ use std::path::PathBuf;
 
 use cudarc::driver::DriverError;
 pub use cutlass_rs_build::Error as ToolchainError;
-use cutlass_rs_spec::{Arch, ClusterShape, ComputeCapability, KernelSpec, Target, Violation};
+use cutlass_rs_spec::{
+    Arch, ClusterShape, ComputeCapability, KernelSpec, Target, Violation, WeightFormat,
+};
+use cutlass_rs_weights::{Error as CheckpointError, SliceError};
 pub use tuning::TuningError;
 
 /// The result of anything in this crate.
@@ -344,6 +347,49 @@ pub enum Error {
     /// The CUDA driver reported a failure.
     #[error(transparent)]
     Driver(#[from] DriverError),
+
+    /// A checkpoint's narrow weights are damaged or unsupported.
+    #[error(transparent)]
+    Checkpoint(#[from] CheckpointError),
+
+    /// They cannot be sliced as asked.
+    #[error(transparent)]
+    Slice(#[from] SliceError),
+
+    /// A packed weight is not in the format that the product was built for.
+    #[error("B is {has}, and this product was built for {needs}; see Builder::weight_format")]
+    #[non_exhaustive]
+    WrongWeightFormat { has: WeightFormat, needs: WeightFormat },
+
+    /// A listed problem has no workspace of its own to reorder A in.
+    #[error("B has act-order, which a list of problems cannot take; use experts, or a Gemm")]
+    #[non_exhaustive]
+    ActOrderInList {},
+
+    /// There is nothing to pack.
+    #[error("a weight needs at least one expert, one row and one column")]
+    #[non_exhaustive]
+    EmptyWeight {},
+
+    /// The parts of a layer cannot be put together.
+    #[error("a part's {what} is {has}, and must be {needs} like that of those before it")]
+    #[non_exhaustive]
+    PartsDiffer { what: &'static str, has: String, needs: String },
+
+    /// One order of A's columns cannot serve all of a matrix's rows.
+    #[error("the parts have different g_idx, so they cannot share a matrix; pack them apart")]
+    #[non_exhaustive]
+    ActOrdersDiffer {},
+
+    /// An interleaved layer has no rows to spare between its own.
+    #[error("an interleaved layer can only be stacked; concatenate the gates and the ups first")]
+    #[non_exhaustive]
+    AlreadyInterleaved {},
+
+    /// No kernel has such groups.
+    #[error("a group has 32, 64 or 128 columns, not {has}")]
+    #[non_exhaustive]
+    BadGroupSize { has: usize },
 }
 
 fn quoted(code: &str) -> String {

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use cudarc::driver::CudaContext;
 use cutlass_rs_spec::select::{Candidate, Plan, Shape};
 use cutlass_rs_spec::typed::TypedConfig;
-use cutlass_rs_spec::{Config, Gpu, KernelSpec, Signature, Target};
+use cutlass_rs_spec::{Config, GatherSpec, Gpu, KernelSpec, Signature, Target, WeightFormat};
 
 use super::epilogue::{Epilogue, Gated, WithSource};
-use super::inputs::{FastAccumulation, Inputs, ScaledFp8};
+use super::inputs::{FastAccumulation, Inputs, ScaledFp8, WeightOnly};
 use super::loader::Loader;
 use super::operands::Padding;
 use super::planner::Planner;
 use super::traversal::Traversal;
 use super::{Gemm, catalogue};
-use crate::runtime::{Options, require};
-use crate::{Automatic, Builder, Layout, Layouts, Output, Result, precompile};
+use crate::runtime::{Options, require, ship};
+use crate::{Automatic, Builder, Layout, Layouts, Output, Result, SixteenBit, precompile};
 
 /// What a [`Builder`] knows of its configuration at compile time: a [`TypedConfig`], or [`Automatic`].
 pub trait Configuration: sealed::Configuration {}
@@ -84,6 +84,17 @@ impl<I: ScaledFp8, D, L, E, C> Builder<Gemm<I, D, L, E>, C> {
     /// many tokens, and its error grows with K. It changes nothing in the sm100 kernels.
     pub fn fast_accumulation(self) -> Builder<Gemm<FastAccumulation<I>, D, L, E>, C> {
         self.retype()
+    }
+}
+
+impl<T: SixteenBit, D, L, E, C> Builder<Gemm<WeightOnly<T>, D, L, E>, C> {
+    /// Sets the format of the weights. By default it is that of
+    /// [`Rounding::INT4`](crate::weights::Rounding::INT4).
+    ///
+    /// With a format that has act-order, the product also takes weights that have none.
+    pub fn weight_format(mut self, format: WeightFormat) -> Self {
+        self.options.weight_format = Some(format);
+        self
     }
 }
 
@@ -162,8 +173,8 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
         let specs = self.kernels(gpu.target())?;
         require(gpu.target(), specs.iter().map(KernelSpec::arch))?;
         let candidates = specs.into_iter().map(|spec| Candidate::on(spec, gpu)).collect();
-        let (signature, hardware) = (Gemm::<I, D, L, E>::SIGNATURE, gpu.hardware());
-        let planner = Planner::new(signature, candidates, hardware, &self.options());
+        let signature = self.options.signature(Gemm::<I, D, L, E>::SIGNATURE);
+        let planner = Planner::new(signature, candidates, gpu.hardware(), &self.options());
         Ok(planner.foresee(shape, Padding::Packed, Traversal::AUTO)?.1)
     }
 
@@ -172,7 +183,7 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
     /// # Errors
     /// As for [`precompile`].
     pub fn precompile(&self, target: Target, folder: impl AsRef<Path>) -> Result<()> {
-        precompile(&self.kernels(target)?, target, folder)
+        self.ship(&self.kernels(target)?, target, folder.as_ref())
     }
 }
 
@@ -189,7 +200,18 @@ impl<G, C: Configuration> Builder<G, C> {
         signature: Signature,
         target: Target,
     ) -> Result<Vec<KernelSpec>> {
-        catalogue::current(signature, &self.options(), target, &target.to_string())
+        let options = self.options();
+        catalogue::current(options.signature(signature), &options, target, &target.to_string())
+    }
+
+    pub(super) fn ship(&self, kernels: &[KernelSpec], target: Target, folder: &Path) -> Result<()> {
+        precompile(kernels, target, folder)?;
+        self.ship_gather(target, folder)
+    }
+
+    /// Adds the kernel that act-order needs, if the product has that.
+    pub(crate) fn ship_gather(&self, target: Target, folder: &Path) -> Result<()> {
+        if self.options.has_act_order() { ship(&[GatherSpec], target, folder) } else { Ok(()) }
     }
 
     pub(crate) fn options(&self) -> Options {

@@ -1,7 +1,7 @@
 //! One call of a product, with its types erased so that launching is compiled once.
 
-use cutlass_rs_spec::Signature;
 use cutlass_rs_spec::select::Shape;
+use cutlass_rs_spec::{Signature, WeightFormat};
 
 use super::epilogue::Activation;
 use super::limits;
@@ -22,12 +22,30 @@ pub(super) struct Call<'a> {
 }
 
 impl Call<'_> {
+    /// Refuses a packed weight that kernels for `signature` would misread.
+    pub fn check_format(&self, signature: Signature, can_gather: bool) -> Result<()> {
+        let Some((has, packing)) = self.vectors.weight_format.zip(signature.packing) else {
+            return Ok(());
+        };
+        if has.packing() != packing || (has.has_act_order() && !can_gather) {
+            return Err(Error::WrongWeightFormat {
+                has,
+                needs: WeightFormat::new(packing, can_gather),
+            });
+        }
+        Ok(())
+    }
+
     /// The shape that the matrices agree on.
     pub fn shape(&self, signature: Signature) -> Result<Shape> {
         let (a, b, d) = (&self.a.1, &self.b.1, &self.d.1);
         let (step, parts) =
             (limits::column_step(signature), signature.columns_per_output() as usize);
         checks::multiple(Operand::B, "columns", b.cols, step)?;
+        if signature.packing.is_some() {
+            // Only the experts' call finds each matrix's factors.
+            checks::exactly(Operand::B, "matrices", b.batch, 1)?;
+        }
         // D may end within the last run of a gated B.
         let ends_in_last_run = d.cols.div_ceil(step / parts) == b.cols / step;
         let width = if ends_in_last_run { d.cols } else { b.cols / parts };

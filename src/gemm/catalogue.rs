@@ -7,7 +7,7 @@ use cutlass_rs_spec::{KernelSpec, Rule, SetupSpec, Signature, Target, catalogue}
 
 use super::layers;
 use crate::runtime::checks::TMA_ALIGNMENT;
-use crate::runtime::{Finder, Options, Spec, require, require_portable_input};
+use crate::runtime::{Finder, Options, Spec, require, require_clusters, require_portable_input};
 use crate::{Error, Result};
 
 /// More than any configuration's name has.
@@ -48,7 +48,8 @@ fn of_target(
         Rule::Types => unsupported(violation.to_string()),
         _ => violation.into(),
     })?;
-    kernels.retain(|spec| target.abilities().multiplies(spec.arch(), signature.a));
+    require_clusters(target, &kernels, device)?;
+    kernels.retain(|spec| target.abilities().has_all_for(spec));
     if kernels.is_empty() {
         let (arch, input) = (target.arch(), signature.a);
         return Err(unsupported(format!("its {arch} instructions have no {input}")));

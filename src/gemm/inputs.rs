@@ -2,12 +2,14 @@
 
 use std::marker::PhantomData;
 
+use cutlass_rs_spec::packing::Packing;
 use cutlass_rs_spec::{DataType, Scaling, Signature};
 use half::{bf16, f16};
 
 use crate::quant::{Blockwise, Groupwise, Mxfp4, Mxfp8, Nvfp4, Scaled};
 use crate::sealed::Sealed;
-use crate::{Bit, EightBit, Fp8, I4, Number, Output};
+use crate::weights::Packed;
+use crate::{Bit, EightBit, Fp8, I4, Number, Output, SixteenBit};
 
 /// What A and B hold, and how they are multiplied.
 ///
@@ -22,6 +24,7 @@ use crate::{Bit, EightBit, Fp8, I4, Number, Output};
 /// | [`Scaled<T>`], [`Mxfp8<T>`], [`Nvfp4`], [`Mxfp4`] | that format | `f32`, or `i32` for `i8` |
 /// | `(Scaled<A>, Scaled<B>)` | two FP8 types | `f32` |
 /// | [`Blockwise<T>`] | [`Groupwise<T>`] and `Blockwise<T>` | `f32` |
+/// | [`WeightOnly<T>`] | `T`, and [`Packed`] weights | `f32` |
 #[diagnostic::on_unimplemented(
     note = "use `f16`, `bf16`, `Tf32`, `f32`, `f64`, `i8`, or a format such as `Scaled<F8E4M3>`"
 )]
@@ -55,6 +58,11 @@ pub trait ScaledFp8: Inputs {}
 /// [`Builder::fast_accumulation`](crate::Builder::fast_accumulation) chooses it.
 #[derive(Debug)]
 pub struct FastAccumulation<I>(PhantomData<I>);
+
+/// Activations of `T`, and [packed weights](crate::weights) of 4 or 8 bits.
+/// [`Builder::weight_format`](crate::Builder::weight_format) says which.
+#[derive(Debug)]
+pub struct WeightOnly<T>(PhantomData<T>);
 
 macro_rules! inputs {
     ($([$($generics:tt)*] $inputs:ty: $a:ty, $b:ty => $output:ty, $data_type:expr, $scaling:ident;)+) => {$(
@@ -99,6 +107,15 @@ impl<I: ScaledFp8> Inputs for FastAccumulation<I> {
     const SIGNATURE: Signature = I::SIGNATURE.with_fast_accumulation(true);
 }
 
+impl<T: SixteenBit> Inputs for WeightOnly<T> {
+    type A = T;
+    type B = Packed;
+    type Output = T;
+    const SIGNATURE: Signature =
+        Signature::new(T::DATA_TYPE, T::DATA_TYPE).with_packing(Packing::INT4);
+}
+
+impl<T> Sealed for WeightOnly<T> {}
 impl Sealed for Tf32 {}
 impl Sealed for I4 {}
 impl Sealed for AndCount {}

@@ -4,11 +4,12 @@ use cutlass_rs_spec::DataType;
 use cutlass_rs_spec::select::{MAX_GRID_YZ, Partition, Plan, Raster, Shape};
 
 use super::epilogue::Activation;
-use super::limits;
 use super::operands::Operands;
 use super::planner::{Choice, Planner};
 use super::traversal::Split;
+use super::{gather, limits};
 use crate::Result;
+use crate::runtime::abi::weights::GatherArguments;
 use crate::runtime::abi::{Decomposition, Elastic, Matrix, Problem, ProductArguments, Scratch};
 use crate::runtime::{Device, LaunchStyle, LoadedKernel, Options, Queue};
 
@@ -18,6 +19,8 @@ pub(crate) struct KernelSet {
     pub planner: Planner,
     /// In the order of the planner's candidates.
     pub loaded: Vec<LoadedKernel<ProductArguments>>,
+    /// What reorders A, if the weights can have act-order.
+    pub gather: Option<LoadedKernel<GatherArguments>>,
     pub dependent_launch: bool,
     /// The builder's, by which a tuning's kernels are found later.
     pub options: Options,
@@ -44,6 +47,8 @@ impl KernelSet {
         if style.uses_scratch {
             arguments.scratch = Scratch::for_launch(kernel.scratch);
         }
+        // SAFETY: the checks have passed, and the caller vouches for the rest.
+        unsafe { self.gather(operands, queue) }?;
 
         // Most kernels lay the batch along the grid's third dimension, so a long one goes in parts.
         let is_one_grid = spec.features().is_persistent || config.stream_k;
@@ -67,6 +72,24 @@ impl KernelSet {
         Ok(())
     }
 
+    /// Copies A into the weight's act-order, if it has one.
+    ///
+    /// # Safety
+    /// As for [`enqueue`](Self::enqueue), and the operands have passed their checks.
+    pub(super) unsafe fn gather(&self, operands: &Operands, queue: Queue<'_>) -> Result<()> {
+        let Some((kernel, arguments)) = self.gather.as_ref().zip(operands.to_gather()) else {
+            return Ok(());
+        };
+        // SAFETY: a packed weight's order names only columns that A has, the copy lies within the
+        // workspace, and the caller vouches for the rest.
+        unsafe { kernel.launch(&arguments, queue, LaunchStyle::unclustered(self.dependent_launch)) }
+    }
+
+    /// The bytes at the start of the workspace that a call's copy of A could take.
+    pub(super) fn gathered_bytes(&self, Shape { m, k, batch, .. }: Shape) -> usize {
+        if self.gather.is_some() { gather::workspace_bytes([batch, m, k]) } else { 0 }
+    }
+
     pub(super) fn style(&self, plan: &Plan) -> LaunchStyle {
         let features = plan.kernel.features();
         LaunchStyle {
@@ -74,7 +97,8 @@ impl KernelSet {
             is_dependent: self.dependent_launch,
             is_persistent: features.is_persistent,
             uses_scratch: features.shares_sms && plan.splits > 1,
-            spreads: features.shares_sms && self.dependent_launch,
+            spreads: (features.shares_sms || plan.kernel.config().clustered_splits)
+                && self.dependent_launch,
             may_be_empty: false,
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
 use cutlass_rs_spec::select::Candidate;
-use cutlass_rs_spec::{ClusterShape, KernelSpec, Signature, Target};
+use cutlass_rs_spec::{ClusterShape, GatherSpec, KernelSpec, Signature, Target};
 
 use super::catalogue;
 use super::kernel_set::KernelSet;
@@ -35,6 +35,7 @@ impl<'a> Loader<'a> {
             device.driver.encode_tiled = stand_in.encode_tiled(device.driver.encode_tiled);
         }
         let target = device.target(options.config.map(|config| config.schedule.arch()))?;
+        let signature = options.signature(signature);
         Ok(Self { signature, options, device, target, finder: Finder::new(&options.sources)? })
     }
 
@@ -65,7 +66,7 @@ impl<'a> Loader<'a> {
     /// Whether the product may have this kernel, though its catalogue does not.
     pub fn admits(&self, spec: &KernelSpec) -> bool {
         let target = self.options.restriction.unwrap_or(self.target);
-        target.runs(spec.arch()) && target.abilities().multiplies(spec.arch(), self.signature.a)
+        target.runs(spec.arch()) && target.abilities().has_all_for(spec)
     }
 
     /// Loads each spec's code. A slice of a GPU may lack room for some clusters, and the other kernels
@@ -84,7 +85,12 @@ impl<'a> Loader<'a> {
                 (specs[0].config().cluster, specs[0].resources().shared_bytes);
             return Err(Error::ClusterTooLarge { device: device.name, cluster, shared_bytes });
         }
+        // It runs on any GPU, so it is the real device's even if the products have a stand-in.
+        let context = &device.context;
+        let gather =
+            || in_context(context, || self.finder.load(GatherSpec, &Device::query(context)?));
         Ok(KernelSet {
+            gather: self.options.has_act_order().then(gather).transpose()?,
             planner: Planner::new(self.signature, candidates, device.hardware, self.options),
             dependent_launch: self.options.launches_dependently(&device),
             options: self.options.clone(),

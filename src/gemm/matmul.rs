@@ -38,6 +38,7 @@ impl Alone<'_> {
     fn launch(self, call: Call<'_>, stream: &CudaStream) -> Result<()> {
         let Self { kernels, traversal, workspace, mut custom } = self;
         let (planner, scalars) = (&kernels.planner, call.scalars);
+        call.check_format(planner.signature, kernels.gather.is_some())?;
         let shape = call.shape(planner.signature)?;
         call.vectors.check_lengths(call.b.1.cols)?;
 

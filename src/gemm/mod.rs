@@ -4,6 +4,7 @@ mod builder;
 mod call;
 pub(crate) mod catalogue;
 mod epilogue;
+mod gather;
 mod grouped;
 mod inputs;
 mod kernel_set;
@@ -26,11 +27,11 @@ use cutlass_rs_spec::typed::TypedConfig;
 use cutlass_rs_spec::{KernelSpec, Signature};
 pub use epilogue::{Activation, Epilogue, Gated, Plain, WithSource};
 pub use grouped::{ByExpert, GroupedGemm, Listed, OffsetReport};
-pub use inputs::{AndCount, FastAccumulation, Inputs, ScaledFp8, Tf32, XorCount};
+pub use inputs::{AndCount, FastAccumulation, Inputs, ScaledFp8, Tf32, WeightOnly, XorCount};
 pub(crate) use kernel_set::KernelSet;
 pub(crate) use loader::Loader;
 pub use matmul::{Alone, Matmul};
-pub(crate) use operands::{Operands, Padding};
+pub(crate) use operands::{Operands, Padding, stored};
 pub(crate) use planner::{Choice, Planner};
 pub use traversal::{Split, Traversal};
 pub(crate) use vectors::{PlacedVectors, Role};
@@ -59,7 +60,7 @@ impl Gemm<half::f16> {
 }
 
 impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
-    /// The type parameters as a value.
+    /// The type parameters as a value. It does not follow [`Builder::weight_format`].
     pub const SIGNATURE: Signature = I::SIGNATURE
         .with_output(D::DATA_TYPE)
         .with_orders(L::A::ORDER, L::B::ORDER, L::D::ORDER)
@@ -92,7 +93,7 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
     }
 
     /// The bytes of [workspace](Matmul::workspace) that a call of this shape and traversal needs.
-    /// Only a [`StreamK`](crate::config::StreamK) configuration needs any.
+    /// Only a [`StreamK`](crate::config::StreamK) configuration, or a weight with act-order, needs any.
     ///
     /// # Errors
     /// If such a call would be refused for its size or its split, whether or not A and B are padded.
@@ -104,7 +105,7 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
         let choice = (planner.foresee(shape, Padding::Packed, traversal))
             .or_else(|_| planner.foresee(shape, Padding::Aligned, traversal))?;
         let arguments = self.kernels.arguments(shape, &choice, traversal.split)?;
-        Ok(loaded[choice.0].workspace_bytes(&arguments))
+        Ok(self.kernels.gathered_bytes(shape) + loaded[choice.0].workspace_bytes(&arguments))
     }
 
     /// How a call of this shape is run, if its operands have no padding. It prints as an explanation.

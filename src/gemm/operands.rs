@@ -3,20 +3,24 @@
 use std::mem;
 
 use cutlass_rs_spec::select::{Alignment, Shape};
-use cutlass_rs_spec::{KernelSpec, Order, Scaling, Signature};
+use cutlass_rs_spec::{KernelSpec, Order, Signature};
 
 use super::call::Call;
-use super::limits;
-use super::vectors::PlacedVectors;
+use super::vectors::{PlacedVectors, Role};
+use super::{gather, limits};
 use crate::matrix::Geometry;
+use crate::runtime::abi::weights::GatherArguments;
 use crate::runtime::abi::{Matrix, ProductArguments};
 use crate::runtime::checks::{self, TMA_ALIGNMENT};
 use crate::runtime::{Placed, Queue, Workspace};
+use crate::weights::records_geometry;
 use crate::{Operand, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Operands {
     a: Placed,
+    /// The caller's A, if that is a copy of it at the start of the workspace.
+    ungathered: Option<Placed>,
     b: Placed,
     /// D again, if there is no other C.
     c: Placed,
@@ -44,6 +48,11 @@ impl Operands {
         if let (Some((address, _)), Some((_, geometry))) = (&c, source) {
             operands.c = Placed::new(Operand::C, *address, geometry, types.d);
         }
+        if operands.vectors.address(Role::ColumnOrder).is_some() {
+            let geometry = gather::geometry(call.a.1);
+            let copy = Placed::new(Operand::Workspace, workspace.address, geometry, types.a);
+            operands.ungathered = Some(mem::replace(&mut operands.a, copy));
+        }
         Ok((operands, (a, b, c, d, vector_guards)))
     }
 
@@ -51,7 +60,8 @@ impl Operands {
     pub fn new(types: Signature, [a, b, d]: [(u64, Geometry); 3], vectors: PlacedVectors) -> Self {
         Self {
             a: Placed::new(Operand::A, a.0, a.1, types.a),
-            b: Placed::new(Operand::B, b.0, b.1, types.b),
+            ungathered: None,
+            b: Placed::new(Operand::B, b.0, stored(b.1, types), types.b),
             c: Placed::new(Operand::C, d.0, d.1, types.d),
             d: Placed::new(Operand::D, d.0, d.1, types.d),
             vectors,
@@ -75,8 +85,21 @@ impl Operands {
             mem::swap(&mut problem.a, &mut problem.b);
         }
         (problem.c, problem.d) = (self.c.to_abi(), self.d.to_abi());
-        arguments.workspace = self.workspace.address;
+        arguments.workspace = self.workspace.address + self.gathered_bytes() as u64;
         self.vectors.write_to(arguments, zeros);
+    }
+
+    /// What copies A, if there is anything to copy. The shape is within the limits.
+    pub(super) fn to_gather(&self) -> Option<GatherArguments> {
+        let from = self.ungathered.as_ref().filter(|_| self.gathered_bytes() > 0)?;
+        let offsets = self.vectors.address(Role::Offsets).unwrap_or(0);
+        let order = self.vectors.address(Role::ColumnOrder)?;
+        Some(gather::arguments(from, &self.a, order, (offsets, self.b.geometry().batch)))
+    }
+
+    fn gathered_bytes(&self) -> usize {
+        let Geometry { rows, cols, batch, .. } = self.a.geometry();
+        if self.ungathered.is_some() { gather::workspace_bytes([batch, rows, cols]) } else { 0 }
     }
 
     /// With `any_m`, a single row counts as if others followed it.
@@ -92,9 +115,12 @@ impl Operands {
     }
 
     pub(super) fn check(&self, kernel: &KernelSpec, workspace_bytes: usize) -> Result<()> {
+        let (a, workspace_bytes) =
+            (self.ungathered.as_ref().unwrap_or(&self.a), self.gathered_bytes() + workspace_bytes);
         self.check_alignment(kernel)?;
+        a.check_alignment(kernel.signature().a.bytes(), false)?;
         let c = (!self.c.coincides_with(&self.d)).then_some(&self.c);
-        let inputs = ([&self.a, &self.b].into_iter().chain(c).map(Placed::span))
+        let inputs = ([a, &self.b].into_iter().chain(c).map(Placed::span))
             .chain(self.vectors.iter().map(|(operand, bytes, _)| (operand, bytes)));
         inputs.clone().try_for_each(|input| checks::apart(self.d.span(), input))?;
         if workspace_bytes == 0 {
@@ -123,6 +149,11 @@ impl Operands {
     }
 }
 
+/// Where B's memory lies. That of packed weights is not a matrix of their elements.
+pub(crate) fn stored(b: Geometry, types: Signature) -> Geometry {
+    types.packing.map_or(b, |packing| records_geometry(packing, [b.batch, b.cols, b.rows]))
+}
+
 /// How the lines of A and B lie, when only a shape is known.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Padding {
@@ -139,7 +170,7 @@ impl Padding {
         types: Signature,
         Shape { m, n, k, batch, .. }: Shape,
     ) -> [Geometry; 3] {
-        let is_padded = self == Self::Aligned || types.scaling != Scaling::Unscaled;
+        let is_padded = self == Self::Aligned || types.has_quantized_a();
         let step = if is_padded { 256 / types.a.bits() as usize } else { 1 };
         let geometry = |order, rows: usize, cols: usize, step| {
             let (lines, length) =

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cutlass_rs_spec::DataType;
+use cutlass_rs_spec::{DataType, WeightFormat};
 
 use crate::matrix::{Access, BlockStrides, Parts, Scales, VectorRef};
 use crate::runtime::abi::{self, Blocks, ProductArguments, Vector, VectorElement};
@@ -19,18 +19,29 @@ pub(crate) enum Role {
     Alpha,
     OutputScale,
     Offsets,
+    ColumnOrder,
 }
 
-const ROLES: [Role; 8] = {
+const ROLES: [Role; 9] = {
     use Role::*;
-    [TokenScales, ChannelScales, TokenBlocks, ChannelBlocks, Bias, Alpha, OutputScale, Offsets]
+    [
+        TokenScales,
+        ChannelScales,
+        TokenBlocks,
+        ChannelBlocks,
+        Bias,
+        Alpha,
+        OutputScale,
+        Offsets,
+        ColumnOrder,
+    ]
 };
 
 impl Role {
     fn operand(self) -> Operand {
         match self {
             Self::TokenScales | Self::TokenBlocks => Operand::ScalesOfA,
-            Self::ChannelScales | Self::ChannelBlocks => Operand::ScalesOfB,
+            Self::ChannelScales | Self::ChannelBlocks | Self::ColumnOrder => Operand::ScalesOfB,
             Self::Bias => Operand::Bias,
             Self::Alpha => Operand::Alpha,
             Self::OutputScale => Operand::OutputScale,
@@ -47,12 +58,17 @@ pub(super) struct Vectors<'a> {
     /// Of B's blocks.
     pub parts: Parts,
     pub bias_type: DataType,
+    /// B's, if it is packed.
+    pub weight_format: Option<WeightFormat>,
 }
 
 impl<'a> Vectors<'a> {
     pub fn new(a: Scales<'a>, b: Scales<'a>) -> Self {
+        let tokens = a.rows.or(b.narrow.map(|narrow| narrow.one));
+        let order = b.narrow.and_then(|narrow| narrow.column_order);
         Self {
-            by_role: [a.rows, b.rows, a.blocks, b.blocks, None, None, None, None],
+            by_role: [tokens, b.rows, a.blocks, b.blocks, None, None, None, None, order],
+            weight_format: b.narrow.map(|narrow| narrow.format),
             strides: [a.strides, b.strides],
             parts: b.parts,
             bias_type: DataType::F32,
@@ -133,6 +149,11 @@ impl PlacedVectors {
             }
         }
         Ok(())
+    }
+
+    /// The address of one, if the call has it.
+    pub(super) fn address(&self, role: Role) -> Option<u64> {
+        self.by_role[role as usize].as_ref().map(|(bytes, _)| bytes.start)
     }
 
     /// Each one's bytes, and the alignment that it needs.

@@ -15,7 +15,7 @@ pub use buffer::{Buffer, BufferMut, RawBuffer};
 pub(crate) use geometry::Geometry;
 pub use layout::{ColMajor, Layout, Layouts, LinearLayouts, RowMajor};
 pub use packed::{Bit, I4};
-pub(crate) use scales::{BlockStrides, Parts, Scales, VectorRef};
+pub(crate) use scales::{BlockStrides, Narrow, Parts, Scales, VectorRef};
 
 use crate::{Element, Result};
 

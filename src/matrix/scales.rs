@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use cutlass_rs_spec::Scheme;
+use cutlass_rs_spec::{Scheme, WeightFormat};
 
 use super::Readable;
 
@@ -65,4 +65,15 @@ pub(crate) struct Scales<'a> {
     pub blocks: Option<VectorRef<'a>>,
     pub strides: BlockStrides,
     pub parts: Parts,
+    pub narrow: Option<Narrow<'a>>,
+}
+
+/// What else a packed weight brings.
+#[derive(Clone, Copy)]
+pub(crate) struct Narrow<'a> {
+    pub format: WeightFormat,
+    /// An `f32` 1, which scales A's rows.
+    pub one: VectorRef<'a>,
+    /// With act-order, each expert has a `u32` for each of its columns: A's column for it.
+    pub column_order: Option<VectorRef<'a>>,
 }

@@ -45,7 +45,7 @@ impl<'a, T: Fp8> MatRef<'a, T> {
         checks::at_most(Operand::B, "scales", needs.max(groups) as u128, i32::MAX as u64)?;
         let strides = BlockStrides { rows: [Some(groups as i32), None], groups: 1 };
         let parts = Parts::new(matrices, rows);
-        let scales = Scales { rows: None, blocks: Some(blocks), strides, parts };
+        let scales = Scales { blocks: Some(blocks), strides, parts, ..Scales::default() };
         Ok(MatRef::from_parts(self.buffer, self.geometry, scales))
     }
 }

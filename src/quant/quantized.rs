@@ -132,7 +132,7 @@ impl<F: Format> Quantized<F> {
         MatRef::from_parts(
             &self.values,
             self.geometry(),
-            Scales { rows, blocks, strides, parts: self.parts },
+            Scales { rows, blocks, strides, parts: self.parts, narrow: None },
         )
     }
 

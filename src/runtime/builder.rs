@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cutlass_rs_spec::{Arch, ClusterShape, Config, Target};
+use cutlass_rs_spec::{Arch, ClusterShape, Config, Signature, Target, WeightFormat};
 
 use super::{Device, Sources, StandIn};
 
@@ -73,6 +73,7 @@ pub(crate) struct Options {
     /// A product's.
     pub config: Option<Config>,
     pub batch_invariant: bool,
+    pub weight_format: Option<WeightFormat>,
     /// The target whose kernels it gets, in place of the device's.
     pub restriction: Option<Target>,
     /// The N and K of each layer that it will multiply, if they are known.
@@ -83,6 +84,15 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    /// What a product computes, given the signature of its type.
+    pub fn signature(&self, of_type: Signature) -> Signature {
+        self.weight_format.map_or(of_type, |format| of_type.with_packing(format.packing()))
+    }
+
+    pub fn has_act_order(&self) -> bool {
+        self.weight_format.is_some_and(WeightFormat::has_act_order)
+    }
+
     pub fn launches_dependently(&self, device: &Device) -> bool {
         let target = Target::for_device(device.capability);
         !self.ordinary_launch

@@ -13,6 +13,8 @@ use cutlass_rs_build::{Compiler, Shipped, Unit, settings};
 use cutlass_rs_spec::Target;
 
 use super::built_in;
+use super::device::Device;
+use super::loaded::LoadedKernel;
 use super::module::Code;
 use super::spec::Spec;
 use super::toolchain::{REVISION, compiler, installed_compiler};
@@ -73,6 +75,11 @@ impl Finder {
         };
         let versions: Vec<_> = specs.iter().map(choose).collect::<Result<_>>()?;
         self.find_in(specs, &versions, target)
+    }
+
+    /// Loads a kernel that runs on any GPU. The context of `device` is current.
+    pub fn load<S: Spec>(&self, spec: S, device: &Device) -> Result<LoadedKernel<S::Arguments>> {
+        LoadedKernel::new(self.find(&[spec], device.target(None)?)?.remove(0), device, 0)
     }
 
     /// The version to take both of two kernels from, if they share a layout of device memory.

@@ -28,6 +28,6 @@ pub(crate) use placed::{Placed, Workspace};
 pub(crate) use queue::Queue;
 pub(crate) use spec::Spec;
 pub use stand_in::StandIn;
-pub(crate) use toolchain::{compiler, require, require_portable_input};
+pub(crate) use toolchain::{compiler, require, require_clusters, require_portable_input};
 pub use toolchain::{precompile, ship};
 pub(crate) use values::{Value, Values};

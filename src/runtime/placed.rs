@@ -29,6 +29,10 @@ impl Placed {
         Self { operand, bytes: start..start + bytes(geometry.span(), element), geometry, element }
     }
 
+    pub fn geometry(&self) -> Geometry {
+        self.geometry
+    }
+
     pub fn span(&self) -> Span<'_> {
         (self.operand, &self.bytes)
     }

@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
-use cutlass_rs_spec::{Instantiation, KernelSpec, QuantizerSpec, SetupSpec};
+use cutlass_rs_spec::{GatherSpec, Instantiation, KernelSpec, PackSpec, QuantizerSpec, SetupSpec};
 
+use super::abi::weights::{GatherArguments, PackArguments};
 use super::abi::{Arguments, ProductArguments, QuantizerArguments};
 
 /// The description of a kernel that can be found and launched. It prints as the kernel's name.
@@ -26,4 +27,10 @@ macro_rules! specs {
     )+};
 }
 
-specs!(KernelSpec: ProductArguments, SetupSpec: ProductArguments, QuantizerSpec: QuantizerArguments);
+specs! {
+    KernelSpec: ProductArguments,
+    SetupSpec: ProductArguments,
+    QuantizerSpec: QuantizerArguments,
+    PackSpec: PackArguments,
+    GatherSpec: GatherArguments
+}

@@ -55,6 +55,7 @@ pub fn precompile(kernels: &[KernelSpec], target: Target, folder: impl AsRef<Pat
     for spec in kernels {
         require_portable_input(target, spec.signature().a, &target.to_string())?;
     }
+    require_clusters(target, kernels, &target.to_string())?;
     ship(kernels, target, folder.as_ref())?;
     let grouped = kernels.iter().filter(|spec| spec.signature().grouped);
     ship(&Vec::from_iter(grouped.map(SetupSpec::of)), target, folder.as_ref())
@@ -74,6 +75,18 @@ pub(crate) fn require_portable_input(target: Target, input: DataType, device: &s
     }
     let cause = format!("its tensor cores have no {input}");
     Err(Error::UnsupportedTypes { device: device.to_owned(), cause })
+}
+
+/// Refuses an sm80 kernel that splits K within a cluster, if `target` has none.
+pub(crate) fn require_clusters(target: Target, kernels: &[KernelSpec], device: &str) -> Result<()> {
+    let is_clustered = |spec: &&KernelSpec| spec.config().clustered_splits;
+    match kernels.iter().find(is_clustered).filter(|_| !target.abilities().has_clusters) {
+        None => Ok(()),
+        Some(spec) => {
+            let cause = format!("it has no clusters, which {} needs", spec.config());
+            Err(Error::UnsupportedTypes { device: device.to_owned(), cause })
+        }
+    }
 }
 
 /// [`precompile`] for any kind of kernel, and with no check of its architecture.

@@ -91,6 +91,7 @@ fn extend(base: &KernelSet, wanted: impl Iterator<Item = KernelSpec>) -> Result<
         device: base.device.clone(),
         planner: Planner::new(signature, candidates, hardware, &base.options),
         loaded: base.loaded[..modelled].to_vec(),
+        gather: base.gather.clone(),
         dependent_launch: base.dependent_launch,
         options: base.options.clone(),
     };

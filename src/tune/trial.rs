@@ -8,7 +8,7 @@ use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 
 use super::timing::{Replay, calls_lasting, medians, weight_copies};
-use crate::gemm::{Choice, KernelSet, Operands, Padding, PlacedVectors, Role};
+use crate::gemm::{Choice, KernelSet, Operands, Padding, PlacedVectors, Role, stored};
 use crate::matrix::Geometry;
 use crate::quant::{ScaleLayout, Scheme};
 use crate::{Result, Shape};
@@ -38,7 +38,8 @@ impl<'a> Trial<'a> {
             let bytes = (geometry.span() * u128::from(element.bits())).div_ceil(8).min(1 << 50);
             (bytes as usize).next_multiple_of(ALIGNMENT)
         };
-        let [a_bytes, b_bytes, d_bytes] = [bytes(a, types.a), bytes(b, types.b), bytes(d, types.d)];
+        let [a_bytes, b_bytes, d_bytes] =
+            [bytes(a, types.a), bytes(stored(b, types), types.b), bytes(d, types.d)];
         // A large A or D pushes the weights out of L2 by itself.
         let l2_bytes =
             (kernels.device.hardware.l2_bytes as usize).saturating_sub((a_bytes + d_bytes) / 3);

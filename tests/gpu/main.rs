@@ -11,7 +11,7 @@ use std::env;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use harness::backend::{Backend, DEVICE};
+use harness::backend::{Backend, DEVICE, PREPARE};
 use harness::prepare::prepare;
 use harness::trial::Trial;
 use libtest_mimic::Arguments;
@@ -25,7 +25,7 @@ fn main() -> Result<ExitCode> {
         suites::planted::run_in_this_process(victim, cubin.as_ref())?;
         return Ok(ExitCode::SUCCESS);
     }
-    let only_prepares = words.extract_if(.., |word| word == "--prepare").count() > 0;
+    let only_prepares = words.extract_if(.., |word| word == PREPARE).count() > 0;
     let mut arguments = Arguments::from_iter(words);
     let trials = select(&mut arguments)?;
 

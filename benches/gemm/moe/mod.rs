@@ -18,7 +18,8 @@ use cutlass_rs_support::bench::noise::Noise;
 use cutlass_rs_support::libraries::Library;
 use layer::Layer;
 use report::{Report, Row};
-use routing::Routing;
+use routing::QWEN;
+pub use routing::{Router, Routing};
 
 /// Each shape's M is the tokens before they are routed.
 pub fn run(harness: &Harness, shapes: &[Shape], config: Option<Config>) -> Result<Report> {
@@ -51,7 +52,7 @@ impl Contest<'_> {
     fn row(&self, tokens: Shape, routing: Routing) -> Result<Row> {
         let Self { harness, gemm, .. } = self;
         let stream = &harness.stream;
-        let mut layer = Layer::new(harness, &self.noises, routing.offsets(tokens.m), tokens)?;
+        let mut layer = Layer::new(harness, &self.noises, QWEN.offsets(routing, tokens.m), tokens)?;
         let shape @ Shape { m, n, k, batch: experts, .. } = layer.shape;
         let offsets =
             stream.clone_htod(&Vec::from_iter(layer.offsets.iter().map(|&at| at as i32)))?;

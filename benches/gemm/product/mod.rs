@@ -10,6 +10,7 @@ mod scales;
 mod stock_tiles;
 
 use anyhow::{Result, ensure};
+pub use baseline::Baseline;
 use cutlass_rs::config::Config;
 use cutlass_rs::{Builder, Shape};
 use cutlass_rs_support::bench::harness::{Harness, each_shape};
@@ -17,6 +18,7 @@ use cutlass_rs_support::bench::noise::Noise;
 use cutlass_rs_support::bench::summary::Summary;
 use cutlass_rs_support::cublaslt::ScaleMode;
 use measure::Contest;
+pub use operands::Operands;
 pub use ours::{Dtype, RowMajorB};
 pub use report::Report;
 use report::Row;

@@ -25,7 +25,8 @@ pub fn automatic(
     let abilities = gpu.into();
     let offered = |&family| with_family!(family, F => F::catalogue(abilities, signature));
     let mut kernels = Vec::new();
-    for config in FamilyId::ALL.iter().flat_map(offered) {
+    let serves = |family: &&FamilyId| signature.packing.is_none() || family.takes_narrow_weights();
+    for config in FamilyId::ALL.iter().filter(serves).flat_map(offered) {
         let spec = KernelSpec::new(signature, config)?;
         if !kernels.contains(&spec) {
             kernels.push(spec);

@@ -129,6 +129,9 @@ pub struct Config {
     pub direct_store: bool,
     /// The bytes in one load of A or B, which is how those must be aligned. TMA needs 16.
     pub load_bytes: u32,
+    /// Whether a streaming kernel splits K within a cluster, and not through scratch memory. That is
+    /// faster, and needs Hopper or later.
+    pub clustered_splits: bool,
 }
 
 impl Config {
@@ -143,6 +146,7 @@ impl Config {
             swapped: false,
             direct_store: false,
             load_bytes: 16,
+            clustered_splits: false,
         };
         // What the family adds for the plainest product, it adds for all.
         let mut plain = Signature::new(DataType::F16, DataType::F16);
@@ -178,6 +182,11 @@ impl Config {
     /// Sets [`load_bytes`](Self::load_bytes).
     pub const fn with_load_bytes(self, load_bytes: u32) -> Self {
         Self { load_bytes, ..self }
+    }
+
+    /// Sets [`clustered_splits`](Self::clustered_splits).
+    pub const fn with_clustered_splits(self) -> Self {
+        Self { clustered_splits: true, ..self }
     }
 
     /// The rows of D that one block computes.

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use crate::family::Family;
+use crate::packing::Packing;
 use crate::{DataType, Instantiation, KernelSpec, Order, Signature};
 
 /// A family's part of a kernel's C++.
@@ -65,6 +66,11 @@ pub(crate) fn alias(name: &str, target: impl Display) -> String {
 
 pub(crate) fn constant(name: &str, value: impl Display) -> String {
     format!("  static constexpr auto {name} = {value};\n")
+}
+
+/// The member of a family that takes narrow weights.
+pub(crate) fn packing(signature: Signature) -> String {
+    alias("Packing", signature.packing.map_or("void".to_owned(), Packing::cpp))
 }
 
 fn shape(extents: &[u32]) -> String {

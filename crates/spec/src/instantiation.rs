@@ -31,10 +31,14 @@ impl ArgumentLayout {
     pub const QUANTIZER: Self = Self { arguments: "QuantizerArguments", version: 1 };
     /// That of a user's whole kernel.
     pub const CUSTOM: Self = Self { arguments: "CustomArguments", version: 1 };
+    /// That of the kernel that packs narrow weights.
+    pub const PACK: Self = Self { arguments: "PackArguments", version: 1 };
+    /// That of the kernel that gathers columns for act-order.
+    pub const GATHER: Self = Self { arguments: "GatherArguments", version: 1 };
 
     /// The layout with this name, if it is a current one or an earlier version of one.
     pub fn named(name: &str) -> Option<Self> {
-        [Self::PRODUCT, Self::QUANTIZER, Self::CUSTOM]
+        [Self::PRODUCT, Self::QUANTIZER, Self::CUSTOM, Self::PACK, Self::GATHER]
             .into_iter()
             .flat_map(|current| {
                 (1..=current.version).map(move |version| Self { version, ..current })

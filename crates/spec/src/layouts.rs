@@ -16,9 +16,9 @@ pub struct SharedLayouts {
 }
 
 impl KernelSpec {
-    /// The layouts that TMA fills. Kernels without TMA have none.
+    /// The layouts that TMA fills. Kernels without TMA have none, and nor do those of narrow weights.
     pub fn shared_layouts(&self) -> Option<SharedLayouts> {
-        if !self.features().uses_tma {
+        if !self.features().uses_tma || self.signature().packing.is_some() {
             return None;
         }
         let (config, [a, b]) = (self.config(), self.template_signature().inputs());

@@ -22,6 +22,9 @@ mod instantiation;
 mod kernel;
 mod layouts;
 mod name;
+#[doc(hidden)]
+pub mod packing;
+mod plain_kernel;
 mod quantizer;
 mod resources;
 mod scheme;
@@ -44,6 +47,9 @@ pub use instantiation::{ArgumentLayout, Instantiation};
 pub use kernel::KernelSpec;
 pub use layouts::SharedLayouts;
 pub use name::ParseConfigError;
+pub use packing::{ParseFormatError, WeightFormat};
+#[doc(hidden)]
+pub use plain_kernel::{GatherSpec, PackSpec};
 #[doc(hidden)]
 pub use quantizer::{Pass, QuantizerSpec};
 pub use resources::Resources;

@@ -20,6 +20,9 @@ impl fmt::Display for Config {
         if self.direct_store && !implied.direct_store {
             f.write_str("_direct")?;
         }
+        if self.clustered_splits {
+            f.write_str("_clustered")?;
+        }
         if self.stream_k {
             f.write_str("_streamk")?;
         }
@@ -40,7 +43,8 @@ impl fmt::Display for KernelSpec {
 }
 
 pub(crate) fn write_signature(f: &mut fmt::Formatter<'_>, signature: Signature) -> fmt::Result {
-    write!(f, "{}_{}_{}_", signature.a, signature.b, signature.d)?;
+    let b = signature.packing.map_or(signature.b.to_string(), |packing| packing.to_string());
+    write!(f, "{}_{b}_{}_", signature.a, signature.d)?;
     for order in [signature.a_order, signature.b_order, signature.d_order] {
         f.write_str(if order == Order::RowMajor { "r" } else { "c" })?;
     }
@@ -90,13 +94,15 @@ impl FromStr for Config {
                 config.load_bytes = bytes;
             } else if word == "direct" {
                 config.direct_store = true;
+            } else if word == "clustered" {
+                config.clustered_splits = true;
             } else if word == "streamk" {
                 config.stream_k = true;
             } else if word == "swapped" {
                 config.swapped = true;
             } else {
                 return Err(error(
-                    "a cluster, a stage count, an alignment, direct, streamk or swapped",
+                    "a cluster, a stage count, an alignment, direct, clustered, streamk or swapped",
                     word,
                 ));
             }

@@ -1,6 +1,7 @@
 //! The model of shared memory. It mirrors the layout of the kernels' C++ structs to the byte.
 
 use crate::KernelSpec;
+use crate::packing::RECORD_DEPTH;
 use crate::resources::min;
 use crate::staging::StagedTile;
 
@@ -19,9 +20,17 @@ pub(crate) const fn shared_bytes(spec: &KernelSpec, stages: u32) -> u64 {
 
 pub(crate) const fn stage_bytes(spec: &KernelSpec) -> u32 {
     let (config, signature) = (spec.config(), spec.template_signature());
-    let bits =
-        config.block_rows() * signature.a.bits() + config.staged_columns() * signature.b.bits();
-    config.tile.k / 8 * bits
+    row_bytes(spec, config.block_rows())
+        + config.tile.k / 8 * config.staged_columns() * signature.b.bits()
+}
+
+/// The part of a stage that holds this many rows of the template's A.
+pub(crate) const fn row_bytes(spec: &KernelSpec, rows: u32) -> u32 {
+    let (depth, signature) = (spec.config().tile.k, spec.template_signature());
+    match signature.packing {
+        Some(packing) => depth / RECORD_DEPTH * packing.span_bytes(rows as usize) as u32,
+        None => depth / 8 * rows * signature.a.bits(),
+    }
 }
 
 pub(crate) const fn operand_stages(spec: &KernelSpec, stages: u64) -> Extent {

@@ -1,6 +1,9 @@
 //! What a kernel computes, apart from how.
 
+use crate::packing::{Packing, RECORD_DEPTH, RECORD_ROWS};
 use crate::{DataType, Scheme};
+
+const RECORD_WEIGHTS: f32 = (RECORD_ROWS * RECORD_DEPTH) as f32;
 
 /// The scales that a product's operands carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -97,6 +100,9 @@ pub struct Signature {
     pub fast_accumulation: bool,
     /// Whether one launch takes many problems, each with its own sizes.
     pub grouped: bool,
+    /// How B is stored, if it is narrow weights. They are expanded to `b`, and have row scales.
+    #[doc(hidden)]
+    pub packing: Option<Packing>,
 }
 
 impl Signature {
@@ -114,6 +120,7 @@ impl Signature {
             scaling: Scaling::Unscaled,
             fast_accumulation: false,
             grouped: false,
+            packing: None,
         }
     }
 
@@ -155,6 +162,24 @@ impl Signature {
     /// The same product with another type of C and D.
     pub const fn with_output(self, d: DataType) -> Self {
         Self { d, ..self }
+    }
+
+    /// The same product with narrow weights for B.
+    #[doc(hidden)]
+    pub const fn with_packing(self, packing: Packing) -> Self {
+        Self { packing: Some(packing), scaling: Scaling::Rows, ..self }
+    }
+
+    /// Whether A is quantized, and so has padded rows unless it is borrowed.
+    #[doc(hidden)]
+    pub const fn has_quantized_a(self) -> bool {
+        !matches!(self.scaling, Scaling::Unscaled) && self.packing.is_none()
+    }
+
+    /// The bits that each of B's elements takes, with its share of any scales in its record.
+    pub(crate) fn weight_bits(self) -> f32 {
+        let packed = |packing: Packing| packing.record_bytes() as f32 * 8.0 / RECORD_WEIGHTS;
+        self.packing.map_or(self.b.bits() as f32, packed)
     }
 
     /// How many of B's columns make one of D's.

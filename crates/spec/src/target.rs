@@ -2,7 +2,7 @@
 
 use std::{fmt, iter};
 
-use crate::DataType;
+use crate::{DataType, KernelSpec};
 
 /// A generation of tensor-core instructions, and the kernels that are written for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,6 +65,12 @@ pub struct Abilities {
 }
 
 impl Abilities {
+    /// Whether these GPUs have what `spec` needs besides its architecture.
+    pub const fn has_all_for(self, spec: &KernelSpec) -> bool {
+        self.multiplies(spec.arch(), spec.signature().a)
+            && (self.has_clusters || !spec.config().clustered_splits)
+    }
+
     /// Whether the instructions of `arch` take `input` on these GPUs.
     pub const fn multiplies(self, arch: Arch, input: DataType) -> bool {
         match (arch, input) {

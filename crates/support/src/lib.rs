@@ -3,6 +3,7 @@
 #![allow(missing_docs, reason = "only this repository uses it")]
 
 pub mod bench;
+pub mod checkpoints;
 pub mod cublaslt;
 pub mod examples;
 pub mod libraries;

@@ -2,6 +2,7 @@
 //! The compiler is compared with the rules on them, and the GPU tests run them.
 
 use cutlass_rs::config::{Config, DataType, KernelSpec, Order, Scaling, Signature};
+use cutlass_rs::weights::WeightFormat;
 
 /// Each line is a configuration, the input and output types, the orders of A, B and D, and the
 /// words that end the kernel's name. Two input types are joined by `*`.
@@ -175,6 +176,28 @@ const ACCEPTED: &str = "
     sm100_1sm_128x64x256_c1x1_swapped                e2m1 bf16 rcr nvfp4 grouped
     sm100_2sm_256x256x256_c2x1                       e2m1 e4m3 rcr nvfp4 gated grouped
     sm100_1sm_128x128x128_c1x1                       e4m3 bf16 rcr mx grouped
+
+    sm80_streaming_32x8x1024_c1x1_clustered          f16  f32  rcr w_int4_g32_f16_zeros source
+    sm80_streaming_64x16x512_c1x1_clustered          bf16 bf16 rcr w_q4_k gated
+    sm80_streaming_32x16x512_c1x1_clustered          bf16 bf16 rcr w_q6_k source
+    sm80_streaming_64x8x256_c1x1                     f16  f16  rcr w_nvfp4 gated
+    sm80_streaming_64x32x256_c1x1                    bf16 e4m3 rcr w_int8_g64_bf16 gated
+    sm80_streaming_64x16x256_c1x1_align2             f16  f16  rcr w_e4m3_g128_f32
+    sm80_streaming_256x64x128_c1x1                   bf16 bf16 rcr w_mxfp4 source
+    sm80_streaming_128x64x128_c1x1_align2            f16  f16  rcr w_q5_k gated
+    sm80_streaming_32x16x256_c1x1_clustered          bf16 bf16 rcr source
+    sm90_streaming_128x128x128_c1x1                  f16  f32  rcr w_e5m2_row source
+    sm90_streaming_128x64x128_c1x1_align2            bf16 bf16 rcr w_int4_g128_f16_zeros gated
+    sm90_elastic_256x128x128_c1x1                    bf16 bf16 rcr w_int4_g128_f16_zeros gated
+    sm90_elastic_256x128x128_c1x1                    bf16 bf16 rcr w_q4_k source
+    sm90_elastic_256x128x128_c1x1                    f16  f16  rcr w_mxfp4
+    sm90_elastic_256x128x128_c1x1                    f16  f32  rcr w_q6_k source
+
+    sm80_streaming_64x8x256_c1x1                     bf16 bf16 rcr w_mxfp4 gated grouped
+    sm80_streaming_32x16x512_c1x1                    f16  f16  rcr w_int4_g64_f16_zeros source grouped
+    sm80_streaming_128x64x128_c1x1_align2            bf16 bf16 rcr w_int8_g32_f16 grouped
+    sm90_streaming_128x64x128_c1x1                   bf16 bf16 rcr w_mxfp4 gated grouped
+    sm90_streaming_128x128x128_c1x1                  bf16 bf16 rcr w_int4_g128_bf16 grouped
 ";
 
 pub fn accepted() -> Vec<KernelSpec> {
@@ -214,12 +237,17 @@ pub fn signature(text: &str) -> Signature {
     let has = |word| words.contains(&word);
     let (a, b) = words[0].split_once('*').unwrap_or((words[0], words[0]));
     let scaling = Scaling::ALL.iter().copied().find(|scaling| has(scaling.name()));
-    Signature::new(data_type(a), data_type(words[1]))
+    let format = words
+        .iter()
+        .find_map(|word| word.strip_prefix("w_"))
+        .map(|name| name.parse::<WeightFormat>().unwrap());
+    let signature = Signature::new(data_type(a), data_type(words[1]))
         .with_b(data_type(b))
         .with_orders(order(0), order(1), order(2))
         .with_scaling(scaling.unwrap_or(Scaling::Unscaled))
         .with_fast_accumulation(has("fast"))
         .with_source(has("source"))
         .with_gating(has("gated"))
-        .with_grouping(has("grouped"))
+        .with_grouping(has("grouped"));
+    format.map_or(signature, |format| signature.with_packing(format.packing()))
 }

@@ -2,7 +2,7 @@
 
 use crate::Field;
 
-/// Where every quantity of a weight matrix lies. It is plain data, with C's layout.
+/// Where every quantity of a weight matrix lies.
 ///
 /// ```text
 /// weight = (code − zero) · scale · second_scale − minimum · minimum_scale
@@ -13,14 +13,13 @@ use crate::Field;
 /// The fields take the coordinates of the stored tensors, which in a slice are not its own:
 ///
 /// ```text
-/// stored row    = first_row + row / expert_rows · expert_stride + row % expert_rows
+/// stored row    = first_row + row / expert_rows · expert_stride + row % expert_rows · row_step
 /// stored column = first_column + column
 /// group         = group_index(stored column) with act-order, or else stored column / group_size
 /// ```
 ///
 /// `code`, `code_high` and `group_index` take the stored column. The other fields take the group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
 pub struct Description {
     /// The quantized value, or its low bits.
     pub code: Field,
@@ -44,6 +43,8 @@ pub struct Description {
     pub expert_rows: u32,
     /// The number of stored rows from one expert to the next.
     pub expert_stride: u32,
+    /// The number of stored rows from one row to the next.
+    pub row_step: u32,
     /// The number of columns.
     pub columns: u32,
     /// The stored row that is row 0.
@@ -65,8 +66,9 @@ impl Description {
 
     /// The weight at a row and a column, which must be in range.
     pub(crate) fn expand(&self, tensors: &[&[u8]], row: u32, column: u32) -> f64 {
-        let row =
-            self.first_row + row / self.expert_rows * self.expert_stride + row % self.expert_rows;
+        let row = self.first_row
+            + row / self.expert_rows * self.expert_stride
+            + row % self.expert_rows * self.row_step;
         let column = self.first_column + column;
         let bits = |field: &Field, column| field.bits(tensors, row, column);
         let group = if self.has_act_order() {

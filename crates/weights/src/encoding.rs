@@ -7,37 +7,35 @@ use half::{bf16, f16};
 ///
 /// The last three are unsigned integers whose bits a [`Layout`](crate::Layout) alone cannot find.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[repr(u8)]
 pub enum Encoding {
     /// The format has no such quantity.
-    Absent = 0,
+    Absent,
     /// An unsigned integer.
-    Unsigned = 1,
+    Unsigned,
     /// An 8-bit integer in two's complement.
-    Int8 = 2,
+    Int8,
     /// FP4.
-    E2m1 = 3,
+    E2m1,
     /// FP8 with no infinities.
-    E4m3 = 4,
+    E4m3,
     /// FP8 with infinities.
-    E5m2 = 5,
+    E5m2,
     /// 2^(bits − 127). 255 is NaN.
-    E8m0 = 6,
+    E8m0,
     /// IEEE half precision.
-    F16 = 7,
+    F16,
     /// bfloat16.
-    Bf16 = 8,
+    Bf16,
     /// IEEE single precision.
-    F32 = 9,
+    F32,
     /// A zero point of GPTQ v1. Before it is read, 1 is added to every field of its 32-bit word in
     /// one addition, so that carries undo the writer's borrows.
-    GptqV1Zero = 10,
+    GptqV1Zero,
     /// A 6-bit scale of Q4_K or Q5_K. The layout finds the block's 12 bytes of scales and minimums,
     /// and the group's index modulo 8 chooses among them.
-    KQuantScale = 11,
+    KQuantScale,
     /// The 6-bit minimum in the same 12 bytes.
-    KQuantMinimum = 12,
+    KQuantMinimum,
 }
 
 impl Encoding {

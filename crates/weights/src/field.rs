@@ -9,7 +9,6 @@ const INNER_MODES: usize = 3;
 /// The coordinate is split into digits, the fastest first, with `extents` as their radices. Each
 /// digit is multiplied by its stride, and the quotient that is left by `outer_stride`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
 pub struct Layout {
     /// Powers of two. An unused mode has an extent of 1.
     pub extents: [u16; INNER_MODES],
@@ -51,7 +50,6 @@ impl Layout {
 /// Bits count from the lowest of the first byte, and wider fields are little-endian. A field lies
 /// within one byte or fills whole bytes, apart from the K-quants' scales and minimums.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
 pub struct Field {
     /// The offset of a row.
     pub rows: Layout,

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use cutlass_rs_spec::packing::{RECORD_DEPTH, Scale};
+
 use crate::{Description, SliceError};
 
 /// A quantized N×K weight matrix, or a stack of experts, over a checkpoint's bytes.
@@ -32,12 +34,14 @@ impl<'a> Weights<'a> {
     }
 
     /// Where each quantity lies. For rows and columns in range, every field is within its tensor.
+    #[doc(hidden)]
     pub fn description(&self) -> &Description {
         &self.description
     }
 
     /// The bytes that the description's fields refer to. Those that no field uses are empty. A slice
     /// has the whole tensors too.
+    #[doc(hidden)]
     pub fn tensors(&self) -> [&'a [u8]; 4] {
         self.tensors
     }
@@ -73,12 +77,29 @@ impl<'a> Weights<'a> {
     /// # Errors
     /// If the range is out of bounds.
     pub fn slice_rows(mut self, rows: Range<usize>) -> Result<Self, SliceError> {
-        self.description.first_row += narrow("rows", rows, &mut self.description.expert_rows)?;
+        let description = &mut self.description;
+        let start = narrow("rows", rows, &mut description.expert_rows)?;
+        if description.expert_rows > 0 {
+            description.first_row += start * description.row_step;
+        }
         Ok(self)
     }
 
+    /// The even rows and the odd ones. Those of gpt-oss's `gate_up_proj` are its gates and its ups.
+    pub fn deinterleave(self) -> [Self; 2] {
+        let Description { expert_rows, first_row, row_step, .. } = self.description;
+        [0, 1].map(|parity| {
+            let expert_rows = (expert_rows + 1 - parity) / 2;
+            let first_row = first_row + if expert_rows > 0 { parity * row_step } else { 0 };
+            // One row takes no step, which could otherwise double until it overflows.
+            let row_step = if expert_rows > 1 { 2 * row_step } else { 1 };
+            let description = Description { expert_rows, first_row, row_step, ..self.description };
+            Self { description, ..self }
+        })
+    }
+
     /// A range of columns. It must start on a group, and may end inside one. If a row has one
-    /// scale, it may start anywhere.
+    /// scale, it may start anywhere, and in a K-quant only at a multiple of 128.
     ///
     /// # Errors
     /// If the range is out of bounds or starts inside a group. With act-order, any range short of
@@ -86,7 +107,8 @@ impl<'a> Weights<'a> {
     pub fn slice_cols(mut self, cols: Range<usize>) -> Result<Self, SliceError> {
         let (is_whole, description) = (cols == (0..self.cols()), &mut self.description);
         let start = narrow("columns", cols, &mut description.columns)?;
-        let group_size = description.group_size;
+        let is_k_quant = description.packing().scale == Scale::TwoLevel;
+        let group_size = if is_k_quant { RECORD_DEPTH } else { description.group_size };
         if description.has_act_order() && !is_whole {
             return Err(SliceError::ActOrder);
         }

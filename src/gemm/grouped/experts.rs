@@ -32,7 +32,7 @@ impl<I: Inputs, D: Output, B: Layout, E: Epilogue> GroupedGemm<I, D, (RowMajor, 
     ///
     /// `b` has each expert's N columns after the last one's, so it is the transpose of a buffer of
     /// `[E, N, K]` viewed as E·N rows. If it has no scales, or [block scales](MatRef::with_block_scales)
-    /// for each matrix, it can also be a batch of E matrices. A bias has E·N elements.
+    /// for each matrix, it can also be a batch of E matrices. A packed weight is always such a batch. A bias has E·N elements.
     ///
     /// The host never reads the offsets. If they decrease or leave `0..=a.rows()`, nothing is computed,
     /// and a [`report`](Matmul::report) says so.
@@ -83,6 +83,7 @@ fn launch(
     }
     checks::at_most(Operand::Offsets, "elements", offsets as u128, MAX_PROBLEMS + 1)?;
     checks::exactly(Operand::D, "matrices", call.d.1.batch, 1)?;
+    call.check_format(types, kernels.products.gather.is_some())?;
     let weights = each_experts(call.b.1, call.vectors.parts, offsets - 1, types)?;
     let is_one_matrix = call.b.1.batch == 1;
     call.b.1 = Geometry { batch: 1, ..weights };
@@ -115,12 +116,18 @@ fn launch(
         arguments.groups.report = report.as_ref().map_or(0, |(address, _)| *address);
         // SAFETY: the queue is from the kernels' device. The setup keeps each expert within the views
         // that were checked, whose guards are alive.
-        unsafe { kernels.enqueue(&choice, [arguments], &arguments, queue) }
+        unsafe {
+            kernels.products.gather(&operands, queue)?;
+            kernels.enqueue(&choice, [arguments], &arguments, queue)
+        }
     })
 }
 
 /// `b` as a batch, with a matrix for each expert.
 fn each_experts(b: Geometry, parts: Parts, experts: usize, types: Signature) -> Result<Geometry> {
+    if types.packing.is_some() {
+        return checks::exactly(Operand::B, "matrices", b.batch, experts).map(|()| b);
+    }
     let has_parts = parts.rows().is_some();
     // Unless each has its own, the matrices of a batch would all share one expert's scales.
     if b.batch != 1 {

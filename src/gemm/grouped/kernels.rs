@@ -70,10 +70,12 @@ impl Kernels {
     pub fn workspace_bytes(&self, shape: Shape) -> Result<usize> {
         self.check_extents(shape)?;
         let KernelSet { planner, loaded, .. } = &self.products;
-        planner.candidates.iter().enumerate().try_fold(0, |most, (index, candidate)| {
-            let plan = Plan::new(candidate, 1, Shape::new(1, 1, 1), &planner.hardware);
-            Ok(loaded[index].workspace_bytes(&self.arguments(shape, &(index, plan))?).max(most))
-        })
+        let tables =
+            planner.candidates.iter().enumerate().try_fold(0, |most, (index, candidate)| {
+                let plan = Plan::new(candidate, 1, Shape::new(1, 1, 1), &planner.hardware);
+                Ok(loaded[index].workspace_bytes(&self.arguments(shape, &(index, plan))?).max(most))
+            });
+        tables.map(|tables| self.products.gathered_bytes(shape.batched(1)) + tables)
     }
 
     pub fn signature(&self) -> Signature {

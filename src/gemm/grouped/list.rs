@@ -137,6 +137,10 @@ fn in_problem(index: usize) -> impl Fn(Error) -> Error {
 
 fn check(kernels: &Kernels, call: &Call<'_>) -> Result<Shape> {
     checks::exactly(Operand::D, "matrices", call.d.1.batch, 1)?;
+    if call.vectors.weight_format.is_some_and(|format| format.has_act_order()) {
+        return Err(Error::ActOrderInList {});
+    }
+    call.check_format(kernels.signature(), false)?;
     let shape = call.shape(kernels.signature())?;
     call.vectors.check_lengths(call.b.1.cols)?;
     limits::extents(shape, kernels.signature())?;

@@ -20,7 +20,7 @@ pub use report::OffsetReport;
 
 use super::{Configuration, Epilogue, Gemm, Inputs, Plain, Plan, Shape, Types};
 use crate::gemm::operands::{Operands, Padding};
-use crate::{Builder, Layouts, LinearLayouts, Output, Result, precompile};
+use crate::{Builder, Layouts, LinearLayouts, Output, Result};
 
 /// A [`Gemm`] that runs many problems in one launch: the [`experts`](Self::experts) of a layer, or
 /// [any list](Self::launch_all). [`Builder::grouped`] makes it.
@@ -42,7 +42,7 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> GroupedGemm<I, D, L, E> {
     }
 
     /// The bytes of workspace that serve any call up to this shape. They depend on M and K only for
-    /// the experts' NVFP4 and MX scales, so for a list only the batch matters.
+    /// the experts' NVFP4 and MX scales and for act-order, so for a list only the batch matters.
     ///
     /// # Errors
     /// If the shape is too large.
@@ -56,7 +56,8 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> GroupedGemm<I, D, L, E> {
     /// If a call whose operands had no padding would be refused.
     pub fn plan(&self, shape: Shape) -> Result<Plan> {
         self.kernels.check_extents(shape)?;
-        let operands = Operands::imagined(Self::SIGNATURE, shape.batched(1), Padding::Packed);
+        let operands =
+            Operands::imagined(self.kernels.signature(), shape.batched(1), Padding::Packed);
         let choice = self.kernels.choose(shape, [&operands]);
         self.kernels.arguments(shape, &choice)?;
         operands.check_alignment(&choice.1.kernel)?;
@@ -104,9 +105,9 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration>
     /// Compiles those kernels into `folder`, for [`precompiled`](Self::precompiled). It needs no GPU.
     ///
     /// # Errors
-    /// As for [`precompile`].
+    /// As for [`precompile`](crate::precompile).
     pub fn precompile(&self, target: Target, folder: impl AsRef<Path>) -> Result<()> {
-        precompile(&self.kernels(target)?, target, folder)
+        self.ship(&self.kernels(target)?, target, folder.as_ref())
     }
 }
 

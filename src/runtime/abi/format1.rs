@@ -49,7 +49,7 @@ const _: () = assert!(size_of::<Arguments>() == 328);
 
 /// A C++ `Kernel` of format 1, as the Itanium ABI lays it out. Its destructor is not virtual.
 #[repr(C)]
-pub(super) struct HostKernel {
+pub(crate) struct HostKernel {
     vtable: &'static Vtable,
 }
 

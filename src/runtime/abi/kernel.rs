@@ -1,9 +1,10 @@
 //! The C++ `Kernel` interface, once for each operation.
 
-pub(super) use ffi::{CustomKernel, ProductKernel, QuantizerKernel};
+pub(super) use ffi::{CustomKernel, GatherKernel, PackKernel, ProductKernel, QuantizerKernel};
 
 use std::panic::RefUnwindSafe;
 
+use super::weights::{GatherArguments, PackArguments};
 use super::{CustomArguments, Driver, Launch, ProductArguments, QuantizerArguments, Traits};
 
 /// The host half of a kernel that reads `A`: pure functions from a call to the bytes of a launch.
@@ -24,7 +25,10 @@ mod ffi {
     // SAFETY: `traits` and `workspace_bytes` only do arithmetic, and throw nothing.
     unsafe extern "C++" {
         include!("cutlass_rs/common/kernel.h");
+        include!("cutlass_rs/narrow/kernels.h");
 
+        type GatherArguments = crate::runtime::abi::weights::GatherArguments;
+        type PackArguments = crate::runtime::abi::weights::PackArguments;
         type CustomArguments = crate::runtime::abi::CustomArguments;
         type Driver = crate::runtime::abi::Driver;
         type Launch = crate::runtime::abi::Launch;
@@ -64,6 +68,28 @@ mod ffi {
             driver: &Driver,
             launch: &mut Launch,
         );
+
+        type PackKernel;
+
+        fn traits(self: &PackKernel) -> Traits;
+        fn workspace_bytes(self: &PackKernel, arguments: &PackArguments) -> usize;
+        unsafe fn prepare(
+            self: &PackKernel,
+            arguments: &PackArguments,
+            driver: &Driver,
+            launch: &mut Launch,
+        );
+
+        type GatherKernel;
+
+        fn traits(self: &GatherKernel) -> Traits;
+        fn workspace_bytes(self: &GatherKernel, arguments: &GatherArguments) -> usize;
+        unsafe fn prepare(
+            self: &GatherKernel,
+            arguments: &GatherArguments,
+            driver: &Driver,
+            launch: &mut Launch,
+        );
     }
 }
 
@@ -89,4 +115,10 @@ macro_rules! kernels {
     )+};
 }
 
-kernels!(ProductKernel: ProductArguments, QuantizerKernel: QuantizerArguments, CustomKernel: CustomArguments);
+kernels! {
+    ProductKernel: ProductArguments,
+    QuantizerKernel: QuantizerArguments,
+    CustomKernel: CustomArguments,
+    PackKernel: PackArguments,
+    GatherKernel: GatherArguments
+}

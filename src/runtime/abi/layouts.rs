@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use cutlass_rs_spec::ArgumentLayout;
 
 use super::structs::*;
+use super::weights::*;
 
 /// Asserts the offset of every field of a struct. For an operation's arguments the fields are listed
 /// by the version that added them, and the last version must be the current one.
@@ -44,6 +45,16 @@ pin! {
 
 pin! { CustomArguments is CUSTOM, version 1 { words: 0 } }
 
+pin! { PackArguments is PACK, version 1 { from: 0, to: 544 } }
+
+pin! {
+    GatherArguments is GATHER,
+    version 1 {
+        from: 0, ld: 8, batch_stride: 16, to: 24, order: 32, offsets: 40, experts: 48, batch: 52,
+        rows: 56, columns: 60
+    }
+}
+
 // These cannot grow: they lie inside other structs, or in arrays, or a kernel writes them whole.
 pin! {
     Problem {
@@ -55,6 +66,26 @@ pin! {
 pin! { Elastic { cluster_rows: 0, cluster_tokens: 4, stages: 8, is_pingpong: 12 } in 16 bytes }
 pin! { Scratch { address: 0, ticket: 8 } in 16 bytes }
 pin! { Driver { encode_tiled: 0, version: 8 } in 16 bytes }
+pin! { Packing { code: 0, scale: 1, offset: 2, group: 3 } in 4 bytes }
+pin! { Modes { shifts: 0, strides: 6, outer_stride: 16 } in 24 bytes }
+pin! {
+    Field { address: 0, matrix_stride: 8, rows: 16, columns: 40, offset: 64, width: 68, encoding: 69 }
+    in 72 bytes
+}
+pin! {
+    Source {
+        code: 0, code_high: 72, zero: 144, scale: 216, second_scale: 288, minimum: 360,
+        minimum_scale: 432, experts: 504, expert_rows: 508, expert_stride: 512, row_step: 516,
+        columns: 520, first_row: 524, first_column: 528, group_size: 532, fixed_zero: 536,
+        second_scale_divides: 537
+    } in 544 bytes
+}
+pin! {
+    Destination {
+        records: 0, factors: 8, order: 16, packing: 24, rows: 28, first_row: 32, run_stride: 36,
+        run_offset: 40
+    } in 48 bytes
+}
 
 // Format 1 has these too.
 pin! { Matrix { address: 0, ld: 8, batch_stride: 16 } in 24 bytes }
@@ -91,4 +122,8 @@ const _: () = {
     ));
     use VectorElement as V;
     assert!(matches!([V::F32.repr, V::F16.repr, V::Bf16.repr, V::F64.repr], [0, 1, 2, 3]));
+
+    // These grow only at their ends.
+    assert!(Code::E5m2.repr == 4 && Scale::TwoLevel.repr == 6 && Offset::Minimum.repr == 2);
+    assert!(Encoding::KQuantMinimum.repr == 12);
 };

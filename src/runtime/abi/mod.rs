@@ -11,38 +11,49 @@ mod format1;
 mod kernel;
 mod layouts;
 mod structs;
+pub(crate) mod weights;
 
 use std::ffi::c_void;
 
 use cutlass_rs_spec::ArgumentLayout;
 pub(crate) use kernel::Kernel;
 pub(crate) use structs::*;
+use weights::{GatherArguments, PackArguments};
 
 /// What the kernels of one operation read.
 ///
 /// # Safety
 /// `Self` has the layout `LAYOUT`, and `Kernel` is the C++ interface that takes it.
-pub(crate) unsafe trait Arguments: format1::Convert + Sized + 'static {
+pub(crate) unsafe trait Arguments: Sized + 'static {
     const LAYOUT: ArgumentLayout;
     type Kernel: Kernel<Self>;
+
+    /// `kernel` as one that is given `Self`, if format 1 has this operation.
+    fn of_format1(_kernel: &format1::HostKernel) -> Option<&dyn Kernel<Self>> {
+        None
+    }
 }
 
-// SAFETY: `layouts.rs` holds each struct to its layout, and `kernel.h` names each interface.
-unsafe impl Arguments for ProductArguments {
-    const LAYOUT: ArgumentLayout = ArgumentLayout::PRODUCT;
-    type Kernel = kernel::ProductKernel;
+macro_rules! arguments {
+    ($($arguments:ty: $layout:ident, $kernel:ident $(, $old:ident)?;)+) => {$(
+        // SAFETY: `layouts.rs` holds each struct to its layout, and `kernel.rs` names each interface.
+        unsafe impl Arguments for $arguments {
+            const LAYOUT: ArgumentLayout = ArgumentLayout::$layout;
+            type Kernel = kernel::$kernel;
+
+            $(fn $old(kernel: &format1::HostKernel) -> Option<&dyn Kernel<Self>> {
+                Some(kernel)
+            })?
+        }
+    )+};
 }
 
-// SAFETY: as for a product.
-unsafe impl Arguments for QuantizerArguments {
-    const LAYOUT: ArgumentLayout = ArgumentLayout::QUANTIZER;
-    type Kernel = kernel::QuantizerKernel;
-}
-
-// SAFETY: as for a product.
-unsafe impl Arguments for CustomArguments {
-    const LAYOUT: ArgumentLayout = ArgumentLayout::CUSTOM;
-    type Kernel = kernel::CustomKernel;
+arguments! {
+    ProductArguments: PRODUCT, ProductKernel, of_format1;
+    QuantizerArguments: QUANTIZER, QuantizerKernel, of_format1;
+    CustomArguments: CUSTOM, CustomKernel, of_format1;
+    PackArguments: PACK, PackKernel;
+    GatherArguments: GATHER, GatherKernel;
 }
 
 /// The host half at `address`, as one that is given `A`. `None` if it reads something else.
@@ -57,7 +68,7 @@ pub(super) unsafe fn host<A: Arguments>(
     // SAFETY: each cast is to the interface that the caller says the kernel has.
     unsafe {
         match layout {
-            None => Some(&*address.cast::<format1::HostKernel>()),
+            None => A::of_format1(&*address.cast()),
             Some(layout) if A::LAYOUT.serves(layout) => Some(&*address.cast::<A::Kernel>()),
             Some(_) => None,
         }

@@ -1,5 +1,6 @@
 //! The ways in which a kernel can be run.
 
+use std::env;
 use std::sync::{LazyLock, RwLock};
 
 use anyhow::Result;
@@ -20,8 +21,14 @@ pub enum Backend {
     Sm100,
 }
 
-/// The target of this machine's first GPU.
+/// The flag with which the tests' kernels are only compiled.
+pub const PREPARE: &str = "--prepare";
+
+/// The target of this machine's first GPU. A machine that has none prepares for Hopper.
 pub static DEVICE: LazyLock<Option<Target>> = LazyLock::new(|| {
+    if gpu_count() == 0 && env::args().any(|word| word == PREPARE) {
+        return Some(Target::Sm90a);
+    }
     let query = || CudaContext::new(0)?.compute_capability();
     // A GPU that does not work must not pass for one that is absent.
     let (major, minor) = (gpu_count() > 0).then(query)?.expect("the GPU is usable");
@@ -60,8 +67,8 @@ impl Backend {
         if self.is_emulated() {
             return cutlass_rs_emulator::obstacle(spec);
         }
-        let has_type = self.target().abilities().multiplies(spec.arch(), spec.signature().a);
-        (self.is_available() && !has_type).then_some("this GPU lacks the type")
+        let has_type = self.target().abilities().has_all_for(spec);
+        (self.is_available() && !has_type).then_some("this GPU lacks the type, or clusters")
     }
 
     /// A test that is ignored if this machine lacks the GPU, or if there is an `obstacle`.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use cudarc::driver::{CudaSlice, CudaStream, CudaViewMut};
-use cutlass_rs::config::{Arch, DataType, Signature};
+use cutlass_rs::config::{Arch, DataType, KernelSpec, Signature};
 use cutlass_rs::float8::{F8E4M3, F8E5M2};
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::{
@@ -89,7 +89,7 @@ where
     I::B: Factor<<L::B as Layout>::Transposed>,
 {
     fn signature(&self) -> Signature {
-        Self::SIGNATURE
+        with_packing_of(Self::SIGNATURE, self.kernels())
     }
 
     fn arch(&self) -> Arch {
@@ -125,6 +125,15 @@ where
             })
         })
     }
+}
+
+/// The signature of a product's type, with the packing that its builder gave it.
+pub fn with_packing_of(
+    of_type: Signature,
+    mut kernels: impl Iterator<Item = KernelSpec>,
+) -> Signature {
+    let packing = kernels.next().and_then(|kernel| kernel.signature().packing);
+    packing.map_or(of_type, |packing| of_type.with_packing(packing))
 }
 
 pub trait TakesOptions: Output {

@@ -1,11 +1,12 @@
 //! Host matrices as the typed views that the crate takes.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
-use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut};
+use cudarc::driver::{CudaContext, CudaSlice, CudaStream, CudaView, CudaViewMut};
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::{Blockwise, Groupwise, Mxfp4, Mxfp8, Nvfp4, Quantized, Scaled};
+use cutlass_rs::weights::{Packed, Packer};
 use cutlass_rs::{Bit, EightBit, Element, Fp8, I4, Layout, MatMut, MatRef, RowMajor};
 
 use crate::oracle::format::{KnownFormat, Scales};
@@ -125,6 +126,21 @@ macro_rules! only_uploaded {
 }
 
 only_uploaded!([T: Fp8] Groupwise<T>, [T: Fp8] Mxfp8<T>, [] Mxfp4, [] Nvfp4);
+
+/// Every test has the same device's primary context.
+pub static PACKER: LazyLock<Packer> = LazyLock::new(|| {
+    let context = CudaContext::new(0).expect("the GPU is usable");
+    Packer::builder().build(&context).expect("the packer compiles")
+});
+
+impl Factor<RowMajor> for Packed {
+    fn lend(input: &HostInput, stream: &Arc<CudaStream>, read: Reader<'_, Self>) -> Result<()> {
+        let InputScales::Narrow(narrow) = &input.scales else {
+            unreachable!("a weight-only product has narrow weights");
+        };
+        read(PACKER.pack(stream, narrow.layer()?)?.view())
+    }
+}
 
 fn lend_checkpoint<F: KnownFormat>(
     input: &HostInput,

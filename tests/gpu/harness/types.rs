@@ -8,9 +8,10 @@ use cutlass_rs::config::{KernelSpec, Signature};
 use cutlass_rs::float8::{F8E4M3, F8E5M2};
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::{Blockwise, Mxfp4, Mxfp8, Nvfp4, Scaled};
+use cutlass_rs::weights::WeightFormat;
 use cutlass_rs::{
     AndCount, ColMajor, FastAccumulation, Gated, Gemm, I4, Layouts, Plain, RowMajor, Tf32,
-    WithSource, XorCount,
+    WeightOnly, WithSource, XorCount,
 };
 
 use crate::harness::backend::Backend;
@@ -44,6 +45,25 @@ impl ErasedGemm {
                 $builder.gated()
             };
         }
+        macro_rules! build {
+            ($builder:expr) => {{
+                let builder = match &spec {
+                    Some(spec) => backend.configure($builder, spec),
+                    None => backend.supply($builder),
+                };
+                return Ok(Self::new(builder.build(context)?));
+            }};
+        }
+        macro_rules! among_narrow {
+            ($packing:ident; $($input:ty => $output:ty: $($epilogue:ident),+;)+) => {$($(
+                let of_type = Gemm::<WeightOnly<$input>, $output, Rcr, $epilogue>::SIGNATURE;
+                if signature == of_type.with_packing($packing) {
+                    let builder = Gemm::builder::<WeightOnly<$input>>().output::<$output>();
+                    // It then takes weights with act-order and without.
+                    build!(with!($epilogue, builder).weight_format(WeightFormat::new($packing, true)));
+                }
+            )+)+};
+        }
         macro_rules! among {
             ($($inputs:ty => $output:ty: $($layouts:ident $epilogue:ident),+;)+) => {$($(
                 if signature == Gemm::<$inputs, $output, $layouts, $epilogue>::SIGNATURE {
@@ -51,13 +71,18 @@ impl ErasedGemm {
                     let builder = Gemm::builder::<$inputs>()
                         .output::<$output>()
                         .layouts::<<L as Layouts>::A, <L as Layouts>::B, <L as Layouts>::D>();
-                    let builder = match &spec {
-                        Some(spec) => backend.configure(with!($epilogue, builder), spec),
-                        None => backend.supply(with!($epilogue, builder)),
-                    };
-                    return Ok(Self::new(builder.build(context)?));
+                    build!(with!($epilogue, builder));
                 }
             )+)+};
+        }
+        if let Some(packing) = signature.packing {
+            among_narrow! {
+                packing;
+                bf16 => bf16: Plain, WithSource, Gated;
+                bf16 => F8E4M3: Gated;
+                f16 => f16: Plain, Gated;
+                f16 => f32: WithSource;
+            }
         }
         among! {
             Tf32 => bf16: Rcc Plain;

@@ -7,6 +7,7 @@ use cutlass_rs::quant::Checkpoint;
 
 use crate::oracle::format::{KnownFormat, Scales};
 use crate::oracle::host_matrix::{HostMatrix, Placement};
+use crate::oracle::narrow::NarrowInput;
 
 pub struct HostInput {
     pub numbers: HostMatrix,
@@ -23,12 +24,14 @@ pub enum InputScales {
     Interleaved([Scales; 2]),
     /// From the checkpoints of experts that have this many rows each.
     Stacked(usize, Vec<InputScales>),
+    /// In checkpoints of narrow weights, whose expansion the numbers are.
+    Narrow(NarrowInput),
 }
 
 impl InputScales {
     fn at(&self, row: usize, col: usize) -> f64 {
         match self {
-            Self::None => 1.0,
+            Self::None | Self::Narrow(_) => 1.0,
             Self::Borrowed(scales) | Self::Uploaded(scales) => scales.at(row, col),
             Self::Interleaved(halves) => halves[half_of(row)].at(row / 16 * 8 + row % 8, col),
             Self::Stacked(each, experts) => experts[row / each].at(row % each, col),
@@ -64,7 +67,9 @@ impl HostInput {
                     .map(|(first, scales)| self.assemble(first..first + each, scales));
                 Ok(Checkpoint::stack(&experts.collect::<Result<Vec<_>>>()?)?)
             }
-            InputScales::None | InputScales::Borrowed(_) => unreachable!("it has no checkpoint"),
+            InputScales::None | InputScales::Borrowed(_) | InputScales::Narrow(_) => {
+                unreachable!("it has no checkpoint")
+            }
         }
     }
 

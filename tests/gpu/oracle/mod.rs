@@ -3,6 +3,7 @@
 pub mod format;
 pub mod host_input;
 pub mod host_matrix;
+pub mod narrow;
 pub mod number;
 pub mod operands;
 pub mod problem;

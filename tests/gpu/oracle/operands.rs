@@ -9,6 +9,7 @@ use rand_distr::StandardNormal;
 use crate::oracle::format::{Scales, Sharing};
 use crate::oracle::host_input::{HostInput, InputScales};
 use crate::oracle::host_matrix::{HostMatrix, Placement};
+use crate::oracle::narrow::NarrowInput;
 use crate::oracle::number::{largest, subnormals};
 use crate::oracle::problem::{Problem, Values};
 
@@ -33,6 +34,18 @@ impl<'a> Operands<'a> {
     }
 
     pub fn input(&mut self, operand: Operand) -> HostInput {
+        match (self.types.packing, operand) {
+            (None, _) => self.scaled_input(operand),
+            (Some(packing), Operand::B) => {
+                let (narrow, numbers) =
+                    NarrowInput::new(packing, self.types, self.problem, self.experts);
+                HostInput { numbers, scales: InputScales::Narrow(narrow) }
+            }
+            (Some(_), _) => HostInput { numbers: self.filled(operand), scales: InputScales::None },
+        }
+    }
+
+    fn scaled_input(&mut self, operand: Operand) -> HostInput {
         let (numbers, side) = (self.filled(operand), usize::from(operand == Operand::B));
         let Placement { rows, cols, .. } = numbers.placement;
         let Some(sharings) = Sharing::of(self.types.scaling, self.problem.per_tensor) else {

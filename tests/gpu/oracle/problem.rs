@@ -2,6 +2,7 @@
 
 use cutlass_rs::config::{DataType, Signature};
 use cutlass_rs::{Activation, Operand, Shape, Traversal};
+use cutlass_rs_support::checkpoints::RandomCheckpoint;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Problem {
@@ -27,6 +28,8 @@ pub struct Problem {
     pub borrowed: bool,
     /// Whether a gated D may end within a run. Otherwise N is rounded up to whole ones.
     pub any_width: bool,
+    /// Whether narrow weights have act-order, if their format can.
+    pub act_order: bool,
 }
 
 impl Problem {
@@ -45,6 +48,7 @@ impl Problem {
             per_tensor: [false; 2],
             borrowed: false,
             any_width: false,
+            act_order: false,
         }
     }
 
@@ -62,6 +66,10 @@ impl Problem {
         *k = k.next_multiple_of(8u32.div_ceil(signature.a.bits()) as usize);
         if signature.scaling.group().is_some() {
             *batch = 1;
+        }
+        if let Some(packing) = signature.packing {
+            *k = RandomCheckpoint::depth(packing, *k);
+            self.broadcast = Some(Operand::B);
         }
         // A checkpoint is one matrix.
         self.borrowed |= *batch != 1;

@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use anyhow::{Result, ensure};
 use cutlass_rs::config::{Arch, DataType, Scaling, Signature};
 use cutlass_rs::{Activation, Shape};
+use cutlass_rs_spec::packing::Offset;
 
 use crate::oracle::host_matrix::HostMatrix;
 use crate::oracle::number::{is_rounding_of, power_of_two};
@@ -39,6 +40,13 @@ pub fn sum_error(signature: Signature, arch: Arch, k: usize) -> f64 {
     let in_tensor_cores = match signature.a {
         // Both factors are rounded first.
         DataType::Tf32 => 2.0 * power_of_two(-11),
+        // A narrow weight may be rounded to the activations' type. So may the middle of its group,
+        // twice, which is about as large.
+        a if signature.packing.is_some() => {
+            let has_minimums = signature.packing.is_some_and(|is| is.offset == Offset::Minimum);
+            let roundings = if has_minimums { 3.0 } else { 1.01 };
+            roundings * power_of_two(if a == DataType::Bf16 { -8 } else { -11 })
+        }
         // An instruction's 32 products, its addend and its result are each cut to 14 bits of the
         // largest. An accurate sum starts afresh after four instructions.
         DataType::E4m3 | DataType::E5m2 if arch == Arch::Sm90 => {

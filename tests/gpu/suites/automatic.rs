@@ -98,6 +98,7 @@ fn any_call(rig: &Rig, signature: Signature) -> Result<()> {
             fusion: if random.random() { Fusion::numbered(call) } else { Fusion::NONE },
             per_tensor: [random.random_ratio(1, 4), random.random_ratio(1, 4)],
             borrowed: random.random(),
+            act_order: call % 6 == 1,
             any_bytes: !matches!(signature.scaling, Scaling::Nvfp4 | Scaling::Mx),
             ..Problem::new(Shape::new(m, n, k).batched(if call % 13 == 0 { 3 } else { 1 }))
         };

@@ -37,8 +37,12 @@ const HEIGHTS: [(u32, bool); 8] = [
 pub fn trials(backend: Backend) -> Vec<Trial> {
     let specs = [kernels::under_test(backend.arch()), kernels::only_automatic(backend.arch())];
     let elastic = specs.concat().into_iter().filter(|spec| spec.features().chooses_tile);
-    let trials = |spec| {
-        HEIGHTS.map(|(rows, is_pingpong)| {
+    let trials = |spec: KernelSpec| {
+        // Narrow weights leave a consumer the registers for two atoms.
+        let fits = move |&(rows, is_pingpong): &_| {
+            spec.signature().packing.is_none() || rows <= if is_pingpong { 128 } else { 256 }
+        };
+        HEIGHTS.into_iter().filter(fits).map(move |(rows, is_pingpong)| {
             let name =
                 format!("elastic::{rows}_{}", if is_pingpong { "pingpong" } else { "cooperative" });
             backend.kernel_trial(&name, spec, move || every_width(backend, spec, rows, is_pingpong))

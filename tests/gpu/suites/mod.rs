@@ -9,6 +9,7 @@ mod faults;
 mod grouped;
 mod ladder;
 mod late_writes;
+mod packing;
 pub mod planted;
 mod quantizers;
 mod scratch;
@@ -40,6 +41,7 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
     if backend == Backend::Sm80 {
         // Like the sm80 kernels, they run on any GPU.
         trials.extend(quantizers::trials(backend));
+        trials.extend(packing::trials(backend));
         trials.extend(scratch::trials(backend));
     } else {
         // These need TMA, or stream-K.

@@ -121,6 +121,7 @@ fn edges(backend: Backend, spec: &KernelSpec) -> Vec<Problem> {
             padding: 24,
             source: Source::InPlace,
             borrowed: true,
+            act_order: true,
             ..sized([1, 3], 1, depth + 1)
         },
         Problem { source: Source::Ignored, ..sized([2, 2], 5, 3) },
@@ -133,7 +134,12 @@ fn edges(backend: Backend, spec: &KernelSpec) -> Vec<Problem> {
         let broadcasts = [Some(Operand::B), None, Some(Operand::A), Some(Operand::C)];
         for broadcast in broadcasts.into_iter().take(if is_slow { 1 } else { broadcasts.len() }) {
             let shape = Shape::new(70, 42, depth + 9).batched(3);
-            problems.push(Problem { padding: 8, broadcast, ..Problem::new(shape) });
+            problems.push(Problem {
+                padding: 8,
+                broadcast,
+                act_order: broadcast.is_none(),
+                ..Problem::new(shape)
+            });
         }
     }
     problems

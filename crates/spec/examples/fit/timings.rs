@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use cutlass_rs_spec::DataType::{Bf16, E4m3, F16, F32, Tf32};
 use cutlass_rs_spec::Order::RowMajor;
+use cutlass_rs_spec::packing::Packing;
 use cutlass_rs_spec::select::{
     self, Alignment, Candidate, Hardware, Partition, Plan, Problem, Shape,
 };
@@ -99,7 +100,8 @@ fn named(name: &str) -> Result<KernelSpec> {
         [(Bf16, Bf16), (F16, F16), (Tf32, F32), (F32, F32)].map(|(a, d)| Signature::new(a, d));
     let scaled = [fp8, fp8.with_fast_accumulation(true), fp8.with_scaling(Scaling::Blockwise)];
     let row_major_b = plain.map(|types| types.with_orders(RowMajor, RowMajor, RowMajor));
-    (plain.into_iter().chain(scaled).chain(row_major_b))
+    let narrow = Packing::all().map(|packing| plain[0].with_packing(packing));
+    (plain.into_iter().chain(scaled).chain(row_major_b).chain(narrow))
         .flat_map(|signature| Target::ALL.iter().map(move |&target| (target, signature)))
         .flat_map(|(target, signature)| catalogue::automatic(target, signature).unwrap_or_default())
         .find(|spec| spec.to_string() == name)

@@ -61,9 +61,11 @@ pub(crate) static FITTED_BY_MODULE: &[&[&Fitted]] = &[
     common::wgmma::FITTED,
     decode::FITTED,
     elastic::FITTED,
+    elastic::NARROW_FITTED,
     grouped_sm90::FITTED,
     sm90::FITTED,
     streaming::FITTED,
+    streaming::NARROW_FITTED,
 ];
 
 impl FamilyId {
@@ -79,6 +81,11 @@ impl FamilyId {
             (OneSm | TwoSm, false) => Self::Sm100,
             (OneSm | TwoSm, true) => Self::GroupedSm100,
         }
+    }
+
+    /// Whether it can expand packed weights.
+    pub const fn takes_narrow_weights(self) -> bool {
+        matches!(self, Self::Elastic | Self::Streaming)
     }
 }
 

@@ -21,6 +21,11 @@ pub(crate) const fn check(spec: &KernelSpec) -> Verdict {
         StreamK,
         "a direct store is not offered with stream-K; remove one of them",
     );
+    require!(
+        !config.clustered_splits || (features.splits_k && !features.uses_tma),
+        ClusterSize,
+        "only a streaming kernel that is not grouped chooses how it splits K; remove clustered",
+    );
     let signature = spec.signature();
     require!(
         !config.stream_k || !(signature.gated || signature.scaling.group().is_some()),

@@ -24,8 +24,21 @@ pub(crate) const fn inputs(spec: &KernelSpec) -> Verdict {
         Types about a.name(),
         "only the two FP8 types multiply each other; make B @ like A",
     );
+    let is_narrow = signature.packing.is_some();
     require!(
-        matches!(
+        !is_narrow || spec.family().takes_narrow_weights(),
+        Types about spec.config().schedule.name(),
+        "the @ mainloop cannot expand narrow weights; use no configuration, or a streaming one",
+    );
+    require!(
+        !is_narrow
+            || (matches!((a, scaling), (F16 | Bf16, Scaling::Rows)) && signature.is_linear()),
+        OperandLayout,
+        "narrow weights take f16 or bf16 activations, as a linear layer lays them out; use a \
+         row-major A and D, and a column-major B",
+    );
+    require!(
+        is_narrow || matches!(
             (a, scaling),
             (F16 | Bf16 | Tf32 | F32 | F64 | I8 | I4 | B1And | B1Xor, Scaling::Unscaled)
                 | (E4m3 | E5m2 | I8, Scaling::Rows)

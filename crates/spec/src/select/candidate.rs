@@ -12,7 +12,7 @@ pub struct Candidate {
     /// How many clusters fit, at one block an SM, if each is one, two and more times as large as the
     /// configuration's. The elastic kernel has 1, 2, 3, 4, 6, 8, 12 and 16 here.
     ///
-    /// The streaming kernel has no clusters. It has its blocks at one, two and more to an SM, or zero
+    /// A streaming kernel with no clusters has its blocks at one, two and more to an SM, or zero
     /// if so many do not fit.
     pub clusters: [u32; 8],
 }

@@ -102,8 +102,8 @@ impl Case<'_> {
         let Shape { m, n, k, batch } = self.shape;
         let [m, n, k, batch] = [m, n, k, batch].map(|extent| extent as f32);
         let signature = self.spec.signature();
-        let [a, b, d] =
-            [signature.a, signature.b, signature.d].map(|element| element.bits() as f32);
+        let [a, d] = [signature.a, signature.d].map(|element| element.bits() as f32);
+        let b = signature.weight_bits();
         let outputs = m * n / signature.columns_per_output() as f32;
         batch * ((m * a + n * weight_passes * b) * k + outputs * d) / 8.0
     }

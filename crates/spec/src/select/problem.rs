@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::family::Outputs;
-use crate::{DataType, KernelSpec, Order, Scaling, Signature};
+use crate::{DataType, KernelSpec, Order, Signature};
 
 /// The sizes of a product: `batch` times, an M×K matrix by a K×N one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -84,7 +84,7 @@ impl Alignment {
         ]);
         let columns = n / signature.columns_per_output() as usize;
         Self {
-            input_starts: if signature.scaling == Scaling::Unscaled { inputs } else { 16 },
+            input_starts: if signature.has_quantized_a() { 16 } else { inputs },
             inputs,
             output: Self::of([line(signature.d_order, m, columns, signature.d)]),
         }

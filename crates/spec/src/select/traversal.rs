@@ -78,7 +78,8 @@ pub(crate) fn prefetch_steps(kernel: &KernelSpec, tiling: &Tiling, hardware: &Ha
     }
     let config = kernel.config();
     let weight_rows = if config.swapped { config.tile.m } else { config.tile.n };
-    let bytes_per_step = (weight_rows * config.tile.k * kernel.signature().b.bytes()) as f32;
+    let bytes_per_step =
+        (weight_rows * config.tile.k) as f32 * kernel.signature().weight_bits() / 8.0;
     // Blocks of later waves prefetch too, to no purpose, so the budget is shared by more of them.
     let blocks = tiling.blocks.min(2 * u64::from(hardware.sm_count)) as f32;
     let idle = if kernel.signature().grouped { SETUP_MICROSECONDS } else { HANDOVER_MICROSECONDS };

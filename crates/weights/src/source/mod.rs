@@ -39,6 +39,7 @@ impl<'a> Weights<'a> {
             experts: experts as u32,
             expert_rows: rows as u32,
             expert_stride: rows as u32,
+            row_step: 1,
             columns: codes.extent("columns", columns)?,
             first_row: 0,
             first_column: 0,

@@ -8,11 +8,13 @@ use cutlass_rs::config::{KernelSpec, Signature};
 use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::{Blockwise, Mxfp8, Nvfp4, Scaled};
+use cutlass_rs::weights::WeightFormat;
 use cutlass_rs::{
-    ColMajor, FastAccumulation, Gemm, GroupedGemm, Inputs, Layout, Layouts, MatRef, RowMajor, Shape,
+    ColMajor, FastAccumulation, Gemm, GroupedGemm, Inputs, Layout, Layouts, MatRef, RowMajor,
+    Shape, WeightOnly,
 };
 
-use crate::harness::erased::{Call, KnownEpilogue, TakesOptions};
+use crate::harness::erased::{Call, KnownEpilogue, TakesOptions, with_packing_of};
 use crate::harness::factor::{DeviceMatrix, Elements, Factor};
 use crate::harness::rig::Rig;
 use crate::oracle::host_input::HostInput;
@@ -43,12 +45,20 @@ impl ErasedGrouped {
     /// With no `spec`, each call chooses its kernel.
     pub fn build(rig: &Rig, signature: Signature, spec: Option<KernelSpec>) -> Result<Self> {
         macro_rules! among {
-            ($($kind:ident: $inputs:ty => $output:ty $(, $step:ident $(::<$($layout:ty),+>)?)*;)+) => {$(
-                let builder = Gemm::builder::<$inputs>().output::<$output>()$(.$step$(::<$($layout),+>)?())*;
+            ($($kind:ident: $inputs:ty => $output:ty $(, $step:ident $(::<$($layout:ty),+>)? $(($value:expr))?)*;)+) => {$(
+                let builder = Gemm::builder::<$inputs>().output::<$output>()$(.$step$(::<$($layout),+>)?($($value)?))*;
                 if let Some(gemm) = rig.grouped_if(signature, builder, spec)? {
                     return Ok(Self::$kind(Box::new(gemm)));
                 }
             )+};
+        }
+        // It then takes weights with act-order and without.
+        if let Some(format) = signature.packing.map(|packing| WeightFormat::new(packing, true)) {
+            among! {
+                Experts: WeightOnly<bf16> => bf16, weight_format(format);
+                Experts: WeightOnly<bf16> => bf16, weight_format(format), gated;
+                Experts: WeightOnly<f16> => f16, weight_format(format), with_source;
+            }
         }
         among! {
             Experts: bf16 => bf16;
@@ -82,7 +92,7 @@ where
     I::B: Factor<<L::B as Layout>::Transposed>,
 {
     fn signature(&self) -> Signature {
-        Self::SIGNATURE
+        with_packing_of(Self::SIGNATURE, self.kernels())
     }
 
     fn workspace_bytes(&self, shape: Shape) -> cutlass_rs::Result<usize> {

@@ -55,7 +55,9 @@ impl Rig {
         builder: Builder<Gemm<I, D, L, E>>,
         spec: Option<KernelSpec>,
     ) -> Result<Option<GroupedGemm<I, D, L, E>>> {
-        if signature != GroupedGemm::<I, D, L, E>::SIGNATURE {
+        let of_type = GroupedGemm::<I, D, L, E>::SIGNATURE;
+        let packing = signature.packing.filter(|_| of_type.packing.is_some());
+        if signature != packing.map_or(of_type, |packing| of_type.with_packing(packing)) {
             return Ok(None);
         }
         let builder = match spec {

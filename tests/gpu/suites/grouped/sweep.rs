@@ -37,7 +37,7 @@ pub fn run(rig: &Rig, spec: KernelSpec) -> Result<()> {
         let exact = Problem { fusion: Fusion::EXACT, ..sized(0, wide, shallow) };
         for (counts, problem) in [
             (&[3, tokens + 1][..], Problem { padding: 8, ..sized(0, wide, deep) }),
-            (&around_a_tile, exact),
+            (&around_a_tile, Problem { act_order: true, ..exact }),
             (&around_a_tile[..3], Problem { borrowed: true, per_tensor: [true; 2], ..exact }),
             (&[7, 2], Problem { fusion: Fusion::numbered(4), values: Values::Normal, ..exact }),
             (&[2, 0, 9], Problem { skewed: Some(Operand::D), source: Source::Ignored, ..exact }),

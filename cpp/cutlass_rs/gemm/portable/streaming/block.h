@@ -3,12 +3,14 @@
 
 #include "cutlass_rs/epilogue/run_epilogue.h"
 #include "cutlass_rs/gemm/portable/streaming/sums.h"
+#include "cutlass_rs/gemm/portable/streaming/team.h"
 
 namespace cutlass_rs::streaming {
 
 // D is column-major here, so the rows are usually the weights'. A row-major D arrives swapped.
 template <class Spec>
 class Block {
+  using Team = std::conditional_t<Spec::kSplitsInCluster, WholeCluster, OneBlock>;
   using Accumulator = typename Spec::Accumulator;
   using Quad = cutlass::AlignedArray<Accumulator, 4>;
 
@@ -66,8 +68,9 @@ class Block {
         if (kPass == Spec::kColumns || at.column / kPass == first / kPass)
           shared_.sums[Sums<Spec>::slice()][at.column % kPass][at.row] = sum;
       });
-      __syncthreads();
+      Team::gather();
       visit(first, min(first + kPass, work_.columns.extent));
+      Team::part();
       if constexpr (kPass == Spec::kColumns) break;
     }
   }
@@ -76,7 +79,7 @@ class Block {
   __device__ __forceinline__ void for_each_run(int first, int end, Visit visit) const {
     constexpr int kRuns = Epilogue::kRunsPerLine;
 #pragma unroll Unrolled
-    for (int run = first * kRuns + threadIdx.x; run < end * kRuns; run += Spec::kThreads) {
+    for (int run = first * kRuns + Team::thread(); run < end * kRuns; run += threads()) {
       __builtin_assume(run >= 0);
       if (!has(run)) continue;
       typename Epilogue::Sums totals;
@@ -90,10 +93,10 @@ class Block {
   __device__ __forceinline__ void store_plain(int first, int end, const Epilogue& epilogue,
                                               int matrix) const {
     constexpr int kRun = Epilogue::kPlainRun, kRuns = Spec::kRows / kRun;
-    const int row = threadIdx.x % kRuns * kRun;
+    const int row = Team::thread() % kRuns * kRun;
     if (row >= work_.rows.extent) return;
 #pragma unroll 4
-    for (int column = first + threadIdx.x / kRuns; column < end; column += Spec::kThreads / kRuns) {
+    for (int column = first + Team::thread() / kRuns; column < end; column += threads() / kRuns) {
       Accumulator totals[kRun];
 #pragma unroll
       for (int i = 0; i < kRun; i += 4) add_slices({row + i, column}, totals + i);
@@ -101,14 +104,19 @@ class Block {
     }
   }
 
-  // Of four rows.
+  static __device__ uint32_t threads() { return Team::blocks() * Spec::kThreads; }
+
+  // Of four rows. It adds in one order, so that results repeat.
   __device__ __forceinline__ void add_slices(Position at, Accumulator* totals) const {
+#pragma unroll 4
+    for (uint32_t block = 0; block < Team::blocks(); ++block) {
 #pragma unroll
-    for (int slice = 0; slice < kSlices; ++slice) {
-      const Quad quad =
-          reinterpret_cast<const Quad&>(shared_.sums[slice][uint32_t(at.column) % kPass][at.row]);
+      for (int slice = 0; slice < kSlices; ++slice) {
+        const Accumulator& first = shared_.sums[slice][uint32_t(at.column) % kPass][at.row];
+        const Quad quad = Team::read(block, reinterpret_cast<const Quad&>(first));
 #pragma unroll
-      for (int i = 0; i < 4; ++i) totals[i] = slice ? totals[i] + quad[i] : quad[i];
+        for (int i = 0; i < 4; ++i) totals[i] = block || slice ? totals[i] + quad[i] : quad[i];
+      }
     }
   }
 

@@ -1,8 +1,9 @@
-// A kernel that needs no TMA and no clusters: for any GPU, and for operands of any alignment.
+// A kernel that needs no TMA: for any GPU, and for operands of any alignment.
 //
 // With few tokens its job is to stream the weights. A tile's size is then a limit: rows are dealt
 // out evenly so that every SM has some, and a block loads only the rows and tokens that it has. If
-// the rows are too few, blocks along the grid's y each take a range of K.
+// the rows are too few, blocks along the grid's y each take a range of K. They add up through
+// scratch memory, or with `kSplitsInCluster` through one another's shared memory.
 #pragma once
 
 #include <cutlass/fast_math.h>
@@ -83,11 +84,13 @@ class Dense {
   static __device__ __forceinline__ void run(const Params& params, char* memory) {
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const Work work = assign(params);
-    const bool is_split = gridDim.y > 1;
+    const bool is_split = !Spec::kSplitsInCluster && gridDim.y > 1;
     Pipeline<Spec> pipeline(work, params.scales, shared.stages);
     // L2 is coherent, so this is safe even if the previous kernel writes the weights.
     if (params.prefetch_steps > 0) pipeline.prefetch_weights(params.prefetch_steps);
     wait_for_previous_kernel();
+    // Such a kernel is so short that the next one needs all of it to prefetch.
+    if constexpr (Spec::kSplitsInCluster) start_next_kernel();
 
     // The first loads hide the other trips to memory.
     pipeline.start();
@@ -97,7 +100,7 @@ class Dense {
 
     Sums<Spec> sums;
     Spec::Mainloop::run(pipeline, sums);
-    start_next_kernel();
+    if constexpr (!Spec::kSplitsInCluster) start_next_kernel();
 
     const Tile tile(work, sums, shared);
     if (is_split) {

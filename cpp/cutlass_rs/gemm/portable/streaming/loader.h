@@ -31,11 +31,12 @@ class Loader {
   // A thread's chunks are this many lines apart.
   static constexpr int kLinesAtOnce = Spec::kThreads * kChunk / Tile::kLineBytes;
   static constexpr int kWarpLines = 32 * kChunk / Tile::kLineBytes;
-  static_assert(Tile::kLines % kLinesAtOnce == 0);
+  static_assert(Tile::kLines % kLinesAtOnce == 0 || (Spec::kIsAligned && Tile::kIsKMajor));
   static_assert(Spec::kIsAligned || (kWarpLines > 0 && Tile::kLines <= Spec::kThreads),
                 "a line belongs to one warp, which has a lane for its overflow");
 
  public:
+  static constexpr int kBytes = Tile::kBytes;
   static constexpr int kOverflowBytes = Spec::kIsAligned ? 0 : Tile::kLines * kChunk;
 
   __device__ explicit Loader(const Window& window)
@@ -87,7 +88,7 @@ class Loader {
     if (!is_shifted()) return;
     const bool is_last = first_byte() + kChunk == Tile::kLineBytes;
     const uint32_t next = Tile::offset(first_line(), first_byte() + kChunk);
-    constexpr int kChunks = Tile::kLines / kLinesAtOnce, kBatch = kChunks < 2 ? kChunks : 2;
+    constexpr int kChunks = Tile::kLines / kLinesAtOnce, kBatch = kChunks < 2 ? 1 : 2;
     __syncwarp();
 #pragma unroll
     for (int first = 0; first < kChunks; first += kBatch) {

@@ -3,6 +3,7 @@
 
 #include "cutlass_rs/gemm/block_scales.h"
 #include "cutlass_rs/gemm/portable/streaming/loader.h"
+#include "cutlass_rs/gemm/portable/streaming/record_loader.h"
 
 namespace cutlass_rs::streaming {
 
@@ -21,15 +22,15 @@ using Scales = BlockScales<Spec, Spec::kRows, Spec::kColumns, (Spec::kDepth + 12
 
 template <class Spec>
 class Pipeline {
-  using RowLoader = Loader<Spec, true>;
+  using RowLoader = std::conditional_t<std::is_void_v<typename Spec::Packing>, Loader<Spec, true>,
+                                       RecordLoader<Spec>>;
   using ColumnLoader = Loader<Spec, false>;
   using ScaleStage = typename Scales<Spec>::Stage;
 
-  // Every stage's tiles come first, since their swizzle needs them aligned.
-  static constexpr int kRowBytes = Staging<Spec, true>::kBytes;
-  static constexpr int kTileBytes = kRowBytes + Staging<Spec, false>::kBytes;
+  // Every stage's rows come first, and then their columns. The swizzle needs tiles aligned.
+  static constexpr int kFirstColumns = (Spec::kStages * RowLoader::kBytes + 1023) / 1024 * 1024;
   static constexpr int kOverflowBytes = RowLoader::kOverflowBytes + ColumnLoader::kOverflowBytes;
-  static constexpr int kFirstOverflow = Spec::kStages * kTileBytes;
+  static constexpr int kFirstOverflow = kFirstColumns + Spec::kStages * ColumnLoader::kBytes;
   static constexpr int kFirstScales = kFirstOverflow + Spec::kStages * kOverflowBytes;
 
  public:
@@ -50,12 +51,15 @@ class Pipeline {
     for (int step = 0; step < Spec::kStages; ++step) load(step, step);
   }
 
+  __device__ const Work& work() const { return work_; }
+
   // Whether there is a current step.
   __device__ bool has_step() const { return step_ < work_.steps; }
 
   // The shared addresses of the current step's tiles.
-  __device__ uint32_t rows() const { return tiles(stage_); }
-  __device__ uint32_t columns() const { return tiles(stage_) + kRowBytes; }
+  __device__ uint32_t rows() const { return rows(stage_); }
+  __device__ uint32_t columns() const { return columns(stage_); }
+  __device__ const char* row_memory() const { return memory_ + stage_ * RowLoader::kBytes; }
   __device__ const ScaleStage& scales() const { return scales(stage_); }
 
   // Makes the next step current, and waits for this thread's share of it. Once the block has
@@ -79,7 +83,10 @@ class Pipeline {
 
  private:
   __device__ uint32_t base() const { return __cvta_generic_to_shared(memory_); }
-  __device__ uint32_t tiles(int stage) const { return base() + stage * kTileBytes; }
+  __device__ uint32_t rows(int stage) const { return base() + stage * RowLoader::kBytes; }
+  __device__ uint32_t columns(int stage) const {
+    return base() + kFirstColumns + stage * ColumnLoader::kBytes;
+  }
   __device__ uint32_t overflow(int stage) const {
     return base() + kFirstOverflow + stage * kOverflowBytes;
   }
@@ -89,8 +96,8 @@ class Pipeline {
 
   __device__ __forceinline__ void load(int stage, int step) {
     const bool exists = step < work_.steps;
-    rows_.load(exists, tiles(stage), overflow(stage));
-    columns_.load(exists, tiles(stage) + kRowBytes, overflow(stage) + RowLoader::kOverflowBytes);
+    rows_.load(exists, rows(stage), overflow(stage));
+    columns_.load(exists, columns(stage), overflow(stage) + RowLoader::kOverflowBytes);
     if constexpr (Spec::kBlockwise) {
       if (exists && threadIdx.x < 32)
         scales_.copy(scales(stage), work_.corner(), work_.first_step + step);

@@ -18,6 +18,16 @@ __device__ __forceinline__ void copy_async_if(bool is_wanted, uint32_t to, uint6
       "l"(from), "r"(uint32_t{is_wanted}), "r"(uint32_t{is_valid}));
 }
 
+// The same for a valid source that should not push anything else out of L2.
+__device__ __forceinline__ void copy_last_async_if(bool is_wanted, uint32_t to, uint64_t from) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile(
+      "{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0;\n"
+      "@wanted cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %3; }" ::"r"(to),
+      "l"(from), "r"(uint32_t{is_wanted}), "l"(policy));
+}
+
 // Starts to copy a chunk or half of one, of which only the first `valid` bytes may be read. The
 // rest become zeros.
 template <int Bytes>

@@ -3,7 +3,7 @@
 
 #include "cutlass_rs/gemm/block_scales.h"
 #include "cutlass_rs/gemm/sm90/elastic/epilogue.h"
-#include "cutlass_rs/gemm/sm90/elastic/operand.h"
+#include "cutlass_rs/gemm/sm90/elastic/records.h"
 
 namespace cutlass_rs::elastic {
 
@@ -12,13 +12,25 @@ using Barrier = cutlass::arch::ClusterBarrier;
 
 constexpr int kConsumers = 2;
 
-// The elements of K in one step.
+// The elements of K in a slab of the tokens, and in one step.
 template <class Spec>
-constexpr int kDepth = kSpanBytes / sizeof(typename Spec::ElementA);
+constexpr int kSlabDepth = kSpanBytes / sizeof(typename Spec::ElementA);
+template <class Spec>
+constexpr int kDepth = kIsNarrow<Spec> ? narrow::kRecordDepth : kSlabDepth<Spec>;
+
+// The part of a stage that comes before the tokens, whose swizzle needs them aligned.
+template <class Spec>
+__host__ __device__ int weight_bytes(const Tiles& tiles) {
+  if constexpr (kIsNarrow<Spec>) {
+    return (tiles.rows.tile / narrow::kRecordRows * Spec::Packing::kBytes + 1023) & -1024;
+  } else {
+    return tiles.rows.tile * kSpanBytes;
+  }
+}
 
 template <class Spec>
-using Scales =
-    BlockScales<Spec, kConsumers * kMostAtoms * kAtomRows, kMostTokens<Spec, 1>, 1, kAtomRows>;
+using Scales = BlockScales<Spec, kConsumers * Spec::kMostAtoms * kAtomRows, kMostTokens<Spec, 1>, 1,
+                           kAtomRows>;
 
 template <class Spec>
 struct Shared {
@@ -41,6 +53,7 @@ struct Params {
   bool is_pingpong, weights_are_read_once, stages_cover_rings;
   typename Epilogue<Spec>::Params store;
   Scales<Spec> scales;
+  Matrix records;
   Descriptors operands[2];
   CUtensorMap c, d;
 };
@@ -68,6 +81,16 @@ struct Block {
             tile.matrix,
             is_weights ? place.column : place.row,
             is_weights && kTransposesWeights<Spec>};
+  }
+
+  __device__ auto weights(const Tile& tile) const {
+    if constexpr (kIsNarrow<Spec>) {
+      return RecordSlices<typename Spec::Packing>(params.records, params.tiles.rows,
+                                                  tile.corner.row, place.column,
+                                                  params.tiles.tokens.cluster);
+    } else {
+      return slices(tile, /*is_weights=*/true);
+    }
   }
 };
 

@@ -24,7 +24,8 @@ class Pipeline {
     const Place place = consumer.place;
     // A thread tells each peer. They are in different warps, unless every warp has to.
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4;
-    const int peer = Spec::kBlockwise ? lane : 4 * lane + warp, beside = peer - tiles.rows.cluster;
+    const int peer = kWarpsRelease<Spec> ? lane : 4 * lane + warp,
+              beside = peer - tiles.rows.cluster;
     const Place to = beside < 0 ? Place{peer, place.column, place.split}
                                 : Place{place.row, beside + (beside >= place.column), place.split};
     const uint32_t empty = cute::cast_smem_ptr_to_uint(consumer.shared.empty);
@@ -51,8 +52,17 @@ class Pipeline {
                            slot_.index * params.stage_bytes;
     FullBarrier::wait(&consumer_.shared.full[slot_.index], slot_.phase);
     return {stage + consumer_.first_atom * kAtomRows * kSpanBytes,
-            stage + params.tiles.rows.tile * kSpanBytes};
+            stage + weight_bytes<Spec>(params.tiles)};
   }
+
+  // This warp's first record of narrow weights, in the current stage.
+  __device__ __forceinline__ const char* record() const {
+    const int record = 4 * consumer_.first_atom + threadIdx.x / 32 % 4;
+    return consumer_.shared.stages + slot_.index * consumer_.params.stage_bytes +
+           record * Spec::Packing::kBytes;
+  }
+
+  __device__ uint32_t slab_bytes() const { return consumer_.params.tiles.tokens.tile * kSpanBytes; }
 
   // The factor of each accumulator of each atom, in the current stage. The scales are read once and
   // early, since wgmma leaves shared memory little time for anything else.
@@ -84,6 +94,7 @@ class Pipeline {
   }
 
   __device__ __forceinline__ void release_previous() const {
+    // A warp's wgmma has needed all its lanes' records, but not their scales.
     if constexpr (Spec::kBlockwise) __syncwarp();
     if (releases_) {
       asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(peer_empty_ + 8 * previous_)

@@ -29,7 +29,7 @@ class Epilogue {
 
  public:
   using Vectors =
-      typename Fusion<Spec>::template Staged<kMostAtoms * kAtomRows, kMostTokens<Spec, 1>>;
+      typename Fusion<Spec>::template Staged<Spec::kMostAtoms * kAtomRows, kMostTokens<Spec, 1>>;
 
   struct alignas(1024) Ring {
     char buffers[kBuffers][kChunkTokens * kRowBytes];

@@ -7,6 +7,8 @@
 // Blocks of a cluster multicast both operands, and can split K and add up through distributed
 // shared memory. Like the decode kernel, it pulls its first weights into L2 while the previous
 // kernel ends.
+//
+// Narrow weights come as records, which the consumers expand in registers.
 #pragma once
 
 #include <cutlass/arch/reg_reconfig.h>
@@ -21,9 +23,7 @@ class Kernel {
   using Store = Epilogue<Spec>;
 
   static constexpr int kConsumerWarps = 4 * kConsumers;
-  static_assert(Spec::kMostAtoms == kMostAtoms && Spec::kHalfChunks == kHalfChunks &&
-                    Spec::kChunkTokens == kChunkTokens,
-                "the planner models other limits");
+  static_assert(Spec::kChunkTokens == kChunkTokens, "the planner models another size");
 
  public:
   using Params = elastic::Params<Spec>;
@@ -40,7 +40,8 @@ class Kernel {
     const Problem& from = arguments.problem;
     const Tiles tiles(arguments);
     const Side rows = tiles.rows, tokens = tiles.tokens;
-    const int stage_bytes = (rows.tile + tokens.tile) * kSpanBytes;
+    const int stage_bytes =
+        weight_bytes<Spec>(tiles) + tokens.tile * kDepth<Spec> / kSlabDepth<Spec> * kSpanBytes;
     const Slicing slicings[] = {{rows, tokens.cluster, kTransposesWeights<Spec>},
                                 {tokens, rows.cluster, false}};
     const typename Store::Params store(from);
@@ -56,8 +57,10 @@ class Kernel {
             stages * stage_bytes > Spec::kPipelineBytes,
             store,
             Scales<Spec>(from),
-            {Descriptors::of<Loaded<typename Spec::ElementA>>(from.a, from, rows, slicings[0],
-                                                              kTransposesWeights<Spec>),
+            from.a,
+            {kIsNarrow<Spec> ? Descriptors{}
+                             : Descriptors::of<Loaded<typename Spec::ElementA>>(
+                                   from.a, from, rows, slicings[0], kTransposesWeights<Spec>),
              Descriptors::of<Loaded<typename Spec::ElementB>>(from.b, from, tokens, slicings[1],
                                                               false)},
             store.reads_source() ? Store::describe(from.c, from) : CUtensorMap{},
@@ -81,9 +84,10 @@ class Kernel {
     } else {
       cutlass::arch::warpgroup_reg_alloc<232>();
       const Consumer<Spec> consumer(block, warpgroup - 1);
-      with_constant<1, kMostAtoms>(consumer.atoms, [&](auto atoms) CUTLASS_LAMBDA_FUNC_INLINE {
-        consume<decltype(atoms)::value>(consumer);
-      });
+      with_constant<1, Spec::kMostAtoms>(consumer.atoms,
+                                         [&](auto atoms) CUTLASS_LAMBDA_FUNC_INLINE {
+                                           consume<decltype(atoms)::value>(consumer);
+                                         });
     }
   }
 
@@ -91,10 +95,9 @@ class Kernel {
   // One thread of each warp takes a part, since nothing hides this time.
   static __device__ __forceinline__ void initialize(const Params& params, Shared<Spec>& shared,
                                                     int warp) {
-    // Each warp reads blockwise scales at its own pace. Otherwise one speaks for its warpgroup.
-    const int readers = (params.is_pingpong ? 1 : kConsumers) * (Spec::kBlockwise ? 4 : 1);
+    const int readers = (params.is_pingpong ? 1 : kConsumers) * (kWarpsRelease<Spec> ? 4 : 1);
     if (warp < 2) {
-      params.operands[warp].prefetch();
+      if (!kIsNarrow<Spec> || warp == 1) params.operands[warp].prefetch();
       if (warp == 0) Barrier::init(&shared.started, 1);
     } else if (warp < 4) {
       Barrier::init(&shared.vectors_full[warp - 2], 32);

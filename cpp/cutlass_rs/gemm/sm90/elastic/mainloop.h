@@ -6,16 +6,15 @@
 
 #include <utility>
 
+#include "cutlass_rs/common/with_constant.h"
 #include "cutlass_rs/gemm/sm90/elastic/operand.h"
+#include "cutlass_rs/gemm/sm90/narrow_step.h"
 
 namespace cutlass_rs::elastic {
 
 // The epilogue takes the accumulators a chunk at a time: one atom's rows by this many tokens.
 constexpr int kChunkTokens = 32;
 constexpr int kChunkRegisters = kAtomRows * kChunkTokens / kWarpgroup;
-// The registers that a mainloop has for its sums and scales, in halves of a chunk.
-constexpr int kHalfChunks = 25;
-constexpr int kMostAtoms = 3;
 
 // The chunks of one consumer's part of a tile that this block finishes.
 struct Chunks {
@@ -36,26 +35,15 @@ struct Chunks {
   __device__ void advance() { skip(stride); }
 };
 
-// Calls `visit` with the constant from `First` to `Last` that equals `value`.
-template <int First, int Last, class Visit>
-__device__ __forceinline__ void with_constant(int value, Visit visit) {
-  if constexpr (First == Last) {
-    visit(std::integral_constant<int, First>{});
-  } else if (constexpr int kMiddle = (First + Last) / 2; value <= kMiddle) {
-    with_constant<First, kMiddle>(value, visit);
-  } else {
-    with_constant<kMiddle + 1, Last>(value, visit);
-  }
-}
-
 template <class Spec>
 using Chunk = cutlass::Array<typename Spec::Accumulator, kChunkRegisters>;
 
-// A promoting loop's partial sum takes the registers of one more atom, and the tokens' blockwise
-// scales those of half of one.
+// `kHalfChunks` is the registers that a mainloop has for its sums and scales. A promoting loop's
+// partial sum takes those of one more atom, and the tokens' blockwise scales those of half of one.
 template <class Spec, int Atoms>
-constexpr int kMostTokens =
-    cute::min(256, kHalfChunks / (2 * (Atoms + Spec::kPromotes) + Spec::kBlockwise) * kChunkTokens);
+constexpr int kMostTokens = cute::min(
+    Spec::kWidestTile,
+    Spec::kHalfChunks / (2 * (Atoms + Spec::kPromotes) + Spec::kBlockwise) * kChunkTokens);
 
 // Every width uses the start of the same registers. ptxas serializes wgmma if loops with different
 // numbers of atoms share theirs too, so each number has its own instantiation.
@@ -79,7 +67,9 @@ class Accumulators {
     for (int atom = 0; atom < Atoms; ++atom) fence<kTokens>(registers_[atom]);
     with_constant<1, kTokens / kStep>(
         (tokens + kStep - 1) / kStep, [&](auto width) CUTLASS_LAMBDA_FUNC_INLINE {
-          if constexpr (Spec::kPromotes) {
+          if constexpr (kIsNarrow<Spec>) {
+            accumulate_narrow<decltype(width)::value * kStep>(steps, pipeline);
+          } else if constexpr (Spec::kPromotes) {
             accumulate_promoting<decltype(width)::value * kStep>(steps, pipeline);
           } else {
             accumulate<decltype(width)::value * kStep>(steps, pipeline);
@@ -136,6 +126,25 @@ class Accumulators {
     CUTLASS_PRAGMA_UNROLL
     for (int atom = 0; atom < Atoms; ++atom) fence<Tokens>(registers_[atom]);
     pipeline.release_previous();
+  }
+
+  template <int Tokens, class Pipeline>
+  __device__ __forceinline__ void accumulate_narrow(int steps, Pipeline& pipeline) {
+    using Step = narrow::WarpgroupStep<typename Spec::Packing, Token, Atoms, Tokens>;
+    CUTLASS_PRAGMA_NO_UNROLL
+    for (int step = 0; step == 0 || step < steps; ++step) {
+      const uint32_t tokens = pipeline.acquire().tokens;
+      Step::run(pipeline.record(), tokens, pipeline.slab_bytes(), registers_, [&] {
+        if (step > 0) pipeline.release_previous();
+      });
+      pipeline.advance();
+      if constexpr (!Step::kOverlapsNext) pipeline.release_previous();
+    }
+    pipeline.pass_turn();
+    cute::warpgroup_wait<0>();
+    CUTLASS_PRAGMA_UNROLL
+    for (int atom = 0; atom < Atoms; ++atom) fence<Tokens>(registers_[atom]);
+    if constexpr (Step::kOverlapsNext) pipeline.release_previous();
   }
 
   // wgmma keeps only about 14 bits as it adds FP8 products, so each step starts from zero and is

@@ -14,6 +14,14 @@ template <class Spec>
 constexpr bool kTransposesWeights =
     std::is_same_v<typename Spec::LayoutA, cutlass::layout::ColumnMajor>;
 
+template <class Spec>
+constexpr bool kIsNarrow = !std::is_void_v<typename Spec::Packing>;
+
+// Whether each warp reads a part of a stage by itself, at its own pace. Otherwise one thread says
+// for its warpgroup when the stage is free.
+template <class Spec>
+constexpr bool kWarpsRelease = Spec::kBlockwise || kIsNarrow<Spec>;
+
 // The blocks that need a tile each load a slice of its lines, and multicast that to their peers.
 //
 // TMA is slow to fill rows that lie outside the matrix. So the last tile has a box of its own size,

@@ -6,8 +6,10 @@
 
 namespace cutlass_rs::elastic {
 
-template <class Spec>
-__device__ __forceinline__ void produce(const Block<Spec>& block, bool is_weights) {
+// `slices_of(tile)` gives what it loads.
+template <class Spec, class SlicesOf>
+__device__ __forceinline__ void produce(const Block<Spec>& block, bool is_weights,
+                                        SlicesOf slices_of) {
   const auto& [params, shared, place, first_step, steps] = block;
   const Tiles& tiles = params.tiles;
   uint16_t multicast = 0;
@@ -21,13 +23,14 @@ __device__ __forceinline__ void produce(const Block<Spec>& block, bool is_weight
   using Hint = cute::TMA::CacheHintSm90;
   const auto hint =
       is_weights && params.weights_are_read_once ? Hint::EVICT_FIRST : Hint::EVICT_NORMAL;
-  char* first_stage = shared.stages + (is_weights ? 0 : tiles.rows.tile * kSpanBytes);
+  char* first_stage = shared.stages + (is_weights ? 0 : weight_bytes<Spec>(tiles));
+  const int slabs = is_weights ? 1 : kDepth<Spec> / kSlabDepth<Spec>;
 
   Slot slot = {0, 1};
   CUTLASS_PRAGMA_NO_UNROLL
   for (uint32_t index = Tiles::first(); index < tiles.count; index += tiles.stride) {
     const Tile tile = tiles.at(index, place);
-    const Slices slices = block.slices(tile, is_weights);
+    const auto slices = slices_of(tile);
     if (index == Tiles::first()) {
       cute::cluster_wait();
       wait_for_previous_kernel();
@@ -38,9 +41,13 @@ __device__ __forceinline__ void produce(const Block<Spec>& block, bool is_weight
       uint64_t* full = &shared.full[slot.index];
       Barrier::wait(&shared.empty[slot.index], slot.phase);
       if (cute::elect_one_sync()) {
-        FullBarrier::arrive_and_expect_tx(full, slices.tile_bytes);
-        slices.load(first_stage + slot.index * params.stage_bytes, step * kDepth<Spec>, full,
-                    multicast, uint64_t(hint));
+        FullBarrier::arrive_and_expect_tx(full, slabs * slices.tile_bytes);
+        char* stage = first_stage + slot.index * params.stage_bytes;
+        for (int slab = 0; slab < slabs; ++slab) {
+          slices.load(stage + slab * tiles.tokens.tile * kSpanBytes,
+                      step * kDepth<Spec> + slab * kSlabDepth<Spec>, full, multicast,
+                      uint64_t(hint));
+        }
       }
       if constexpr (Spec::kBlockwise) {
         if (!is_weights) params.scales.load(shared.scales[slot.index], tile.corner, step, full);
@@ -50,6 +57,16 @@ __device__ __forceinline__ void produce(const Block<Spec>& block, bool is_weight
   start_next_kernel();
 }
 
+// Operands that load alike share their code, which a short kernel spends much of its time fetching.
+template <class Spec>
+__device__ __forceinline__ void produce(const Block<Spec>& block, bool is_weights) {
+  if (kIsNarrow<Spec> && is_weights) {
+    produce(block, true, [&](const Tile& tile) { return block.weights(tile); });
+  } else {
+    produce(block, is_weights, [&](const Tile& tile) { return block.slices(tile, is_weights); });
+  }
+}
+
 // Pulls the first weights into L2, for as long as the previous kernel runs. L2 is coherent, so
 // this is safe even if that kernel writes them. The clusters that read them each take some of the
 // steps.
@@ -57,7 +74,7 @@ template <class Spec>
 __device__ __forceinline__ void prefetch_weights(const Block<Spec>& block) {
   const auto& [params, shared, place, first_step, steps] = block;
   const Tile tile = params.tiles.at(Tiles::first(), place);
-  const Slices slices = block.slices(tile, /*is_weights=*/true);
+  const auto slices = block.weights(tile);
   const int end = first_step + min(steps, params.prefetch_steps);
   CUTLASS_PRAGMA_NO_UNROLL
   for (int step = first_step + tile.reader; step < end; step += tile.readers) {

@@ -1,6 +1,7 @@
 //! What several families are built from.
 
 pub(super) mod collective;
+pub(super) mod expansion;
 pub(super) mod grouped;
 pub(super) mod wgmma;
 

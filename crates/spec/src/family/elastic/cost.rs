@@ -1,9 +1,10 @@
 //! The elastic kernel's cost, in SM cycles.
 
 use super::partition::{atoms_per_consumer, stages};
-use super::{ATOM_ROWS, CHUNK_TOKENS};
+use super::{ATOM_ROWS, CHUNK_TOKENS, SPAN_BYTES, narrow_cost, slabs};
 use crate::family::common::wgmma;
 use crate::select::{Case, Estimate, Partition, Raster, overlapped, when};
+use crate::shared_memory::row_bytes;
 
 /// The SMs of a GPC, on average. They share one path to L2.
 const GPC_SMS: f32 = 16.5;
@@ -66,12 +67,16 @@ fitted! {
 
 pub(super) fn estimate(case: &Case<'_>) -> Estimate {
     let Case { tiling, hardware, .. } = *case;
-    let (compute, l2) = (compute_cycles(case), l2_cycles(case));
+    let is_narrow = case.spec.signature().packing.is_some();
+    let compute = if is_narrow { narrow_cost::compute_cycles(case) } else { compute_cycles(case) };
+    let l2 = l2_cycles(case);
     let weight_passes = 1.0 + when(tiling.clusters_n > 1, REREAD_WEIGHTS.get());
     let memory_bytes = MEMORY.get() * case.memory_bytes(weight_passes);
     let memory = memory_bytes / hardware.bytes_per_microsecond * hardware.megahertz;
     let memory_bound = (memory / overlapped([compute, l2, memory])).powi(4);
-    case.estimate(compute, l2, memory_bytes, exposed_cycles(case, memory_bound))
+    let exposed =
+        exposed_cycles(case, memory_bound) + when(is_narrow, narrow_cost::exposed_cycles(case));
+    case.estimate(compute, l2, memory_bytes, exposed)
 }
 
 /// The share of the SMs that have a block.
@@ -139,7 +144,7 @@ fn exposed_cycles(case: &Case<'_>, memory_bound: f32) -> f32 {
 
 /// The rows of a stage that cross from L2 for each SM. One request serves a cluster's peers, and
 /// often the other clusters of the GPC that want the same row at the same time.
-fn distinct_rows(&Case { tiling, raster, swizzle, .. }: &Case<'_>) -> f32 {
+fn distinct_rows(&Case { spec, tiling, raster, swizzle, .. }: &Case<'_>) -> f32 {
     let Partition { rows, columns, cluster, splits, .. } = tiling.partition;
     let size = (cluster.blocks() * splits) as f32;
     let wave = tiling.blocks.min(tiling.slots) as f32 / size;
@@ -152,5 +157,6 @@ fn distinct_rows(&Case { tiling, raster, swizzle, .. }: &Case<'_>) -> f32 {
     let weight_readers =
         cluster.n as f32 * neighbour * (1.0 + WEIGHT_SHARING.get() * chance * (across - 1.0));
     let token_readers = cluster.m as f32 * (1.0 + TOKEN_SHARING.get() * chance * (down - 1.0));
-    rows as f32 / weight_readers + columns as f32 / token_readers
+    (row_bytes(spec, rows) / SPAN_BYTES) as f32 / weight_readers
+        + (columns * slabs(spec)) as f32 / token_readers
 }

@@ -1,34 +1,55 @@
 //! This crate's persistent Hopper kernel, whose tile, cluster and schedule are chosen for each call.
 
 mod cost;
+mod narrow_cost;
 mod partition;
 
 pub(crate) use cost::FITTED;
+pub(crate) use narrow_cost::FITTED as NARROW_FITTED;
 
+use super::common::grouped;
 use super::common::wgmma;
-use super::common::{grouped, tiles};
 use super::{Block, Family, Features, Outputs};
-use crate::cpp::{Cpp, constant};
-use crate::resources::WARPGROUP;
+use crate::cpp::{Cpp, constant, packing};
+use crate::packing::RECORD_DEPTH;
+use crate::resources::{WARPGROUP, min};
 use crate::rules::{Verdict, options, types};
 use crate::select::{
     Candidate, Case, Estimate, Hardware, Partition, Problem, Raster, Shape, Swizzle, Tiling,
 };
-use crate::shared_memory::{BARRIER_PAIR, Extent, most_stages, shared_capacity, stage_bytes};
+use crate::shared_memory::{BARRIER_PAIR, Extent, most_stages, row_bytes, shared_capacity};
 use crate::{Abilities, Config, DataType, KernelSpec, Order, Scaling, Schedule, Signature};
 
-/// The rows of one `wgmma`, and the most of those that one consumer takes.
+/// The rows of one `wgmma`.
 const ATOM_ROWS: u32 = 64;
-const MOST_ATOMS: u32 = 3;
 const CONSUMERS: u32 = 2;
 /// A chunk of accumulators is an atom's rows by this many tokens.
 const CHUNK_TOKENS: u32 = 32;
-/// The registers that a mainloop has for its sums and scales, in halves of a chunk.
-const HALF_CHUNKS: u32 = 25;
 /// The chunks of D that each consumer has room for in shared memory.
 const RING_BUFFERS: u32 = 3;
-/// The bytes of each row in a stage.
+/// The bytes of each line of a stage.
 const SPAN_BYTES: u32 = 128;
+
+/// What bounds a tile.
+struct Limits {
+    /// Those that one consumer takes.
+    atoms: u32,
+    tokens: u32,
+    /// The registers that a mainloop has for its sums and scales, in halves of a chunk.
+    half_chunks: u32,
+    /// The elements of K in one step.
+    depth: u32,
+}
+
+impl Limits {
+    const fn of(signature: Signature) -> Self {
+        match signature.packing {
+            None => Self { atoms: 3, tokens: 256, half_chunks: 25, depth: signature.a.per_span() },
+            // Expanding takes registers, and three stages of a record's depth must fit.
+            Some(_) => Self { atoms: 2, tokens: 192, half_chunks: 16, depth: RECORD_DEPTH },
+        }
+    }
+}
 
 pub(crate) struct Elastic;
 
@@ -75,15 +96,15 @@ impl Elastic {
             Alignment,
             "the elastic kernel stores by TMA; remove DirectStore"
         );
-        let (m, n) = nominal_tile(signature);
+        let ((m, n), depth) = (nominal_tile(signature), Limits::of(signature).depth);
         require!(
-            config.tile.m == m && config.tile.n == n && config.tile.k == signature.a.per_span(),
+            config.tile.m == m && config.tile.n == n && config.tile.k == depth,
             TileM,
             "each call chooses the elastic kernel's tile, and its name has the one that fills its \
              registers; use #x#x#",
             m,
             n,
-            signature.a.per_span(),
+            depth,
         );
         require!(
             config.cluster.m == 1 && config.cluster.n == 1,
@@ -99,10 +120,13 @@ impl Elastic {
         Ok(())
     }
 
-    pub const fn block(_: &KernelSpec) -> Block {
+    pub const fn block(spec: &KernelSpec) -> Block {
         Block {
             threads: (CONSUMERS + 1) * WARPGROUP,
-            accumulator_registers: HALF_CHUNKS / 2 * ATOM_ROWS * CHUNK_TOKENS / WARPGROUP,
+            accumulator_registers: Limits::of(spec.signature()).half_chunks / 2
+                * ATOM_ROWS
+                * CHUNK_TOKENS
+                / WARPGROUP,
             register_split: Some((40, 232)),
             accumulator_stages: 0,
         }
@@ -110,8 +134,9 @@ impl Elastic {
 
     /// It takes all that there is, whatever the tile.
     pub const fn shared_bytes(spec: &KernelSpec, stages: u64) -> u64 {
-        let excess =
-            (stages * stage_bytes(spec) as u64).saturating_sub(pipeline_bytes(spec) as u64);
+        let tile = spec.config().tile;
+        let excess = (stages * tile_bytes(spec, tile.m, tile.n) as u64)
+            .saturating_sub(pipeline_bytes(spec) as u64);
         shared_capacity(spec) as u64 + excess
     }
 }
@@ -122,14 +147,17 @@ impl Family for Elastic {
     }
 
     fn cpp(spec: &KernelSpec) -> Cpp {
+        let limits = Limits::of(spec.signature());
         let members = vec![
+            packing(spec.signature()),
             constant("kBlockwise", spec.is_blockwise()),
             constant("kPromotes", wgmma::promotes(spec.signature())),
             constant("kTokenStep", token_step(spec)),
             constant("kMostStages", stage_limit(spec)),
             constant("kPipelineBytes", pipeline_bytes(spec)),
-            constant("kMostAtoms", MOST_ATOMS),
-            constant("kHalfChunks", HALF_CHUNKS),
+            constant("kMostAtoms", limits.atoms),
+            constant("kWidestTile", limits.tokens),
+            constant("kHalfChunks", limits.half_chunks),
             constant("kChunkTokens", CHUNK_TOKENS),
             constant("kRingBuffers", RING_BUFFERS),
         ];
@@ -142,7 +170,9 @@ impl Family for Elastic {
         let serves = wgmma::serves(abilities, signature)
             && Self::takes_layouts(signature)
             && !signature.grouped;
-        Vec::from_iter(serves.then(|| tiles(signature)(Schedule::Elastic, m, n, 1)))
+        Vec::from_iter(
+            serves.then(|| Config::new(Schedule::Elastic, m, n, Limits::of(signature).depth)),
+        )
     }
 
     fn partitions(candidate: &Candidate, problem: &Problem, visit: impl FnMut(Partition)) {
@@ -182,10 +212,10 @@ impl Family for Elastic {
     }
 
     /// Up to half of L2. The kernel stops prefetching as soon as the previous one ends.
-    fn prefetch_steps(_: &KernelSpec, tiling: &Tiling, hardware: &Hardware) -> u32 {
+    fn prefetch_steps(spec: &KernelSpec, tiling: &Tiling, hardware: &Hardware) -> u32 {
         let Partition { rows, splits, .. } = tiling.partition;
         let readers = (tiling.blocks_m * u64::from(splits)).min(tiling.slots);
-        let bytes_per_step = readers * u64::from(rows * SPAN_BYTES);
+        let bytes_per_step = readers * u64::from(row_bytes(spec, rows));
         (hardware.l2_bytes as u64 / 2 / bytes_per_step).min(tiling.steps) as u32
     }
 
@@ -204,18 +234,30 @@ const fn nominal_tile(signature: Signature) -> (u32, u32) {
 const fn most_tokens(signature: Signature, atoms: u32) -> u32 {
     let halves = 2 * (atoms + wgmma::promotes(signature) as u32)
         + matches!(signature.scaling, Scaling::Blockwise) as u32;
-    let fitting = HALF_CHUNKS / halves * CHUNK_TOKENS;
-    if fitting < 256 { fitting } else { 256 }
+    let limits = Limits::of(signature);
+    min(limits.half_chunks / halves * CHUNK_TOKENS, limits.tokens)
 }
 
-/// Most of the instructions for i8 come only in every other width.
+/// Most of the instructions for i8 come only in every other width, and the loops that expand narrow
+/// weights are slow to compile.
 const fn token_step(spec: &KernelSpec) -> u32 {
-    if matches!(spec.signature().a, DataType::I8) { 16 } else { 8 }
+    let signature = spec.signature();
+    if matches!(signature.a, DataType::I8) || signature.packing.is_some() { 16 } else { 8 }
 }
 
 /// Each stage has barriers, and perhaps blockwise scales, whatever its size.
 const fn stage_limit(spec: &KernelSpec) -> u32 {
     if spec.is_blockwise() { 8 } else { 16 }
+}
+
+/// The lines that a stage has for each token.
+const fn slabs(spec: &KernelSpec) -> u32 {
+    spec.config().tile.k / spec.signature().a.per_span()
+}
+
+/// The size of a stage of any tile. Its tokens start at a whole period of their swizzle.
+const fn tile_bytes(spec: &KernelSpec, rows: u32, columns: u32) -> u32 {
+    row_bytes(spec, rows).next_multiple_of(8 * SPAN_BYTES) + columns * slabs(spec) * SPAN_BYTES
 }
 
 const fn ring_bytes(spec: &KernelSpec) -> u32 {
@@ -227,10 +269,11 @@ const fn ring_bytes(spec: &KernelSpec) -> u32 {
 /// What the epilogue's buffers and vectors, the scales and the barriers leave for the stages.
 const fn pipeline_bytes(spec: &KernelSpec) -> u32 {
     let signature = spec.signature();
-    let (channels, tokens) = (MOST_ATOMS * ATOM_ROWS, most_tokens(signature, 1));
+    let atoms = Limits::of(signature).atoms;
+    let (channels, tokens) = (atoms * ATOM_ROWS, most_tokens(signature, 1));
     let factors = if signature.scaling.has_row_scales() { channels + tokens } else { 1 };
     let vectors = Extent::new(4 * (channels + factors + 1) as u64, 16).bytes;
-    let channel_scales = CONSUMERS * MOST_ATOMS * signature.columns_per_output();
+    let channel_scales = CONSUMERS * atoms * signature.columns_per_output();
     let scales = if spec.is_blockwise() { tokens + channel_scales } else { 0 };
     let per_stage = Extent::new(4 * scales as u64, 16).bytes + BARRIER_PAIR;
     let per_consumer = vectors + BARRIER_PAIR + 8 * RING_BUFFERS as u64;

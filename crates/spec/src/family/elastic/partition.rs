@@ -1,8 +1,8 @@
 //! The partitions that the elastic kernel can run, and those that are worth an estimate.
 
 use super::{
-    ATOM_ROWS, CHUNK_TOKENS, CONSUMERS, MOST_ATOMS, SPAN_BYTES, most_tokens, pipeline_bytes,
-    ring_bytes, stage_limit, token_step,
+    ATOM_ROWS, CHUNK_TOKENS, CONSUMERS, Limits, most_tokens, pipeline_bytes, ring_bytes,
+    stage_limit, tile_bytes, token_step,
 };
 use crate::family::common::wgmma;
 use crate::select::{Candidate, Partition, Problem, Tiling};
@@ -25,7 +25,7 @@ pub(super) fn atoms_per_consumer(rows: u32, is_pingpong: bool) -> u32 {
 /// The depth of the pipeline. If no block has a second tile, it can lie over the epilogue's buffers.
 pub(super) fn stages(spec: &KernelSpec, tiling: &Tiling) -> u32 {
     let Partition { rows, columns, splits, .. } = tiling.partition;
-    let fitting = |bytes: u32| (bytes / ((rows + columns) * SPAN_BYTES)).min(stage_limit(spec));
+    let fitting = |bytes: u32| (bytes / tile_bytes(spec, rows, columns)).min(stage_limit(spec));
     let room = pipeline_bytes(spec);
     let has_one_tile = tiling.waves() == 1 || splits > 1;
     let covers = has_one_tile && !(spec.signature().source && fitting(room) >= AMPLE_STAGES);
@@ -40,7 +40,7 @@ pub(super) fn is_legal(candidate: &Candidate, problem: &Problem, partition: Part
     let atoms = atoms_per_consumer(rows, is_pingpong);
     let slots = || (rows / ATOM_ROWS * columns.div_ceil(CHUNK_TOKENS)).next_multiple_of(splits);
     rows.is_multiple_of(ATOM_ROWS)
-        && (1..=MOST_ATOMS).contains(&atoms)
+        && (1..=Limits::of(spec.signature()).atoms).contains(&atoms)
         && (is_pingpong || rows >= CONSUMERS * ATOM_ROWS)
         && columns.is_multiple_of(token_step(spec))
         && (1..=most_tokens(spec.signature(), atoms)).contains(&columns)
@@ -58,10 +58,11 @@ pub(super) fn promising(
     let (spec, shape) = (&candidate.spec, problem.shape);
     let [tokens, channels, batch] =
         [shape.m, shape.n, shape.batch].map(|extent| extent.max(1) as u64);
+    let most_atoms = Limits::of(spec.signature()).atoms;
     // A promoting consumer needs the other to keep the tensor cores busy.
-    let most_alone = if wgmma::promotes(spec.signature()) { 1 } else { MOST_ATOMS };
+    let most_alone = if wgmma::promotes(spec.signature()) { 1 } else { most_atoms };
     let pingpong = (1..=most_alone).map(|atoms| (atoms * ATOM_ROWS, true));
-    let cooperative = (CONSUMERS..=CONSUMERS * MOST_ATOMS).map(|atoms| (atoms * ATOM_ROWS, false));
+    let cooperative = (CONSUMERS..=CONSUMERS * most_atoms).map(|atoms| (atoms * ATOM_ROWS, false));
     for (rows, is_pingpong) in pingpong.chain(cooperative) {
         if u64::from(rows - ATOM_ROWS) >= channels {
             continue;

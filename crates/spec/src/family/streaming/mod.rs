@@ -1,19 +1,23 @@
-//! This crate's kernel that needs no TMA and no clusters: for any GPU, and for any alignment.
+//! This crate's kernel that needs no TMA: for any GPU, and for any alignment.
 
 mod cost;
+mod narrow;
+mod narrow_cost;
 mod partition;
 mod tiles;
 
 pub(crate) use cost::FITTED;
+pub(crate) use narrow_cost::FITTED as NARROW_FITTED;
 
-use super::common::wgmma::promotes;
+use super::common::expansion::scales_sums;
+use super::common::wgmma::{self, promotes};
 use super::{Block, Family, Features, Outputs};
 use crate::DataType::{Bf16, F16, I8};
 use crate::Schedule::StreamingWgmma;
-use crate::cpp::{Cpp, alias, constant};
+use crate::cpp::{Cpp, alias, constant, packing};
 use crate::rules::{Verdict, options, types};
 use crate::select::{Candidate, Case, Estimate, Partition, Problem, Shape, Tiling};
-use crate::shared_memory::{shared_capacity, stage_bytes, vectors};
+use crate::shared_memory::{row_bytes, shared_capacity, stage_bytes, vectors};
 use crate::{Abilities, Config, KernelSpec, Order, Scaling, SetupSpec, Signature};
 use tiles::Warps;
 
@@ -42,7 +46,7 @@ impl Streaming {
             uses_tma: false,
             is_persistent: is_grouped,
             splits_k: !is_grouped,
-            shares_sms: true,
+            shares_sms: !spec.config().clustered_splits,
             chooses_tile: false,
             has_stream_k: false,
             gates_when_swapped: true,
@@ -50,6 +54,9 @@ impl Streaming {
             prefetches: !is_grouped,
             invariant_for: if Warps::of(spec).slices > 1 {
                 Outputs::None
+            } else if spec.signature().packing.is_some() {
+                // Every tile that scales its sums has slices.
+                Outputs::Any
             } else if uses_wgmma(spec) && !shifts(spec) && !is_grouped {
                 // It competes with CUTLASS's kernel for a misaligned D, which rounds beta·C.
                 Outputs::Aligned
@@ -74,7 +81,7 @@ impl Streaming {
         require!(
             config.cluster.m == 1 && config.cluster.n == 1,
             ClusterSize,
-            "the streaming kernel has no clusters; use 1x1",
+            "the streaming kernel's blocks share no loads; use 1x1",
         );
         require!(
             !shifts(spec) || config.load_bytes == input.bytes(),
@@ -103,18 +110,24 @@ impl Streaming {
     }
 
     pub const fn shared_bytes(spec: &KernelSpec, stages: u64) -> u64 {
-        stages * whole_stage_bytes(spec) as u64 + vectors(spec).bytes
+        let rows = stages * row_bytes(spec, spec.config().tile.m) as u64;
+        let padding = rows.next_multiple_of(1024) - rows;
+        stages * whole_stage_bytes(spec) as u64 + padding + vectors(spec).bytes
     }
 }
 
 impl Family for Streaming {
     fn cpp(spec: &KernelSpec) -> Cpp {
         let (tile, warps) = (spec.config().tile, Warps::of(spec));
-        let (header, mainloop) = match uses_wgmma(spec) {
-            true => ("gemm/sm90/streaming_mainloop", "Warpgroup"),
-            false => ("gemm/portable/streaming/warp_mainloop", "Warp"),
+        let narrow = spec.signature().packing;
+        let (header, mainloop) = match (uses_wgmma(spec), narrow) {
+            (true, None) => ("gemm/sm90/streaming_mainloop", "Warpgroup"),
+            (true, Some(_)) => ("gemm/sm90/streaming_narrow_mainloop", "NarrowWarpgroup"),
+            (false, None) => ("gemm/portable/streaming/warp_mainloop", "Warp"),
+            (false, Some(_)) => ("gemm/portable/streaming/narrow_mainloop", "Narrow"),
         };
         let mut members = vec![
+            packing(spec.signature()),
             constant("kRows", tile.m),
             constant("kColumns", tile.n),
             constant("kDepth", tile.k),
@@ -127,6 +140,8 @@ impl Family for Streaming {
             constant("kIsAligned", !shifts(spec)),
             constant("kBlockwise", spec.is_blockwise()),
             constant("kPromotes", promotes(spec.signature())),
+            constant("kScalesSums", narrow.is_some_and(|packing| scales_sums(packing, tile.n))),
+            constant("kSplitsInCluster", spec.config().clustered_splits),
             alias("Mainloop", format!("cutlass_rs::streaming::{mainloop}Mainloop")),
         ];
         let (kernel, class) = if spec.signature().grouped {
@@ -135,21 +150,30 @@ impl Family for Streaming {
         } else {
             ("gemm/portable/streaming/dense", "streaming::Dense")
         };
-        Cpp { second_header: Some(header), ..Cpp::new(kernel, class, members) }
+        let is_any_width = uses_wgmma(spec) && narrow.is_some();
+        let widths = Vec::from_iter((16..=tile.n).step_by(16).filter(|_| is_any_width));
+        Cpp { second_header: Some(header), ..wgmma::cpp(kernel, class, &widths, members) }
     }
 
     fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config> {
-        if Self::takes(signature) { tiles::catalogue(abilities, signature) } else { Vec::new() }
+        match signature.packing {
+            Some(packing) => narrow::catalogue(abilities, signature, packing),
+            None if Self::takes(signature) => tiles::catalogue(abilities, signature),
+            None => Vec::new(),
+        }
     }
 
-    fn cluster_multiples(_: &KernelSpec) -> &'static [u32] {
-        &[1, 2, 3, 4]
+    fn cluster_multiples(spec: &KernelSpec) -> &'static [u32] {
+        if spec.config().clustered_splits { &[1, 2, 3, 4, 6, 8, 12, 16] } else { &[1, 2, 3, 4] }
     }
 
     /// Small tiles keep to 128 registers a thread, so that an SM holds 16 warps, unless they would spill.
     fn least_blocks_per_sm(spec: &KernelSpec) -> u32 {
         let Block { threads, accumulator_registers, .. } = Self::block(spec);
         let signature = spec.signature();
+        if let Some(packing) = signature.packing {
+            return narrow::least_threads_per_sm(spec, packing) / threads;
+        }
         let demands = [shifts(spec), signature.grouped, promotes(signature)];
         let is_demanding = demands.into_iter().filter(|&applies| applies).count() > 1
             || (shifts(spec) && !signature.is_k_major());
@@ -175,7 +199,10 @@ impl Family for Streaming {
     }
 
     fn estimate(case: &Case<'_>) -> Estimate {
-        cost::estimate(case)
+        match case.spec.signature().packing {
+            Some(_) => narrow_cost::estimate(case),
+            None => cost::estimate(case),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! How the streaming kernel's blocks share a problem.
 
+use crate::packing::RECORD_ROWS;
 use crate::select::{Candidate, Partition, Problem, SCRATCH_BYTES, Shape};
 use crate::shared_memory::stage_bytes;
 
@@ -17,7 +18,9 @@ fn tiles(candidate: &Candidate, shape: Shape) -> (u64, u64) {
 
 /// Equal shares of the columns, and the fewest rows that give no SM more blocks than whole tiles do.
 pub(super) fn deal(candidate: &Candidate, splits: u32, shape: Shape) -> (u32, u32) {
-    let (spec, sms) = (&candidate.spec, u64::from(candidate.clusters[0].max(1)));
+    let spec = &candidate.spec;
+    let cluster = if spec.config().clustered_splits { splits } else { 1 };
+    let sms = u64::from(candidate.active_clusters(cluster).saturating_mul(cluster).max(1));
     let (tile, [m, n, ..]) = (spec.config().tile, shape.for_template(spec));
     if spec.signature().grouped {
         return (tile.m, tile.n);
@@ -26,13 +29,18 @@ pub(super) fn deal(candidate: &Candidate, splits: u32, shape: Shape) -> (u32, u3
     let passes = passes.saturating_mul(splits.max(1).into());
     let blocks = row_tiles.saturating_mul(passes).div_ceil(sms).saturating_mul(sms);
     let share = m.div_ceil((blocks / passes).max(row_tiles));
-    let rows = share.next_multiple_of(GRANULE * u64::from(spec.signature().columns_per_output()));
+    let (signature, whole_records) = (spec.signature(), |_| RECORD_ROWS.into());
+    let whole_runs = GRANULE * u64::from(signature.columns_per_output());
+    let rows = share.next_multiple_of(signature.packing.map_or(whole_runs, whole_records));
     let columns = n.div_ceil(n.div_ceil(tile.n.into())).next_multiple_of(GRANULE);
     (rows as u32, columns as u32)
 }
 
-/// A split's blocks wait for one another, so all must run at once. Each has a slot of scratch memory.
+/// Without a cluster, a split's blocks wait for one another, so all must run at once. Each has a slot of scratch memory.
 pub(super) fn can_split(candidate: &Candidate, problem: &Problem, splits: u32) -> bool {
+    if candidate.spec.config().clustered_splits {
+        return candidate.splits(problem).any(|offered| offered == splits);
+    }
     let (spec, (row_tiles, passes)) = (&candidate.spec, tiles(candidate, problem.shape));
     let (tile, sms) = (spec.config().tile, u64::from(candidate.clusters[0].max(1)));
     let blocks = row_tiles.saturating_mul(passes).saturating_mul(splits.into());
@@ -52,6 +60,10 @@ pub(super) fn promising(
     problem: &Problem,
     mut visit: impl FnMut(Partition),
 ) {
+    if candidate.spec.config().clustered_splits {
+        let partition = |splits| candidate.partition(splits, problem.shape);
+        return candidate.splits(problem).map(partition).for_each(visit);
+    }
     let (row_tiles, passes) = tiles(candidate, problem.shape);
     let filling = candidate.clusters.map(|blocks| {
         let splits = u64::from(blocks) / row_tiles.saturating_mul(passes);

@@ -1,8 +1,9 @@
 //! The streaming kernel's tiles, how its warps divide each, and which of them a GPU is offered.
 
-use super::{shifts, uses_wgmma};
+use super::{narrow, shifts, uses_wgmma};
 use crate::Schedule::{Streaming, StreamingWgmma};
 use crate::family::common::wgmma::{self, promotes};
+use crate::packing::RECORD_DEPTH;
 use crate::rules::Verdict;
 use crate::{Abilities, Arch, Config, DataType, KernelSpec, Scaling, Signature};
 
@@ -31,6 +32,9 @@ impl Warps {
 
 const fn layout(spec: &KernelSpec) -> Option<[u32; 3]> {
     let (tile, signature) = (spec.config().tile, spec.signature());
+    if signature.packing.is_some() {
+        return narrow::layout(spec);
+    }
     let tile = (tile.m, tile.n, tile.k.saturating_mul(signature.a.bytes()));
     // Partial sums, and lines that are being shifted, leave no registers for 64×64 sums in a warp.
     let is_lean = !promotes(signature) && !shifts(spec);
@@ -52,15 +56,16 @@ const fn layout(spec: &KernelSpec) -> Option<[u32; 3]> {
 }
 
 pub(super) const fn check(spec: &KernelSpec) -> Verdict {
-    let tile = spec.config().tile;
+    let (tile, signature) = (spec.config().tile, spec.signature());
     require!(
         layout(spec).is_some(),
         TileM,
-        "#x#x# is not among the streaming kernel's few tiles for these operands; use 128x128x#",
+        "#x#x# is not among the streaming kernel's few tiles for these operands; use 128x#x#",
         tile.m,
         tile.n,
         tile.k,
-        spec.signature().a.per_span(),
+        if signature.packing.is_some() { 64 } else { 128 },
+        if signature.packing.is_some() { RECORD_DEPTH } else { signature.a.per_span() },
     );
     Ok(())
 }

@@ -1,0 +1,17 @@
+#![doc = include_str!("../../docs/weights.md")]
+
+mod layer;
+mod packed;
+mod packer;
+mod rounding;
+mod source;
+
+pub use cutlass_rs_spec::{ParseFormatError, WeightFormat};
+pub use cutlass_rs_weights::{
+    Awq, Cause, Error as CheckpointError, Gptq, PackQuantized, SliceError, Tensor, Weights,
+};
+pub use layer::Layer;
+pub(crate) use packed::records_geometry;
+pub use packed::{Packed, PackedWeight};
+pub use packer::Packer;
+pub use rounding::Rounding;
