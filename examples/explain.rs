@@ -6,7 +6,8 @@ use cutlass_rs::config::{Gpu, Target};
 use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::{Blockwise, Mxfp4, Mxfp8, Nvfp4, Scaled};
-use cutlass_rs::{Gemm, Inputs, Plan, Shape, Tf32};
+use cutlass_rs::weights::WeightFormat;
+use cutlass_rs::{Gemm, Inputs, Plan, Shape, Tf32, WeightOnly};
 
 /// Explains the choice of a kernel for Y = X·Wᵀ.
 #[derive(Parser)]
@@ -17,6 +18,9 @@ struct Options {
     /// The type of X and W.
     #[arg(long, ignore_case = true, default_value = "bf16")]
     dtype: Dtype,
+    /// A format of narrow weights, such as int4_g128_f16_zeros or q4_k. X is then bf16.
+    #[arg(long, conflicts_with = "dtype")]
+    weights: Option<WeightFormat>,
     /// The architecture, of which a typical GPU is taken.
     #[arg(long, ignore_case = true, default_value = "sm90")]
     arch: Arch,
@@ -67,7 +71,7 @@ fn gpu(text: &str) -> Result<Gpu, String> {
 }
 
 fn main() -> Result<()> {
-    let Options { shape, dtype, arch, gpu } = Options::parse();
+    let Options { shape, dtype, weights, arch, gpu } = Options::parse();
     let target = match arch {
         Arch::Sm80 => Target::Sm80,
         Arch::Sm89 => Target::Sm89,
@@ -78,7 +82,7 @@ fn main() -> Result<()> {
         Arch::Sm120 => Target::Sm120,
     };
     let gpu = gpu.unwrap_or(Gpu::typical(target));
-    let plan = match dtype {
+    let plan_dense = match dtype {
         Dtype::Bf16 => plan::<bf16>,
         Dtype::F16 => plan::<f16>,
         Dtype::Tf32 => plan::<Tf32>,
@@ -90,7 +94,13 @@ fn main() -> Result<()> {
         Dtype::Mxfp8 => plan::<Mxfp8>,
         Dtype::Mxfp4 => plan::<Mxfp4>,
         Dtype::Nvfp4 => plan::<Nvfp4>,
-    }(gpu, shape)?;
+    };
+    let plan = match weights {
+        Some(format) => {
+            Gemm::builder::<WeightOnly<bf16>>().weight_format(format).plan_on(gpu, shape)
+        }
+        None => plan_dense(gpu, shape),
+    }?;
 
     println!("{shape} on {} ({})", gpu.name(), gpu.target());
     print_card(gpu);

@@ -69,6 +69,7 @@ CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, 1, __func_
 CUresult cuEventDestroy(CUevent) { return note(__func__); }
 CUresult cuStreamSynchronize(CUstream) { return note(__func__); }
 CUresult cuMemFree(CUdeviceptr) { return note(__func__); }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr, const void*, size_t, CUstream) { return note(__func__); }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   allocated_bytes = bytes;

@@ -23,3 +23,4 @@ mod restricted;
 mod scales;
 mod sizes;
 mod tuning_files;
+mod weights;

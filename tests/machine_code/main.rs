@@ -21,6 +21,8 @@ const NOT_BUILT_IN: &str = "
     sm90_pingpong_128x128x128_c2x1     i8   i32  rcr
     sm90_decode_64x16x512_c1x1         e4m3 bf16 rcr blockwise
     sm90_elastic_256x128x128_c1x1      e4m3 bf16 rcr scaled
+    sm90_elastic_256x128x128_c1x1      bf16 bf16 rcr w_int8_g128_f32_zeros
+    sm90_elastic_128x160x128_c1x1      bf16 bf16 rcr w_q4_k source
     sm100_2sm_256x128x128_c2x1         e4m3 bf16 rcr scaled source
     sm100_2sm_128x64x128_c2x1_swapped  i8   f16  rcr scaled
     sm100_1sm_128x64x128_c1x1_swapped  e5m2 f16  rcr mx
@@ -135,7 +137,9 @@ fn sm80_kernels_compile_for_ampere_and_consumer_blackwell() -> Result<()> {
     [Target::Sm80, Target::Sm120].into_iter().try_for_each(|target| inspect_all(&specs, target))
 }
 
-const EIGHT_BIT: &str = "
+const NARROW: &str = "
+    sm80_streaming_64x16x256_c1x1           bf16 bf16 rcr w_int4_g128_f16_zeros
+    sm80_streaming_128x64x128_c1x1          f16  f16  rcr w_mxfp4 gated grouped
     sm80_streaming_32x16x256_c1x1           i8   bf16 rcr scaled
     sm80_streaming_128x128x128_c1x1         i8   bf16 rcr scaled grouped
     sm80_streaming_128x128x128_c1x1         e4m3 bf16 rcr scaled
@@ -144,12 +148,12 @@ const EIGHT_BIT: &str = "
 ";
 
 #[test]
-fn each_target_multiplies_bytes_with_its_own_instruction() -> Result<()> {
+fn each_target_multiplies_narrow_types_with_its_own_instruction() -> Result<()> {
     Target::ALL.iter().try_for_each(|&target| {
         // Other targets take FP8 to their own tensor cores.
         let has_fp8 = target.arch() == Arch::Sm80 && target.abilities().has_fp8_mma;
-        let mut specs = samples::kernels(EIGHT_BIT);
-        specs.retain(|spec| has_fp8 || spec.signature().a == DataType::I8);
+        let mut specs = samples::kernels(NARROW);
+        specs.retain(|spec| has_fp8 || spec.signature().a != DataType::E4m3);
         inspect_all(&specs, target)
     })
 }

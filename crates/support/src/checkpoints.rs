@@ -35,15 +35,17 @@ pub struct RandomCheckpoint {
 impl RandomCheckpoint {
     /// The least K from `k` up that a checkpoint with this packing can have.
     pub fn depth(packing: Packing, k: usize) -> usize {
-        match (packing.scale, packing.code) {
-            (Scale::TwoLevel, _) => k.max(1).next_multiple_of(256),
-            (Scale::E8m0, _) => k.max(1).next_multiple_of(32),
-            (Scale::E5m3, _) => k.max(1).next_multiple_of(2),
+        // An empty weight is refused. This keeps an aligned K aligned.
+        let k = if k == 0 { 8 } else { k };
+        match packing.scale {
+            Scale::TwoLevel => k.next_multiple_of(256),
+            Scale::E8m0 => k.next_multiple_of(32),
+            Scale::E5m3 => k.next_multiple_of(2),
             // Fewer columns would make the group a whole row.
-            (Scale::F16 | Scale::Bf16 | Scale::F32, _) if k <= packing.group.into() => {
-                k + usize::from(packing.group) + if k == 0 { 8 } else { 0 }
+            Scale::F16 | Scale::Bf16 | Scale::F32 if k <= packing.group.into() => {
+                k + usize::from(packing.group)
             }
-            _ => k.max(1),
+            _ => k,
         }
     }
 

@@ -189,9 +189,9 @@ const ACCEPTED: &str = "
     sm90_streaming_128x128x128_c1x1                  f16  f32  rcr w_e5m2_row source
     sm90_streaming_128x64x128_c1x1_align2            bf16 bf16 rcr w_int4_g128_f16_zeros gated
     sm90_elastic_256x128x128_c1x1                    bf16 bf16 rcr w_int4_g128_f16_zeros gated
-    sm90_elastic_256x128x128_c1x1                    bf16 bf16 rcr w_q4_k source
+    sm90_elastic_128x160x128_c1x1                    bf16 bf16 rcr w_q4_k source
     sm90_elastic_256x128x128_c1x1                    f16  f16  rcr w_mxfp4
-    sm90_elastic_256x128x128_c1x1                    f16  f32  rcr w_q6_k source
+    sm90_elastic_128x192x128_c1x1                    f16  f32  rcr w_q6_k source
 
     sm80_streaming_64x8x256_c1x1                     bf16 bf16 rcr w_mxfp4 gated grouped
     sm80_streaming_32x16x512_c1x1                    f16  f16  rcr w_int4_g64_f16_zeros source grouped

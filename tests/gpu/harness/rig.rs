@@ -6,6 +6,9 @@ use anyhow::{Result, ensure};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtrMut, result};
 use cutlass_rs::half::bf16;
 use cutlass_rs::{Builder, Element, Epilogue, Gemm, Inputs, Layouts, Output};
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
 
 use crate::harness::backend::Backend;
 
@@ -35,6 +38,13 @@ impl Rig {
         Ok(self
             .stream
             .clone_htod(&Vec::from_iter((0..len).map(|index| bf16::from_f32(value(index)))))?)
+    }
+
+    /// Sums of these round differently in every order.
+    pub fn normal(&self, len: usize) -> Result<CudaSlice<bf16>> {
+        let values: Vec<f32> =
+            SmallRng::seed_from_u64(len as u64).sample_iter(StandardNormal).take(len).collect();
+        self.upload(len, |index| values[index])
     }
 
     pub fn download(&self, buffer: &CudaSlice<bf16>) -> Result<Vec<f32>> {

@@ -14,7 +14,6 @@ use cutlass_rs::{
 use cutlass_rs_support::samples;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use rand_distr::StandardNormal;
 
 use crate::harness::backend::Backend;
 use crate::harness::check::check;
@@ -182,19 +181,12 @@ fn describe<'a, E: Epilogue>(
     ))
 }
 
-/// Sums of these round differently in every order.
-fn normal(rig: &Rig, len: usize) -> Result<CudaSlice<bf16>> {
-    let values: Vec<f32> =
-        SmallRng::seed_from_u64(len as u64).sample_iter(StandardNormal).take(len).collect();
-    rig.upload(len, |index| values[index])
-}
-
 fn the_same_call_gives_the_same_bits(rig: &Rig) -> Result<()> {
     let gemm = builder(rig).build(&rig.context)?;
     let (m, n, k) = (24, 512, 16384);
     let splits = gemm.plan(Shape::new(m, n, k))?.splits;
     ensure!(splits > 1 || rig.backend.arch() == Arch::Sm100, "this shape is meant to be split");
-    let (x, w, mut y) = (normal(rig, m * k)?, normal(rig, n * k)?, rig.upload(m * n, |_| 0.0)?);
+    let (x, w, mut y) = (rig.normal(m * k)?, rig.normal(n * k)?, rig.upload(m * n, |_| 0.0)?);
     let mut result =
         || linear(rig, &gemm, &x, &w, &mut y, Shape::new(m, n, k)).and_then(|()| rig.download(&y));
     let first = result()?;
@@ -231,8 +223,8 @@ fn rows_are_independent_of_m<E: Epilogue>(
     ) -> cutlass_rs::Result<()>,
 ) -> Result<()> {
     for (n, k) in [(2048, 4096), (1001, 1024), (512, 1027)] {
-        let (x, w) = (normal(rig, MOST_ROWS * k)?, normal(rig, n * k)?);
-        let (c, bias) = (normal(rig, MOST_ROWS * n)?, normal(rig, n)?);
+        let (x, w) = (rig.normal(MOST_ROWS * k)?, rig.normal(n * k)?);
+        let (c, bias) = (rig.normal(MOST_ROWS * n)?, rig.normal(n)?);
         let first_rows = |m: usize| {
             let mut y = rig.upload(m * n, |_| f32::NAN)?;
             let matmul = describe(gemm, &x, &w, &mut y, Shape::new(m, n, k))?;
@@ -325,7 +317,7 @@ fn a_view_beyond_its_allocation_is_refused(rig: &Rig) -> Result<()> {
 
 fn memory_stays_flat(rig: &Rig) -> Result<()> {
     let (gemm, most) = (builder(rig).build(&rig.context)?, 600);
-    let (input, mut output) = (normal(rig, most * most)?, rig.upload(most * most, |_| 0.0)?);
+    let (input, mut output) = (rig.normal(most * most)?, rig.upload(most * most, |_| 0.0)?);
     let mut random = SmallRng::seed_from_u64(2);
     let mut usage_after = |calls: usize| -> Result<(usize, usize)> {
         for call in 0..calls {

@@ -38,9 +38,10 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
     let specs = [kernels::under_test(backend.arch()), kernels::only_automatic(backend.arch())];
     let elastic = specs.concat().into_iter().filter(|spec| spec.features().chooses_tile);
     let trials = |spec: KernelSpec| {
-        // Narrow weights leave a consumer the registers for two atoms.
+        // Narrow weights leave the registers for no more than the tile in the kernel's name.
         let fits = move |&(rows, is_pingpong): &_| {
-            spec.signature().packing.is_none() || rows <= if is_pingpong { 128 } else { 256 }
+            let tallest = spec.config().tile.m / if is_pingpong { 2 } else { 1 };
+            spec.signature().packing.is_none() || rows <= tallest
         };
         HEIGHTS.into_iter().filter(fits).map(move |(rows, is_pingpong)| {
             let name =

@@ -15,6 +15,7 @@ mod quantizers;
 mod scratch;
 mod sharding;
 mod sweep;
+mod weight_only;
 
 use crate::harness::backend::{Backend, DEVICE};
 use crate::harness::kernels;
@@ -29,6 +30,7 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         trials.extend(kernels::only_automatic(backend.arch()).into_iter().map(|spec| {
             backend.kernel_trial("catalogue", spec, move || sweep::run_briefly(backend, spec))
         }));
+        trials.extend(weight_only::trials(backend));
     }
     trials.extend(automatic::trials(backend));
     trials.extend(elastic::trials(backend));

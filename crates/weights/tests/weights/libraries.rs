@@ -1,6 +1,6 @@
 //! The expansion agrees with each format's own library.
 
-use cutlass_rs_weights::{Description, Field, Layout, Tensor, Weights};
+use cutlass_rs_weights::{Tensor, Weights};
 
 use crate::layer::{Layer, expand};
 
@@ -70,6 +70,28 @@ fn bytes_are_borrowed_at_any_alignment_and_outlive_their_header() {
 }
 
 #[test]
-fn the_description_keeps_the_size_that_c_mirrors() {
-    assert_eq!([size_of::<Layout>(), size_of::<Field>(), size_of::<Description>()], [24, 56, 480]);
+fn each_source_has_its_format() {
+    for (layer, format) in [
+        ("awq_int4", "int4_g32_f16_zeros"),
+        ("gguf_q4_0", "int4_g32_f16"),
+        ("gguf_q5_0", "int8_g32_f16"),
+        ("gguf_q8_0", "int8_g32_f16"),
+        ("gguf_q4_k", "q4_k"),
+        ("gguf_q5_k", "q5_k"),
+        ("gguf_q6_k", "q6_k"),
+        ("mxfp4", "mxfp4"),
+        ("nvfp4_modelopt", "nvfp4"),
+        ("nvfp4_compressed_tensors", "nvfp4"),
+        ("fp8_e4m3_tensor", "e4m3_row"),
+        ("fp8_e4m3_channel", "e4m3_row"),
+        ("fp8_e4m3_block", "e4m3_g128_f32"),
+        ("pack_int8_symmetric_row", "int8_row"),
+        ("gptq_v2_int8_row", "int8_row_zeros"),
+    ] {
+        assert_eq!(Layer::load(layer).read().unwrap().format().to_string(), format, "{layer}");
+    }
+    for layer in Layer::all() {
+        let format = layer.read().unwrap().format();
+        assert_eq!(format.has_act_order(), layer.name.contains("act_order"), "{}", layer.name);
+    }
 }

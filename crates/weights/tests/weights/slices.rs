@@ -29,6 +29,7 @@ fn columns_are_sliced_from_any_group() {
         let whole = layer.read().unwrap();
         let step = match whole.description().group_size {
             Description::WHOLE_ROW => 7,
+            _ if layer.name.ends_with("_k") => 128,
             size => size as usize,
         };
         let (all, end) = (expand(whole), whole.cols() - 1);
@@ -53,6 +54,24 @@ fn experts_and_rows_are_sliced_in_either_order() {
     assert_eq!(expand(rows_first), [&all[4..6], &all[7..9]].concat());
     assert_eq!(rows_first.description(), experts_first.description());
     assert_eq!(whole.slice_experts(3..3).unwrap().rows(), 0);
+}
+
+#[test]
+fn each_experts_rows_are_dealt_into_even_and_odd() {
+    let layer = Layer::load("mxfp4");
+    let whole = layer.read().unwrap();
+    let all = expand(whole);
+    let rows = |indices: &[usize]| Vec::from_iter(indices.iter().map(|&row| all[row].clone()));
+    let [even, odd] = whole.deinterleave();
+    assert_eq!([even, odd].map(expand), [rows(&[0, 2, 3, 5, 6, 8]), rows(&[1, 4, 7])]);
+    assert_eq!(expand(even.slice_rows(1..2).unwrap()), rows(&[2, 5, 8]));
+}
+
+#[test]
+fn a_k_quant_is_sliced_only_where_its_scales_stay_whole() {
+    let layer = Layer::load("gguf_q4_k");
+    let refusal = layer.read().unwrap().slice_cols(32..256).unwrap_err();
+    assert_eq!(refusal.to_string(), "column 32 does not start a group of 128");
 }
 
 #[test]

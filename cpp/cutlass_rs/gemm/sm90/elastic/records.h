@@ -14,9 +14,10 @@ class RecordSlices {
   __device__ RecordSlices(const Matrix& weights, Side rows, int first_row, int peer, int peers)
       : tile_bytes(records(min(rows.tile, rows.extent - first_row)) * Packing::kBytes),
         stride_(weights.ld * 2) {
-    const int part = ((tile_bytes / 16 - 1) / peers + 1) * 16;
-    start_ = peer * part;
-    bytes_ = min(part, tile_bytes - start_);
+    // A record has more chunks than a cluster has blocks, so no part is empty.
+    const int chunks = tile_bytes / 16;
+    start_ = chunks * peer / peers * 16;
+    bytes_ = chunks * (peer + 1) / peers * 16 - start_;
     address_ = weights.address + int64_t{records(first_row)} * Packing::kBytes + start_;
   }
 

@@ -11,7 +11,7 @@ use super::common::grouped;
 use super::common::wgmma;
 use super::{Block, Family, Features, Outputs};
 use crate::cpp::{Cpp, constant, packing};
-use crate::packing::RECORD_DEPTH;
+use crate::packing::{Code, Offset, Packing, RECORD_DEPTH};
 use crate::resources::{WARPGROUP, min};
 use crate::rules::{Verdict, options, types};
 use crate::select::{
@@ -43,11 +43,17 @@ struct Limits {
 
 impl Limits {
     const fn of(signature: Signature) -> Self {
-        match signature.packing {
-            None => Self { atoms: 3, tokens: 256, half_chunks: 25, depth: signature.a.per_span() },
-            // Expanding takes registers, and three stages of a record's depth must fit.
-            Some(_) => Self { atoms: 2, tokens: 192, half_chunks: 16, depth: RECORD_DEPTH },
-        }
+        let Some(packing) = signature.packing else {
+            return Self { atoms: 3, tokens: 256, half_chunks: 25, depth: signature.a.per_span() };
+        };
+        // Three stages of a record's depth must fit. Expanding takes registers for each atom's
+        // scales, and ptxas serializes wgmma if it is short of them.
+        let (atoms, tokens) = match packing {
+            Packing { offset: Offset::Minimum, .. } => (1, 160),
+            Packing { code: Code::U4 | Code::U8, .. } if packing.groups() > 1 => (1, 192),
+            _ => (2, 192),
+        };
+        Self { atoms, tokens, half_chunks: 16, depth: RECORD_DEPTH }
     }
 }
 
@@ -224,9 +230,10 @@ impl Family for Elastic {
     }
 }
 
-/// The tile of two atoms for each consumer.
+/// The tile of two atoms for each consumer, if it takes that many.
 const fn nominal_tile(signature: Signature) -> (u32, u32) {
-    (CONSUMERS * 2 * ATOM_ROWS, most_tokens(signature, 2))
+    let atoms = min(2, Limits::of(signature).atoms);
+    (CONSUMERS * atoms * ATOM_ROWS, most_tokens(signature, atoms))
 }
 
 /// For a consumer of this many atoms. A promoting mainloop's partial sum takes the registers of one

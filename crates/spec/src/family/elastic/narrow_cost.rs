@@ -7,23 +7,23 @@ use crate::select::{Case, Partition, overlapped, when};
 
 fitted! {
     /// An atom's step, for each token.
-    MULTIPLY = 4.1;
+    MULTIPLY = 4.39;
     /// The same, if every SM is busy and the card is at its power limit.
-    THROTTLED = 4.0;
+    THROTTLED = 3.26;
     /// An instruction that expands an atom, if another consumer hides its latency.
-    INSTRUCTION = 2.0;
+    INSTRUCTION = 2.92;
     /// A consumer that is alone takes this much longer over a step, and this much for each token.
-    ALONE = 100.0;
-    ALONE_TOKEN = 2.4;
-    BYTE_INTO_AN_SM = 0.01;
+    ALONE = 1.64;
+    ALONE_TOKEN = 2.29;
+    BYTE_INTO_AN_SM = 0.00278;
     /// From the release of a stage until it is full again.
-    LOAD_LATENCY = 1500.0;
+    LOAD_LATENCY = 425.0;
     /// Beside the launch of any elastic kernel. Its first step waits for the scales too.
-    LAUNCH = 1000.0;
+    LAUNCH = 1450.0;
     /// A further wave's tiles start later than they would in a kernel with more stages.
-    FURTHER_WAVE = 300.0;
-    SPLIT = 300.0;
-    EXCHANGED_CHUNK = 30.0;
+    FURTHER_WAVE = 2930.0;
+    SPLIT = 49.0;
+    EXCHANGED_CHUNK = 66.8;
 }
 
 pub(super) fn compute_cycles(&Case { spec, tiling, hardware, .. }: &Case<'_>) -> f32 {

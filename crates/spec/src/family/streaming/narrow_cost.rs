@@ -14,33 +14,33 @@ const SCHEDULERS: f32 = 4.0;
 
 fitted! {
     /// A warp's instruction that expands a record.
-    INSTRUCTION = 1.5;
+    INSTRUCTION = 1.9;
     /// A record's multiplication, for each column.
-    MMA_SYNC = 6.0;
+    MMA_SYNC = 5.75;
     WGMMA = 4.5;
     /// What else a warp does in a step.
-    WARP_STEP = 60.0;
+    WARP_STEP = 62.2;
     /// What misalignment adds to a byte of the tokens.
     SHIFTED_BYTE = 0.05;
-    BYTE_INTO_AN_SM = 0.02;
+    BYTE_INTO_AN_SM = 0.0263;
     /// For each SM's share of the weights' way from memory, and of L2's bandwidth.
-    STREAMED_BYTE = 0.0336;
-    BYTE_FROM_L2 = 0.03;
+    STREAMED_BYTE = 0.0467;
+    BYTE_FROM_L2 = 0.0279;
     /// A block's step takes this long and this share of its work, however idle the SM is.
-    STEP = 100.0;
-    ALONE = 0.9;
+    STEP = 54.1;
+    ALONE = 0.53;
     /// From the release of a stage until it is full again.
-    LOAD_LATENCY = 1200.0;
+    LOAD_LATENCY = 1900.0;
     /// Against the memory's peak rate.
-    MEMORY = 1.0;
-    LAUNCH = 4000.0;
+    MEMORY = 0.873;
+    LAUNCH = 4770.0;
     /// Blocks that start early crowd onto some SMs, unless each can have its own.
-    CROWDED = 600.0;
-    FURTHER_WAVE = 2000.0;
+    CROWDED = 30.4;
+    FURTHER_WAVE = 2830.0;
     /// Each slice's sums go through shared memory.
-    STORED_SUM = 0.1;
-    CLUSTERED_SPLIT = 1000.0;
-    FURTHER_SPLIT = 100.0;
+    STORED_SUM = 0.226;
+    CLUSTERED_SPLIT = 1190.0;
+    FURTHER_SPLIT = 101.0;
     SCRATCH_SPLIT = 5460.0;
     EXCHANGED_SUM = 0.67;
 }
