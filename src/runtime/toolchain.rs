@@ -77,16 +77,19 @@ pub(crate) fn require_portable_input(target: Target, input: DataType, device: &s
     Err(Error::UnsupportedTypes { device: device.to_owned(), cause })
 }
 
-/// Refuses an sm80 kernel that splits K within a cluster, if `target` has none.
+/// Refuses an sm80 kernel that splits K within a cluster, if `target` has none or lacks its shared memory.
 pub(crate) fn require_clusters(target: Target, kernels: &[KernelSpec], device: &str) -> Result<()> {
-    let is_clustered = |spec: &&KernelSpec| spec.config().clustered_splits;
-    match kernels.iter().find(is_clustered).filter(|_| !target.abilities().has_clusters) {
-        None => Ok(()),
-        Some(spec) => {
-            let cause = format!("it has no clusters, which {} needs", spec.config());
-            Err(Error::UnsupportedTypes { device: device.to_owned(), cause })
-        }
-    }
+    let (abilities, device) = (target.abilities(), device.to_owned());
+    let is_lacking =
+        |spec: &&KernelSpec| spec.config().clustered_splits && !abilities.has_all_for(spec);
+    let Some(spec) = kernels.iter().find(is_lacking) else { return Ok(()) };
+    Err(if abilities.has_clusters {
+        let (shared_bytes, limit) = (spec.resources().shared_bytes, abilities.shared_bytes);
+        Error::SharedMemoryTooLarge { device, shared_bytes, limit }
+    } else {
+        let cause = format!("it has no clusters, which {} needs", spec.config());
+        Error::UnsupportedTypes { device, cause }
+    })
 }
 
 /// [`precompile`] for any kind of kernel, and with no check of its architecture.

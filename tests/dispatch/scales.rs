@@ -104,6 +104,22 @@ fn a_gated_product_has_whole_runs_and_half_their_columns() {
 }
 
 #[test]
+fn a_swiglus_limit_is_positive() -> Result<()> {
+    let bench = Bench::new();
+    let (weights, mut d) = (bench.weights(48), buffer(&bench.context, D));
+    for limit in [0.0, -7.0, f32::NAN] {
+        let y = MatMut::row_major(&mut d, 8, 24)?;
+        let matmul = bench.gemm.matmul(bench.tokens.view(), weights.view().t(), y);
+        journal();
+        assert_refused(
+            matmul.clamped_swiglu(limit).launch(&bench.context.default_stream()),
+            &format!("the SwiGLU's limit must be positive, and is {limit}"),
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn borrowed_block_scales_cannot_be_gated() {
     let bench = Bench::new();
     let (values, scales) = (buffer(&bench.context, VALUES), vector(&bench.context, SCALES, 2));

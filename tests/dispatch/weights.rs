@@ -1,9 +1,9 @@
 //! Putting narrow weights together, and the calls that take them.
 
-use cutlass_rs::config::{Config, Gpu, Schedule};
+use cutlass_rs::config::{Config, Gpu, KernelSpec, Schedule};
 use cutlass_rs::half::bf16;
 use cutlass_rs::weights::{Layer, PackedWeight, Packer, Rounding, WeightFormat};
-use cutlass_rs::{Gemm, MatMut, MatRef, Result, Shape, Traversal, WeightOnly};
+use cutlass_rs::{Error, Gemm, MatMut, MatRef, Result, Shape, Traversal, WeightOnly};
 use cutlass_rs_support::checkpoints::{Numbers, RandomCheckpoint};
 
 use crate::recorder::{assert_refused, buffer, context, journal};
@@ -96,6 +96,15 @@ fn a_product_takes_its_own_format_and_reorders_only_where_it_must() -> Result<()
 }
 
 #[test]
+fn a_clustered_kernel_is_refused_by_a_gpu_that_cannot_hold_it() {
+    let config = "sm80_streaming_32x8x1024_s3_clustered".parse().unwrap();
+    let builder = Gemm::builder::<WeightOnly<bf16>>().weight_format("q4_k".parse().unwrap());
+    let refusal = |gpu| builder.clone().runtime_config(config).build(&context(gpu)).unwrap_err();
+    assert!(refusal(89).to_string().contains("it has no clusters"));
+    assert!(matches!(refusal(120), Error::SharedMemoryTooLarge { limit: 101_376, .. }));
+}
+
+#[test]
 fn every_gpu_has_a_plan_for_every_format() -> Result<()> {
     for packing in cutlass_rs_spec::packing::Packing::all() {
         let format = WeightFormat::new(packing, false);
@@ -104,6 +113,9 @@ fn every_gpu_has_a_plan_for_every_format() -> Result<()> {
         for (&gpu, m) in Gpu::ALL.iter().zip([1, 24, 300, 5000].into_iter().cycle()) {
             let kernel = builder.plan_on(gpu, Shape::new(m, 1001, 7392))?.kernel;
             assert_eq!(kernel.signature().packing, Some(packing));
+            let fits =
+                |spec: &KernelSpec| spec.resources().shared_bytes <= gpu.shared_bytes_per_block();
+            assert!(builder.kernels(gpu.target())?.iter().all(fits), "{format} on {gpu:?}");
         }
     }
     assert!("int4_g48_f16".parse::<WeightFormat>().is_err());

@@ -48,13 +48,17 @@ struct RecordLayout {
   constexpr int middle() const { return bits() == 4 ? 8 : (offset == Offset::Minimum ? 16 : 128); }
 
   // The tensor cores get a code times this power of two. For floats, that is what its bits mean
-  // where an f16 has them.
+  // where an f16 has them, with the `headroom`.
   constexpr int unit_exponent() const {
-    return is_integer() ? -9 : (code == Code::E2m1 ? -14 : (code == Code::E4m3 ? -8 : 0));
+    return is_integer() ? -9 : (code == Code::E2m1 ? -14 : (code == Code::E4m3 ? -8 : -headroom()));
   }
 
+  // E5M2 has all of an f16's range. Its spare mantissa bits let it move down, to leave a scale
+  // room.
+  constexpr int headroom() const { return code == Code::E5m2 && scale != Scale::None ? 8 : 0; }
+
   // A row's largest scale is brought to this exponent, unless it is a larger f16.
-  constexpr int top_exponent() const { return code == Code::E5m2 ? -1 : 14; }
+  constexpr int top_exponent() const { return code == Code::E5m2 ? headroom() - 1 : 14; }
 
   constexpr int scale_bytes() const {
     if (scale == Scale::None) return 0;

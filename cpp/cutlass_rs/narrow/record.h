@@ -190,7 +190,8 @@ class Record {
   // Two codes, less `zero` if they are integers and their group has none of its own.
   __device__ __forceinline__ Pair exact(int instruction, int index, int zero) const {
     if constexpr (!Packing::layout().is_integer()) {
-      return kIsBf16 ? placed(instruction, index) * constant(kRebias) : placed(instruction, index);
+      constexpr int kGain = kRebias - Packing::layout().headroom();
+      return kGain ? placed(instruction, index) * constant(kGain) : placed(instruction, index);
     } else {
       // What takes the lowest bit of a subnormal to the unit.
       constexpr int kGain = kUnitExponent + 14 + kRebias + kMantissa;

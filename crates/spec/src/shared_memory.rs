@@ -1,16 +1,20 @@
 //! The model of shared memory. It mirrors the layout of the kernels' C++ structs to the byte.
 
-use crate::KernelSpec;
 use crate::packing::RECORD_DEPTH;
 use crate::resources::min;
 use crate::staging::StagedTile;
+use crate::{Arch, KernelSpec};
 
 /// A pipeline stage has a full and an empty barrier, of 8 bytes each.
 pub(crate) const BARRIER_PAIR: u64 = 16;
 
-/// The most dynamic shared memory that a block can have, on every GPU that runs the kernel.
+/// The most dynamic shared memory that a block can have, on every GPU of the kernel's architecture.
+/// A clustered sm80 kernel can have half of Hopper's SM, which consumer Blackwell may then lack.
 pub(crate) const fn shared_capacity(spec: &KernelSpec) -> u32 {
-    spec.arch().abilities().shared_bytes
+    match spec.arch() {
+        Arch::Sm80 if spec.config().clustered_splits => 113 << 10,
+        arch => arch.abilities().shared_bytes,
+    }
 }
 
 /// `sizeof(SharedStorage)` with this many stages.

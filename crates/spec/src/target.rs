@@ -68,7 +68,8 @@ impl Abilities {
     /// Whether these GPUs have what `spec` needs besides its architecture.
     pub const fn has_all_for(self, spec: &KernelSpec) -> bool {
         self.multiplies(spec.arch(), spec.signature().a)
-            && (self.has_clusters || !spec.config().clustered_splits)
+            && (!spec.config().clustered_splits
+                || (self.has_clusters && spec.resources().shared_bytes <= self.shared_bytes))
     }
 
     /// Whether the instructions of `arch` take `input` on these GPUs.

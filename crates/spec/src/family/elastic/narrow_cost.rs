@@ -7,23 +7,23 @@ use crate::select::{Case, Partition, overlapped, when};
 
 fitted! {
     /// An atom's step, for each token.
-    MULTIPLY = 4.39;
+    MULTIPLY = 4.63;
     /// The same, if every SM is busy and the card is at its power limit.
-    THROTTLED = 3.26;
+    THROTTLED = 3.83;
     /// An instruction that expands an atom, if another consumer hides its latency.
-    INSTRUCTION = 2.92;
+    INSTRUCTION = 3.15;
     /// A consumer that is alone takes this much longer over a step, and this much for each token.
-    ALONE = 1.64;
-    ALONE_TOKEN = 2.29;
-    BYTE_INTO_AN_SM = 0.00278;
+    ALONE = 1.96;
+    ALONE_TOKEN = 2.17;
+    BYTE_INTO_AN_SM = 0.0016;
     /// From the release of a stage until it is full again.
-    LOAD_LATENCY = 425.0;
+    LOAD_LATENCY = 212.0;
     /// Beside the launch of any elastic kernel. Its first step waits for the scales too.
-    LAUNCH = 1450.0;
+    LAUNCH = 479.0;
     /// A further wave's tiles start later than they would in a kernel with more stages.
-    FURTHER_WAVE = 2930.0;
-    SPLIT = 49.0;
-    EXCHANGED_CHUNK = 66.8;
+    FURTHER_WAVE = 994.0;
+    SPLIT = 407.0;
+    EXCHANGED_CHUNK = 35.9;
 }
 
 pub(super) fn compute_cycles(&Case { spec, tiling, hardware, .. }: &Case<'_>) -> f32 {

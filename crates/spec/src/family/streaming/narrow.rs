@@ -75,5 +75,9 @@ pub(super) fn catalogue(
     }
     let shifting = [small(64, 16, 256), large(128, 64)];
     let any_alignment = |config: Config| config.with_load_bytes(signature.a.bytes());
-    aligned.into_iter().chain(shifting.map(any_alignment)).collect()
+    let within_the_sm = |config: Config| match KernelSpec::new(signature, config) {
+        Ok(spec) if !abilities.has_all_for(&spec) => config.with_stages(spec.stages() - 1),
+        _ => config,
+    };
+    aligned.into_iter().chain(shifting.map(any_alignment)).map(within_the_sm).collect()
 }

@@ -14,35 +14,35 @@ const SCHEDULERS: f32 = 4.0;
 
 fitted! {
     /// A warp's instruction that expands a record.
-    INSTRUCTION = 1.9;
+    INSTRUCTION = 0.483;
     /// A record's multiplication, for each column.
-    MMA_SYNC = 5.75;
-    WGMMA = 4.5;
+    MMA_SYNC = 5.09;
+    WGMMA = 2.46;
     /// What else a warp does in a step.
-    WARP_STEP = 62.2;
+    WARP_STEP = 294.0;
     /// What misalignment adds to a byte of the tokens.
     SHIFTED_BYTE = 0.05;
-    BYTE_INTO_AN_SM = 0.0263;
+    BYTE_INTO_AN_SM = 0.0291;
     /// For each SM's share of the weights' way from memory, and of L2's bandwidth.
-    STREAMED_BYTE = 0.0467;
-    BYTE_FROM_L2 = 0.0279;
+    STREAMED_BYTE = 0.0509;
+    BYTE_FROM_L2 = 0.0299;
     /// A block's step takes this long and this share of its work, however idle the SM is.
-    STEP = 54.1;
-    ALONE = 0.53;
+    STEP = 85.0;
+    ALONE = 0.488;
     /// From the release of a stage until it is full again.
-    LOAD_LATENCY = 1900.0;
+    LOAD_LATENCY = 1710.0;
     /// Against the memory's peak rate.
-    MEMORY = 0.873;
-    LAUNCH = 4770.0;
+    MEMORY = 1.05;
+    LAUNCH = 4080.0;
     /// Blocks that start early crowd onto some SMs, unless each can have its own.
-    CROWDED = 30.4;
-    FURTHER_WAVE = 2830.0;
+    CROWDED = 24.0;
+    FURTHER_WAVE = 3070.0;
     /// Each slice's sums go through shared memory.
-    STORED_SUM = 0.226;
-    CLUSTERED_SPLIT = 1190.0;
-    FURTHER_SPLIT = 101.0;
-    SCRATCH_SPLIT = 5460.0;
-    EXCHANGED_SUM = 0.67;
+    STORED_SUM = 0.184;
+    CLUSTERED_SPLIT = 1330.0;
+    FURTHER_SPLIT = 103.0;
+    SCRATCH_SPLIT = 7260.0;
+    EXCHANGED_SUM = 0.0638;
 }
 
 pub(super) fn estimate(case: &Case<'_>) -> Estimate {
