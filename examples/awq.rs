@@ -54,7 +54,7 @@ fn main() -> Result<()> {
         return Ok(());
     }
 
-    // One packer serves a whole model, and one product all its layers of this format.
+    // One packer serves a whole model, and one product all the layers that it names.
     println!("Loading the kernels. The first run compiles them.");
     let context = CudaContext::new(0)?;
     let stream = context.default_stream();

@@ -386,6 +386,11 @@ pub enum Error {
     #[non_exhaustive]
     AlreadyInterleaved {},
 
+    /// A gated product was given a packed weight with no gates and ups.
+    #[error("a gated product needs a weight from Layer::interleave, or Layer::assume_interleaved")]
+    #[non_exhaustive]
+    NotInterleaved {},
+
     /// No kernel has such groups.
     #[error("a group has 32, 64 or 128 columns, not {has}")]
     #[non_exhaustive]

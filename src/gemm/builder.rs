@@ -147,6 +147,7 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
     }
 
     /// The kernels that [`build`](Self::build) would need on a device of `target`. It needs no GPU.
+    /// Act-order needs one more, which only [`precompile`](Self::precompile) ships.
     ///
     /// # Errors
     /// If the target cannot multiply the types, or a run-time configuration breaks a rule.

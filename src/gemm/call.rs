@@ -24,9 +24,13 @@ pub(super) struct Call<'a> {
 impl Call<'_> {
     /// Refuses a packed weight that kernels for `signature` would misread.
     pub fn check_format(&self, signature: Signature, can_gather: bool) -> Result<()> {
-        let Some((has, packing)) = self.vectors.weight_format.zip(signature.packing) else {
+        let Some((narrow, packing)) = self.vectors.narrow.zip(signature.packing) else {
             return Ok(());
         };
+        if signature.gated && !narrow.is_interleaved {
+            return Err(Error::NotInterleaved {});
+        }
+        let has = narrow.format;
         if has.packing() != packing || (has.has_act_order() && !can_gather) {
             return Err(Error::WrongWeightFormat {
                 has,

@@ -178,9 +178,11 @@ impl Padding {
             let ld = length.next_multiple_of(step);
             Geometry { batch, batch_stride: lines * ld, ..Geometry::new(order, rows, cols, ld) }
         };
+        let b = geometry(types.b_order, k, limits::padded_columns(n, types), step);
+        let is_shared = types.packing.is_some() && !types.grouped;
         [
             geometry(types.a_order, m, k, step),
-            geometry(types.b_order, k, limits::padded_columns(n, types), step),
+            if is_shared { Geometry { batch: 1, batch_stride: 0, ..b } } else { b },
             geometry(types.d_order, m, n / types.columns_per_output() as usize, 1),
         ]
     }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use cutlass_rs_spec::{DataType, WeightFormat};
+use cutlass_rs_spec::DataType;
 
-use crate::matrix::{Access, BlockStrides, Parts, Scales, VectorRef};
+use crate::matrix::{Access, BlockStrides, Narrow, Parts, Scales, VectorRef};
 use crate::runtime::abi::{self, Blocks, ProductArguments, Vector, VectorElement};
 use crate::runtime::{Queue, checks};
 use crate::{Error, Operand, Result};
@@ -59,7 +59,7 @@ pub(super) struct Vectors<'a> {
     pub parts: Parts,
     pub bias_type: DataType,
     /// B's, if it is packed.
-    pub weight_format: Option<WeightFormat>,
+    pub narrow: Option<Narrow<'a>>,
 }
 
 impl<'a> Vectors<'a> {
@@ -68,7 +68,7 @@ impl<'a> Vectors<'a> {
         let order = b.narrow.and_then(|narrow| narrow.column_order);
         Self {
             by_role: [tokens, b.rows, a.blocks, b.blocks, None, None, None, None, order],
-            weight_format: b.narrow.map(|narrow| narrow.format),
+            narrow: b.narrow,
             strides: [a.strides, b.strides],
             parts: b.parts,
             bias_type: DataType::F32,

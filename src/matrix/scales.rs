@@ -72,6 +72,8 @@ pub(crate) struct Scales<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Narrow<'a> {
     pub format: WeightFormat,
+    /// Whether its rows alternate between gates and ups.
+    pub is_interleaved: bool,
     /// An `f32` 1, which scales A's rows.
     pub one: VectorRef<'a>,
     /// With act-order, each expert has a `u32` for each of its columns: A's column for it.

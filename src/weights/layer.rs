@@ -24,6 +24,7 @@ pub struct Layer<'a> {
     pub(super) rows: usize,
     pub(super) cols: usize,
     format: WeightFormat,
+    pub(super) is_interleaved: bool,
 }
 
 #[derive(Clone)]
@@ -52,7 +53,7 @@ impl<'a> Layer<'a> {
     fn of(source: Source<'a>) -> Self {
         let ([experts, rows, cols], format) = (source.shape(), source.format());
         let parts = vec![Part { source, first_expert: 0, first_row: 0, role: Role::Plain }];
-        Self { parts, experts, rows, cols, format }
+        Self { parts, experts, rows, cols, format, is_interleaved: false }
     }
 
     /// A matrix on the device, or a batch of experts, that will be rounded to nearest.
@@ -87,16 +88,26 @@ impl<'a> Layer<'a> {
             gate.parts.iter_mut().for_each(|part| part.role = Role::Gate);
             up.parts.iter_mut().for_each(|part| part.role = Role::Up);
             gate.rows = 2 * gate.rows.next_multiple_of(GATE_RUN);
+            gate.is_interleaved = true;
             Ok(())
         })
+    }
+
+    /// Declares that the rows already alternate between 8 gates and their 8 ups, as those from
+    /// [`interleave`](crate::interleave()) do. A gated product then takes it.
+    #[must_use]
+    pub fn assume_interleaved(self) -> Self {
+        Self { is_interleaved: true, ..self }
     }
 
     /// The experts of each part after those of the one before.
     ///
     /// # Errors
-    /// If there are no parts, or they differ in their format, rows or columns.
+    /// If there are no parts, or they differ in their format, rows or columns, or only some are interleaved.
     pub fn stack(parts: impl IntoIterator<Item = impl Into<Self>>) -> Result<Self> {
         Self::join(parts, |whole, next| {
+            let order = |layer: &Self| if layer.is_interleaved { "interleaved" } else { "plain" };
+            same("order of rows", order(next), order(whole))?;
             same("number of rows", next.rows, whole.rows)?;
             next.parts.iter_mut().for_each(|part| part.first_expert += whole.experts);
             whole.experts += next.experts;
@@ -158,10 +169,7 @@ impl<'a> Layer<'a> {
     }
 
     fn require_plain(&self) -> Result<()> {
-        match self.parts.iter().all(|part| part.role == Role::Plain) {
-            true => Ok(()),
-            false => Err(Error::AlreadyInterleaved {}),
-        }
+        if self.is_interleaved { Err(Error::AlreadyInterleaved {}) } else { Ok(()) }
     }
 }
 

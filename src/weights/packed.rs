@@ -20,8 +20,10 @@ pub enum Packed {}
 pub struct PackedWeight {
     pub(super) format: WeightFormat,
     pub(super) experts: usize,
+    /// Those of each expert.
     pub(super) rows: usize,
     pub(super) cols: usize,
+    pub(super) is_interleaved: bool,
     pub(super) records: CudaSlice<u16>,
     /// What the epilogue multiplies each row's sums by.
     pub(super) factors: CudaSlice<f32>,
@@ -33,9 +35,10 @@ pub struct PackedWeight {
 impl PackedWeight {
     /// The weight as an operand, which goes in as its transpose. Experts are a batch.
     pub fn view(&self) -> MatRef<'_, Packed> {
-        let Self { format, experts, rows, cols, .. } = *self;
+        let Self { format, experts, rows, cols, is_interleaved, .. } = *self;
         let narrow = Narrow {
             format,
+            is_interleaved,
             one: VectorRef::whole::<f32>(&self.one),
             column_order: self.column_order.as_ref().map(|order| VectorRef::whole::<u32>(order)),
         };
@@ -51,9 +54,9 @@ impl PackedWeight {
         self.format
     }
 
-    /// The number of rows in each expert. An interleaved weight's count its gates, ups and padding.
+    /// The number of rows, of all the experts together. It counts gates, ups and their padding.
     pub fn rows(&self) -> usize {
-        self.rows
+        self.experts * self.rows
     }
 
     /// The number of columns.

@@ -74,6 +74,7 @@ impl Packer {
                 experts: *experts,
                 rows: *rows,
                 cols: *cols,
+                is_interleaved: layer.is_interleaved,
                 records: stream.alloc_zeros(elements as usize)?,
                 factors: stream.alloc_zeros(experts * rows)?,
                 one: stream.clone_htod(&[1.0])?,

@@ -38,6 +38,8 @@ fn parts_that_do_not_fit_together_are_refused() -> Result<()> {
     assert_refused(Layer::interleave(first, taller), &differs("number of rows", "24", "16"));
     assert_refused(Layer::stack([first, taller]), &differs("number of rows", "24", "16"));
     let (experts, gated) = (Layer::stack([first; 2])?, Layer::interleave(first, first)?);
+    let partly_gated = Layer::stack([gated.clone(), first.into()]);
+    assert_refused(partly_gated, &differs("order of rows", "plain", "interleaved"));
     let mixed = Layer::concatenate([first.into(), experts]);
     assert_refused(mixed, &differs("number of experts", "2", "1"));
     assert_refused(
@@ -93,6 +95,26 @@ fn a_product_takes_its_own_format_and_reorders_only_where_it_must() -> Result<()
         );
     }
     Ok(())
+}
+
+#[test]
+fn a_gated_product_takes_only_an_interleaved_weight() -> Result<()> {
+    let (gpu, checkpoint) = (context(80), checkpoint("int4_g128_bf16", [8, 256], 0));
+    let gemm = Gemm::builder::<WeightOnly<bf16>>().gated().runtime_config(CONFIG).build(&gpu)?;
+    let (input, mut output) = (buffer::<bf16>(&gpu, 1 << 50), buffer::<bf16>(&gpu, 2 << 50));
+    let mut launch = |layer: Layer<'_>| {
+        let weight = pack(layer)?;
+        journal();
+        let (x, y) = (MatRef::row_major(&input, 3, 256)?, MatMut::row_major(&mut output, 3, 8)?);
+        gemm.matmul(x, weight.view().t(), y).launch(&gpu.default_stream())
+    };
+    let (half, both) = (checkpoint.weights(), Layer::concatenate([checkpoint.weights(); 2])?);
+    assert_refused(
+        launch(both.clone()),
+        "a gated product needs a weight from Layer::interleave, or Layer::assume_interleaved",
+    );
+    launch(both.assume_interleaved())?;
+    launch(Layer::interleave(half, half)?)
 }
 
 #[test]

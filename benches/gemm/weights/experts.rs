@@ -112,7 +112,7 @@ impl Bench<'_> {
         let (Self { harness, packer, noise }, stream) = (self, &self.harness.stream);
         let layer = Layer::stack(vec![expert.layer.clone(); ROUTER.experts])?;
         let copies = super::copies(harness, packer, &layer, ROUTER.top * expert.bytes)?;
-        let n = copies[0].rows();
+        let n = copies[0].view().rows();
         let bias = stream.alloc_zeros::<bf16>(ROUTER.experts * n)?;
         let row = |tokens| {
             let (offsets, m) = (ROUTER.offsets(Routing::Even, tokens), tokens * ROUTER.top);

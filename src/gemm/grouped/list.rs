@@ -137,7 +137,7 @@ fn in_problem(index: usize) -> impl Fn(Error) -> Error {
 
 fn check(kernels: &Kernels, call: &Call<'_>) -> Result<Shape> {
     checks::exactly(Operand::D, "matrices", call.d.1.batch, 1)?;
-    if call.vectors.weight_format.is_some_and(|format| format.has_act_order()) {
+    if call.vectors.narrow.is_some_and(|narrow| narrow.format.has_act_order()) {
         return Err(Error::ActOrderInList {});
     }
     call.check_format(kernels.signature(), false)?;

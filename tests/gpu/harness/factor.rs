@@ -138,7 +138,8 @@ impl Factor<RowMajor> for Packed {
         let InputScales::Narrow(narrow) = &input.scales else {
             unreachable!("a weight-only product has narrow weights");
         };
-        read(PACKER.pack(stream, narrow.layer()?)?.view())
+        // A gated test takes whatever rows there are for its gates and ups.
+        read(PACKER.pack(stream, narrow.layer()?.assume_interleaved())?.view())
     }
 }
 
