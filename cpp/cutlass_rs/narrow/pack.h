@@ -82,11 +82,19 @@ class Pack {
     return scale > 0 ? __double2int_rn(double{value} / scale) : 0;
   }
 
-  // What is normalized: a group's scale, or the f16s above it.
-  __device__ float magnitude(uint32_t group) const {
-    if (layout_.scale != Scale::TwoLevel) return fabsf(source_.number(from_.scale, group, 1));
-    return fmaxf(fabsf(source_.number(from_.second_scale, group, 0)),
-                 fabsf(source_.number(from_.minimum_scale, group, 0)));
+  // What is normalized: a column's scale, or the f16s above it.
+  __device__ float magnitude(uint32_t column) const {
+    const uint32_t group = group_of(column);
+    if (layout_.scale == Scale::TwoLevel) {
+      return fmaxf(fabsf(source_.number(from_.second_scale, group, 0)),
+                   fabsf(source_.number(from_.minimum_scale, group, 0)));
+    }
+    const float scale = fabsf(source_.number(from_.scale, group, 1));
+    if (layout_.code != Code::E5m2) return scale;
+    // These codes span all of an f16's range. Where they are small, the scale takes the headroom.
+    constexpr float kLargest = 57344;
+    const float size = fabsf(__half(__nv_cvt_fp8_to_halfraw(code(column), __NV_E5M2)));
+    return scale * (fmaxf(size, 1 << layout_.headroom()) / kLargest);
   }
 
   // The power of two that the row's scales are multiplied by.
@@ -95,8 +103,8 @@ class Pack {
     if (threadIdx.x == 0) largest_bits = 0;
     __syncthreads();
     float own = 0;
-    for_each_column(layout_.group,
-                    [&](uint32_t column) { own = fmaxf(own, magnitude(group_of(column))); });
+    for_each_column(layout_.code == Code::E5m2 ? 1 : layout_.group,
+                    [&](uint32_t column) { own = fmaxf(own, magnitude(column)); });
     atomicMax(&largest_bits, __float_as_int(own));
     __syncthreads();
     const float largest = __int_as_float(largest_bits);

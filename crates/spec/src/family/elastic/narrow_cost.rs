@@ -9,21 +9,21 @@ fitted! {
     /// An atom's step, for each token.
     MULTIPLY = 4.63;
     /// The same, if every SM is busy and the card is at its power limit.
-    THROTTLED = 3.83;
+    THROTTLED = 3.89;
     /// An instruction that expands an atom, if another consumer hides its latency.
-    INSTRUCTION = 3.15;
+    INSTRUCTION = 2.88;
     /// A consumer that is alone takes this much longer over a step, and this much for each token.
-    ALONE = 1.96;
-    ALONE_TOKEN = 2.17;
-    BYTE_INTO_AN_SM = 0.0016;
+    ALONE = 40.0;
+    ALONE_TOKEN = 1.89;
+    BYTE_INTO_AN_SM = 0.00123;
     /// From the release of a stage until it is full again.
-    LOAD_LATENCY = 212.0;
+    LOAD_LATENCY = 160.0;
     /// Beside the launch of any elastic kernel. Its first step waits for the scales too.
-    LAUNCH = 479.0;
+    LAUNCH = 817.0;
     /// A further wave's tiles start later than they would in a kernel with more stages.
-    FURTHER_WAVE = 994.0;
-    SPLIT = 407.0;
-    EXCHANGED_CHUNK = 35.9;
+    FURTHER_WAVE = 631.0;
+    SPLIT = 429.0;
+    EXCHANGED_CHUNK = 59.1;
 }
 
 pub(super) fn compute_cycles(&Case { spec, tiling, hardware, .. }: &Case<'_>) -> f32 {

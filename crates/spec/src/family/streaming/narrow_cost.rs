@@ -14,35 +14,37 @@ const SCHEDULERS: f32 = 4.0;
 
 fitted! {
     /// A warp's instruction that expands a record.
-    INSTRUCTION = 0.483;
+    INSTRUCTION = 2.15;
     /// A record's multiplication, for each column.
-    MMA_SYNC = 5.09;
-    WGMMA = 2.46;
+    MMA_SYNC = 5.81;
+    WGMMA = 7.94;
     /// What else a warp does in a step.
-    WARP_STEP = 294.0;
+    WARP_STEP = 30.0;
     /// What misalignment adds to a byte of the tokens.
     SHIFTED_BYTE = 0.05;
-    BYTE_INTO_AN_SM = 0.0291;
+    BYTE_INTO_AN_SM = 0.0218;
     /// For each SM's share of the weights' way from memory, and of L2's bandwidth.
-    STREAMED_BYTE = 0.0509;
-    BYTE_FROM_L2 = 0.0299;
+    STREAMED_BYTE = 0.0466;
+    BYTE_FROM_L2 = 0.00482;
     /// A block's step takes this long and this share of its work, however idle the SM is.
-    STEP = 85.0;
-    ALONE = 0.488;
+    STEP = 206.0;
+    ALONE = 0.737;
     /// From the release of a stage until it is full again.
-    LOAD_LATENCY = 1710.0;
+    LOAD_LATENCY = 371.0;
     /// Against the memory's peak rate.
-    MEMORY = 1.05;
-    LAUNCH = 4080.0;
+    MEMORY = 1.02;
+    LAUNCH = 3790.0;
     /// Blocks that start early crowd onto some SMs, unless each can have its own.
-    CROWDED = 24.0;
-    FURTHER_WAVE = 3070.0;
+    CROWDED = 218.0;
+    /// Some of the next kernel's blocks cannot start early, if an SM has room for fewer than twice its own.
+    NO_ROOM = 686.0;
+    FURTHER_WAVE = 2920.0;
     /// Each slice's sums go through shared memory.
-    STORED_SUM = 0.184;
-    CLUSTERED_SPLIT = 1330.0;
-    FURTHER_SPLIT = 103.0;
-    SCRATCH_SPLIT = 7260.0;
-    EXCHANGED_SUM = 0.0638;
+    STORED_SUM = 0.232;
+    CLUSTERED_SPLIT = 1460.0;
+    FURTHER_SPLIT = 121.0;
+    SCRATCH_SPLIT = 6180.0;
+    EXCHANGED_SUM = 0.593;
 }
 
 pub(super) fn estimate(case: &Case<'_>) -> Estimate {
@@ -77,6 +79,7 @@ pub(super) fn estimate(case: &Case<'_>) -> Estimate {
     };
     let exposed = LAUNCH.get()
         + when(blocks > 1.0, CROWDED.get())
+        + when(config.clustered_splits && 2.0 * blocks > blocks_per_sm(case) as f32, NO_ROOM.get())
         + (waves - 1.0) * FURTHER_WAVE.get()
         + blocks * (config.tile.m * config.tile.n * warps.slices) as f32 * STORED_SUM.get()
         + when(splits > 1, exchange);
