@@ -1,5 +1,8 @@
 //! Putting narrow weights together, and the calls that take them.
 
+use std::sync::Arc;
+
+use cudarc::driver::CudaContext;
 use cutlass_rs::config::{Config, Gpu, KernelSpec, Schedule};
 use cutlass_rs::half::bf16;
 use cutlass_rs::weights::{Layer, PackedWeight, Packer, Rounding, WeightFormat};
@@ -14,9 +17,8 @@ fn checkpoint(format: &str, shape: [usize; 2], order_seed: u64) -> RandomCheckpo
     RandomCheckpoint::new(format.parse().unwrap(), shape, Numbers::Any, [order_seed, 0])
 }
 
-fn pack<'a>(layer: impl Into<Layer<'a>>) -> Result<PackedWeight> {
-    let gpu = context(80);
-    let packer = Packer::builder().build(&gpu)?;
+fn pack<'a>(gpu: &Arc<CudaContext>, layer: impl Into<Layer<'a>>) -> Result<PackedWeight> {
+    let packer = Packer::builder().build(gpu)?;
     journal();
     packer.pack(&gpu.default_stream(), layer)
 }
@@ -48,7 +50,7 @@ fn parts_that_do_not_fit_together_are_refused() -> Result<()> {
     );
     let empty = "a weight needs at least one expert, one row and one column";
     assert_refused(Layer::stack(Vec::<Layer<'_>>::new()), empty);
-    assert_refused(pack(first.slice_rows(3..3)?), empty);
+    assert_refused(pack(&context(80), first.slice_rows(3..3)?), empty);
     assert_refused(Rounding::INT4.in_groups_of(48), "a group has 32, 64 or 128 columns, not 48");
     Ok(())
 }
@@ -57,9 +59,9 @@ fn parts_that_do_not_fit_together_are_refused() -> Result<()> {
 fn only_experts_may_differ_in_their_act_order() -> Result<()> {
     let checkpoints = [1, 2].map(|seed| checkpoint("int4_g32_f16_actorder", [16, 64], seed));
     let parts = checkpoints.each_ref().map(RandomCheckpoint::weights);
-    assert_eq!(pack(Layer::stack(parts)?)?.experts(), 2);
+    assert_eq!(pack(&context(80), Layer::stack(parts)?)?.experts(), 2);
     assert_refused(
-        pack(Layer::concatenate(parts)?),
+        pack(&context(80), Layer::concatenate(parts)?),
         "the parts have different g_idx, so they cannot share a matrix; pack them apart",
     );
     Ok(())
@@ -75,7 +77,7 @@ fn a_product_takes_its_own_format_and_reorders_only_where_it_must() -> Result<()
         let gemm = builder.runtime_config(CONFIG).build(&gpu)?;
         let reorders = built.ends_with("actorder");
         assert_eq!(gemm.workspace_bytes(shape, Traversal::AUTO)? >= 3 * 256 * 2, reorders);
-        let weight = pack(checkpoint(given, [16, 256], 1).weights())?;
+        let weight = pack(&gpu, checkpoint(given, [16, 256], 1).weights())?;
         journal();
         let (x, y) = (MatRef::row_major(&input, 3, 256)?, MatMut::row_major(&mut output, 3, 16)?);
         let matmul = gemm.matmul(x, weight.view().t(), y).workspace(&mut workspace);
@@ -103,7 +105,7 @@ fn a_gated_product_takes_only_an_interleaved_weight() -> Result<()> {
     let gemm = Gemm::builder::<WeightOnly<bf16>>().gated().runtime_config(CONFIG).build(&gpu)?;
     let (input, mut output) = (buffer::<bf16>(&gpu, 1 << 50), buffer::<bf16>(&gpu, 2 << 50));
     let mut launch = |layer: Layer<'_>| {
-        let weight = pack(layer)?;
+        let weight = pack(&gpu, layer)?;
         journal();
         let (x, y) = (MatRef::row_major(&input, 3, 256)?, MatMut::row_major(&mut output, 3, 8)?);
         gemm.matmul(x, weight.view().t(), y).launch(&gpu.default_stream())
