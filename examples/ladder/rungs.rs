@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use cutlass_rs::config::{Cluster, OneSm, Sm100, Tile, TwoSm};
 use cutlass_rs::cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
 use cutlass_rs::cudarc::driver::{CudaContext, CudaSlice, CudaStream};
 use cutlass_rs::half::bf16;
 use cutlass_rs::{Error, Gemm, MatMut, MatRef};
 
-use crate::steps::{GRANULE, Kernel, STEPS};
+use crate::steps::{GRANULE, Kernel, OneSmStep, STEPS, TwoSmStep};
 
 /// The steps index with an `int`.
 pub const LARGEST_SIDE: usize = 32768;
@@ -48,12 +47,8 @@ impl Rung {
                 unsafe { step.builder().build(&source, context) }.map(Self::Step)
             }
             None => match name {
-                ONE_SM => library
-                    .config::<Sm100<OneSm, Tile<128, 256, 64>, Cluster<2, 1>>>()
-                    .build(context),
-                TWO_SM => library
-                    .config::<Sm100<TwoSm, Tile<256, 256, 64>, Cluster<2, 1>>>()
-                    .build(context),
+                ONE_SM => library.config::<OneSmStep>().build(context),
+                TWO_SM => library.config::<TwoSmStep>().build(context),
                 _ => library.build(context),
             }
             .map(Self::Library),

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use cutlass_rs::Builder;
-use cutlass_rs::config::Arch;
+use cutlass_rs::config::{Arch, Cluster, OneSm, Sm100, Tile, TwoSm};
 use cutlass_rs::custom::{CustomKernel, Source};
 use cutlass_rs::half::bf16;
 
@@ -12,6 +12,10 @@ pub type Kernel = CustomKernel<(*const bf16, *const bf16, *mut bf16, i32, i32, i
 
 /// Every side must be a multiple of this, since no step handles a partial tile or cluster.
 pub const GRANULE: usize = 256;
+
+/// The steps for Blackwell are the library's own kernels.
+pub type OneSmStep = Sm100<OneSm, Tile<128, 256, 64>, Cluster<2, 1>>;
+pub type TwoSmStep = Sm100<TwoSm, Tile<256, 256, 64>, Cluster<2, 1>>;
 
 pub struct Step {
     pub name: &'static str,

@@ -162,9 +162,9 @@ fn each_target_multiplies_narrow_types_with_its_own_instruction() -> Result<()> 
 fn sm100_kernels_lower_to_hopper_and_assemble() -> Result<()> {
     let emulator = Emulator::new(compiler()?.nvcc())?;
     let kernels = compile(&examined(Arch::Sm100), Target::Sm100a)?;
-    for cubin in
-        map_in_parallel(&kernels, |(spec, unit)| emulator.assemble(spec, &ptx(spec, unit)?))
-    {
+    for cubin in map_in_parallel(&kernels, |(spec, unit)| {
+        emulator.assemble(&ptx(spec, unit)?, spec.config().stream_k)
+    }) {
         assert!(cubin?.starts_with(b"\x7fELF"));
     }
     Ok(())

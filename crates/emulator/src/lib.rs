@@ -1,7 +1,7 @@
 //! Runs sm100 kernels on Hopper, to check their results. It is test support, and says nothing of speed.
 //!
 //! Hopper has clusters, mbarriers and TMA. What it lacks (tensor memory, `tcgen05`, cluster launch
-//! control and paired loads) is replaced in the real kernel's PTX by calls into `instructions.cu`.
+//! control and paired loads) is replaced in the real kernel's PTX by calls into `device/instructions.cu`.
 
 mod lower;
 mod tensor_map;
@@ -18,6 +18,14 @@ pub use tensor_map::encode_tiled;
 
 /// Shared memory that an emulated kernel needs after its own, for one scratch barrier.
 pub const EXTRA_SHARED_BYTES: u32 = 16;
+
+const SOURCES: [(&str, &str); 5] = [
+    ("cluster.cuh", include_str!("../device/cluster.cuh")),
+    ("operands.cuh", include_str!("../device/operands.cuh")),
+    ("tensor_core.cuh", include_str!("../device/tensor_core.cuh")),
+    ("operations.cuh", include_str!("../device/operations.cuh")),
+    ("instructions.cu", include_str!("../device/instructions.cu")),
+];
 
 /// Why `spec` cannot run under emulation, if it cannot.
 pub fn obstacle(spec: &KernelSpec) -> Option<&'static str> {
@@ -51,7 +59,9 @@ impl<'a> Emulator<'a> {
     /// If nvcc fails.
     pub fn new(nvcc: &'a Nvcc) -> Result<Self> {
         let folder = tempfile::tempdir()?;
-        fs::write(folder.path().join("instructions.cu"), include_str!("instructions.cu"))?;
+        for (name, text) in SOURCES {
+            fs::write(folder.path().join(name), text)?;
+        }
         let compile = |stream_k: &str| -> Result<String> {
             // Relocatable, or nvcc would drop functions that nothing calls yet.
             let flags = ["-std=c++17", "--ptx", "-rdc=true", "-arch=compute_90a", stream_k];
@@ -72,8 +82,8 @@ impl<'a> Emulator<'a> {
     ///
     /// # Errors
     /// If the kernel has an instruction that neither Hopper nor the emulation implements.
-    pub fn assemble(&self, spec: &KernelSpec, kernel: &str) -> Result<Vec<u8>> {
-        let library = &self.libraries[usize::from(spec.config().stream_k)];
+    pub fn assemble(&self, kernel: &str, has_stream_k: bool) -> Result<Vec<u8>> {
+        let library = &self.libraries[usize::from(has_stream_k)];
         let lowered = lower::lower(kernel, library)?;
         let Some(cache) = &self.cache else { return self.run_ptxas(&lowered) };
 

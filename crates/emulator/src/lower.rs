@@ -27,18 +27,17 @@ const KINDS: [(&str, u32, u32); 11] = [
     ("kind::mxf4nvf4.block_scale.scale_vec::4X", 6, 16),
 ];
 
-/// Runs first in every thread, for the watchdog.
-const NOTE_THE_TIME: &str = "
-    .reg .b64 %started;
+/// Runs first in every thread, after `%cancels` is set. A spin's deadline counts from `%started`.
+const ENTER: &str = "
+    .reg .b32 %cancelled; .reg .pred %leave; .reg .b64 %started;
+    call (%cancelled), emulate_enter, (%cancels);
+    setp.ne.b32 %leave, %cancelled, 0;
+    @%leave exit;
     mov.u64 %started, %globaltimer;
 ";
 
-const LEAVE_IF_CANCELLED: &str = "
-    .reg .b32 %cancelled; .reg .pred %leave;
-    call (%cancelled), emulate_is_cancelled, ();
-    setp.ne.b32 %leave, %cancelled, 0;
-    @%leave exit;
-";
+const REQUIRE_CONVERGED: &str =
+    ".reg .b32 active; activemask.b32 active; call emulate_require_converged, (active); ";
 
 /// The module's header and globals, with the one entry point called `kernel`.
 ///
@@ -71,6 +70,8 @@ pub(crate) fn lower(kernel: &str, library: &str) -> Result<String> {
         let Some(replacement) = replace(&statement[2], &operands, &unguarded, has_fp4) else {
             bail!("the emulation does not implement `{}`", whole.as_str());
         };
+        let is_aligned = statement[2].contains(".aligned");
+        let replacement = if is_aligned { REQUIRE_CONVERGED } else { "" }.to_owned() + &replacement;
         lowered += &body[copied..whole.start()];
         lowered += &match statement.get(1) {
             Some(guard) => format!(
@@ -82,10 +83,11 @@ pub(crate) fn lower(kernel: &str, library: &str) -> Result<String> {
         copied = whole.end();
     }
     // Only a kernel that asks for more tiles can do the work of cancelled clusters.
-    let leave = if body.contains("try_cancel") { LEAVE_IF_CANCELLED } else { "" };
+    let cancels = u32::from(body.contains("try_cancel"));
+    let enter = format!("\n.reg .b32 %cancels; mov.b32 %cancels, {cancels};{ENTER}");
     let header = header.replace(".target sm_100a", ".target sm_90a");
     Ok(format!(
-        "{header}{END_OF_HEADER}{functions}{declarations}\n{{{NOTE_THE_TIME}{leave}{lowered}{}",
+        "{header}{END_OF_HEADER}{functions}{declarations}\n{{{enter}{lowered}{}",
         &body[copied..]
     ))
 }
@@ -110,19 +112,21 @@ fn replace(opcode: &str, operands: &[&str], original: &str, has_fp4: bool) -> Op
                 .collect()
         }
 
-        (["mbarrier" | "ld", ..], _) => call("watchdog", &["%started"]) + original,
+        (["mbarrier" | "ld", ..], _) => call("spin", &["%started"]) + original,
 
         (["tcgen05", "alloc", _, "sync", "aligned", "shared::cta", "b32"], [_, _]) => {
             call("alloc", operands)
         }
-        (["tcgen05", "dealloc", _, "sync", "aligned", "b32"], [_, _]) => call("dealloc", operands),
+        (["tcgen05", "dealloc", _, "sync", "aligned", "b32"], [address, columns]) => {
+            call("dealloc", &[address, columns, "%cancels"])
+        }
         // It lets another block allocate, and here every block has its own tensor memory.
         (["tcgen05", "relinquish_alloc_permit", _, "sync", "aligned"], []) => String::new(),
-        (
-            ["tcgen05", "wait::ld" | "wait::st", "sync", "aligned"]
-            | ["tcgen05", "fence::before_thread_sync" | "fence::after_thread_sync"],
-            [],
-        ) => "fence.acq_rel.gpu;".to_owned(),
+        (["tcgen05", "wait::ld", "sync", "aligned"], []) => call("wait", &["0"]),
+        (["tcgen05", "wait::st", "sync", "aligned"], []) => call("wait", &["1"]),
+        (["tcgen05", "fence::before_thread_sync" | "fence::after_thread_sync"], []) => {
+            "fence.acq_rel.gpu;".to_owned()
+        }
 
         (
             ["tcgen05", "ld", "sync", "aligned", "16x32bx2", _, "b32"],
@@ -149,21 +153,21 @@ fn replace(opcode: &str, operands: &[&str], original: &str, has_fp4: bool) -> Op
         (["setmaxnreg", "inc" | "dec", "sync", "aligned", "u32"], [_]) => String::new(),
 
         (
-            ["tcgen05", "commit", _, "mbarrier::arrive::one", "shared::cluster", "b64"],
+            ["tcgen05", "commit", group, "mbarrier::arrive::one", "shared::cluster", "b64"],
             [barrier],
-        ) => call("commit", &[barrier, "0", "0"]),
+        ) => call("commit", &[group.strip_prefix("cta_group::")?, barrier, "0"]),
         (
             [
                 "tcgen05",
                 "commit",
-                _,
+                group,
                 "mbarrier::arrive::one",
                 "shared::cluster",
                 "multicast::cluster",
                 "b64",
             ],
             [barrier, mask],
-        ) => widen(mask) + &call("commit", &[barrier, "1", "mask"]),
+        ) => widen(mask) + &call("commit", &[group.strip_prefix("cta_group::")?, barrier, "mask"]),
 
         // A grouped kernel sets the extents of descriptors that it keeps in shared memory.
         (["tensormap", ..], [map, "0", extent]) if has_fp4 => format!(
@@ -224,7 +228,8 @@ fn load(registers: &[&str], address: &str, bits: u32, split: &str) -> String {
     let word = |(index, register)| {
         format!("call ({register}), emulate_load, ({address}, {bits}, {index}, {split});\n")
     };
-    registers.iter().enumerate().map(word).collect()
+    let words: String = registers.iter().enumerate().map(word).collect();
+    call("delay_load", &[address, &bits.to_string(), split, "%started"]) + &words
 }
 
 /// The number of registers and the operands, of each of two accesses of 16 bytes.
@@ -239,19 +244,25 @@ fn mma(group: &str, kind: &str, operands: &[&str], original: &str) -> Option<Str
     let blocks = group.strip_prefix("cta_group::")?;
     let (_, kind, scale_group) = KINDS.into_iter().find(|(known, ..)| *known == kind)?;
     let [d, a, b, instruction, middle @ .., accumulate] = operands else { return None };
-    // A bracketed A is in tensor memory. Another operand after the predicate scales D.
-    let (masks, scales) = match (scale_group, original.matches('[').count(), middle) {
+    let is_a_in_tensor_memory = original.split(',').nth(1)?.contains('[');
+    let brackets = original.matches('[').count() - usize::from(is_a_in_tensor_memory);
+    // Another operand after the predicate would scale D.
+    let (masks, scales) = match (scale_group, brackets, middle) {
         (0, 1, masks) if masks.len() == 4 * blocks.parse::<usize>().ok()? => (masks, ["0", "0"]),
         (16 | 32, 3, &[of_a, of_b]) => (&[][..], [of_a, of_b]),
         _ => return None,
     };
     let disabled: String =
         masks.iter().map(|mask| format!("or.b32 disabled, disabled, {mask}; ")).collect();
-    let [kind, scale_group] = [kind, scale_group].map(|number| number.to_string());
-    let arguments = [blocks, &kind, d, a, b, instruction, "disabled", "adds", &scale_group];
+    let widen_a = if is_a_in_tensor_memory { "cvt.u64.u32" } else { "mov.b64" };
+    let [kind, scale_group, place] =
+        [kind, scale_group, is_a_in_tensor_memory.into()].map(|number| number.to_string());
+    let arguments =
+        [blocks, &kind, d, "left", &place, b, instruction, "disabled", "adds", &scale_group];
     Some(
         format!(
-            ".reg .b32 disabled, adds; mov.b32 disabled, 0; {disabled}selp.b32 adds, 1, 0, {accumulate}; "
+            ".reg .b32 disabled, adds; .reg .b64 left; {widen_a} left, {a}; mov.b32 disabled, 0; \
+             {disabled}selp.b32 adds, 1, 0, {accumulate}; "
         ) + &call("mma", &[&arguments[..], &scales].concat()),
     )
 }
@@ -321,7 +332,6 @@ mod tests {
             "tcgen05.ld.sync.aligned.16x64b.x1.b32 {%r1}, [%r2];",
             "tcgen05.ld.sync.aligned.32x32b.x1.pack::16b.b32 {%r1}, [%r2];",
             "tcgen05.mma.cta_group::1.kind::i4 [%r1], %rd1, %rd2, %r2, {%r3, %r3, %r3, %r3}, p;",
-            "tcgen05.mma.cta_group::1.kind::f16 [%r1], [%r4], %rd2, %r2, {%r3, %r3, %r3, %r3}, p;",
             "tcgen05.mma.cta_group::1.kind::f16 [%r1], %rd1, %rd2, %r2, {%r3, %r3, %r3, %r3}, p, 2;",
         ] {
             let error = lowered(instruction).unwrap_err().to_string();
@@ -334,6 +344,6 @@ mod tests {
         let text = lowered(
             "mbarrier.try_wait.parity.shared::cta.b64 p, [%r1], 0;\nld.global.acquire.gpu.b32 %r1, [%rd1];",
         );
-        assert_eq!(text.unwrap().matches("call emulate_watchdog").count(), 2);
+        assert_eq!(text.unwrap().matches("call emulate_spin").count(), 2);
     }
 }

@@ -72,18 +72,19 @@ pub fn image(spec: &KernelSpec) -> Result<Vec<u8>> {
     if let Some(image) = images().get(spec) {
         return Ok(image.clone());
     }
-    let image = lower(spec, &ptx(spec)?)?;
+    let image =
+        lower(&ptx(spec)?, spec.config().stream_k).with_context(|| format!("lowering {spec}"))?;
     images().insert(*spec, image.clone());
     Ok(image)
 }
 
-/// The Hopper cubin for `ptx`, which is that of `spec`'s kernel or of a variant of it.
-pub fn lower(spec: &KernelSpec, ptx: &str) -> Result<Vec<u8>> {
+/// The Hopper cubin for one sm100 kernel's PTX.
+pub fn lower(ptx: &str, has_stream_k: bool) -> Result<Vec<u8>> {
     static EMULATOR: LazyLock<Result<Emulator<'_>>> = LazyLock::new(|| {
         let usual = || Path::new(env!("CARGO_TARGET_TMPDIR")).join("lowered");
         let cache = env::var_os(LOWERED).map_or_else(usual, PathBuf::from);
         Ok(Emulator::new(compiler()?.nvcc())?.with_cache(cache))
     });
     let emulator = EMULATOR.as_ref().map_err(|error| anyhow!("{error:#}"))?;
-    emulator.assemble(spec, ptx).with_context(|| format!("lowering {spec}"))
+    emulator.assemble(ptx, has_stream_k)
 }

@@ -67,7 +67,7 @@ fn compile(backend: Backend, spec: &KernelSpec) -> Result<Option<Vec<u8>>> {
     let unit = compile_epilogue::<Parameters>(&source(), spec, backend.target())?;
     let lower = || {
         let ptx = isolate(&String::from_utf8(unit.read(Artifact::Ptx)?)?, &unit.kernels()[0])?;
-        emulation::lower(spec, &ptx)
+        emulation::lower(&ptx, spec.config().stream_k)
     };
     backend.is_emulated().then(lower).transpose()
 }

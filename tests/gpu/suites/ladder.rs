@@ -2,9 +2,11 @@
 
 use anyhow::{Result, ensure};
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+use cutlass_rs::Gemm;
 use cutlass_rs::half::bf16;
-use cutlass_rs_support::examples::ladder::{GRANULE, Kernel, STEPS, Step};
+use cutlass_rs_support::examples::ladder::{GRANULE, Kernel, OneSmStep, STEPS, Step, TwoSmStep};
 
+use super::sweep;
 use crate::harness::backend::Backend;
 use crate::harness::rig::Rig;
 use crate::harness::trial::Trial;
@@ -17,6 +19,12 @@ pub fn trials(backend: Backend) -> impl Iterator<Item = Trial> {
             .trial(&name, None, move || check(&Rig::new(backend)?, step))
             .compiling(move || build(&Rig::new(backend)?, step))
     })
+}
+
+/// The steps for Blackwell, which are the library's own kernels.
+pub fn library_trials(backend: Backend) -> [Trial; 2] {
+    [Gemm::<bf16>::spec::<OneSmStep>(), Gemm::<bf16>::spec::<TwoSmStep>()]
+        .map(|spec| backend.kernel_trial("ladder", spec, move || sweep::run_briefly(backend, spec)))
 }
 
 fn build(rig: &Rig, step: &Step) -> Result<Kernel> {

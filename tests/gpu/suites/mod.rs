@@ -15,7 +15,11 @@ mod quantizers;
 mod scratch;
 mod sharding;
 mod sweep;
+mod templates;
+mod tensor_memory;
 mod weight_only;
+
+use cutlass_rs::config::Arch;
 
 use crate::harness::backend::{Backend, DEVICE};
 use crate::harness::kernels;
@@ -49,7 +53,12 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         // These need TMA, or stream-K.
         trials.extend(faults::trials(backend));
     }
+    if backend.arch() == Arch::Sm100 {
+        trials.extend(templates::trials(backend));
+        trials.extend(ladder::library_trials(backend));
+    }
     if backend == Backend::Sm100Emulated {
+        trials.push(tensor_memory::trial());
         trials.extend(planted::trials());
     } else if DEVICE.is_none_or(|target| target.arch() == backend.arch()) {
         // The example takes the GPU's best kernels.

@@ -6,14 +6,15 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaContext;
 use cutlass_rs::config::KernelSpec;
 use cutlass_rs::{Gemm, Shape, half::bf16};
 use cutlass_rs_support::samples;
-use regex::Regex;
+use regex::{Captures, Regex};
 use tempfile::NamedTempFile;
 
+use super::tensor_memory;
 use crate::harness::backend::Backend;
 use crate::harness::check::check;
 use crate::harness::emulation::{self, Emulation};
@@ -23,68 +24,154 @@ use crate::oracle::problem::Problem;
 
 struct Fault {
     name: &'static str,
+    /// A sample's line, or `SMALL`.
     victim: &'static str,
-    /// Makes the faulty PTX.
-    plant: fn(&KernelSpec) -> Result<String>,
-    /// What the failure must say.
+    /// Makes the faulty PTX from the victim's.
+    plant: fn(&str) -> Result<String>,
+    /// The failure must say one of these.
     symptoms: &'static [&'static str],
 }
 
 const ONE_SM: &str = "sm100_1sm_128x128x64_c2x2 bf16 bf16 rcr";
+const TWO_SM: &str = "sm100_2sm_256x128x64_c2x2 bf16 bf16 rcr";
+/// It has no multicast, so a plain arrival can take the place of any commit.
+const ALONE: &str = "sm100_1sm_64x48x64_c1x1 bf16 bf16 rcr";
+/// The kernel in `tensor_memory.cu`.
+const SMALL: &str = "small";
+
 const WRONG_RESULT: &str = "elements of D are wrong";
 const TRAP: &str = "CUDA_ERROR_LAUNCH_FAILED";
+const NOT_COMMITTED: &str = "used before the commit";
+
+const MMA: &str = r"(?<opcode>tcgen05\.mma\S+ \S+) (?<a>\S+), (?<b>\S+), (?<idesc>\S+),";
+const COMMIT: &str = r"tcgen05\.commit\S+ (?<barrier>\[[^\]]+\]);";
+const ARRIVE: &str = "mbarrier.arrive.shared::cluster.b64 _, $barrier;";
+const WAIT_FOR_LOADS: &str = r"tcgen05\.wait::ld[^;]*;";
 
 const FAULTS: &[Fault] = &[
     Fault {
         name: "wrong_stride",
         victim: ONE_SM,
         // Halves the stride between A's groups of eight rows.
-        plant: |spec| {
-            edit_mma(spec, ".reg .b64 a; sub.s64 a, $a, 0x2000000000; $opcode a, $b, $idesc,")
+        plant: |ptx| {
+            edit(ptx, MMA, ".reg .b64 a; sub.s64 a, $a, 0x2000000000; $opcode a, $b, $idesc,")
         },
         symptoms: &[WRONG_RESULT],
     },
     Fault {
         name: "swapped_operands",
         victim: ONE_SM,
-        plant: |spec| edit_mma(spec, "$opcode $b, $a, $idesc,"),
+        plant: |ptx| edit(ptx, MMA, "$opcode $b, $a, $idesc,"),
         symptoms: &[WRONG_RESULT],
     },
     Fault {
         name: "wrong_cluster_shape",
-        victim: "sm100_2sm_256x128x64_c2x2 bf16 bf16 rcr",
-        plant: |spec| {
+        victim: TWO_SM,
+        plant: |_| {
             let other = samples::kernel("sm100_2sm_256x128x64_c2x1 bf16 bf16 rcr");
-            Ok(emulation::ptx(&other)?.replace(&other.to_string(), &spec.to_string()))
+            edit(&emulation::ptx(&other)?, &other.to_string(), &samples::kernel(TWO_SM).to_string())
         },
         symptoms: &[WRONG_RESULT, TRAP],
-    },
-    Fault {
-        name: "deadlock",
-        victim: ONE_SM,
-        plant: |spec| {
-            Ok(Regex::new(r"tcgen05\.commit[^;]*;")?.replace_all(&emulation::ptx(spec)?, "").into())
-        },
-        symptoms: &[TRAP],
     },
     Fault {
         name: "unimplemented_field",
         victim: ONE_SM,
         // Asks for A to be negated.
-        plant: |spec| edit_mma(spec, ".reg .b32 i; or.b32 i, $idesc, 0x2000; $opcode $a, $b, i,"),
-        symptoms: &["CUDA_ERROR_ASSERT"],
+        plant: |ptx| edit(ptx, MMA, ".reg .b32 i; or.b32 i, $idesc, 0x2000; $opcode $a, $b, i,"),
+        symptoms: &["not implemented: sparsity"],
+    },
+    Fault {
+        name: "missing_commit",
+        victim: ONE_SM,
+        plant: |ptx| edit(ptx, r"tcgen05\.commit[^;]*;", ""),
+        symptoms: &[TRAP],
+    },
+    Fault {
+        name: "missing_wait_for_loads",
+        victim: ONE_SM,
+        plant: |ptx| edit(ptx, WAIT_FOR_LOADS, ""),
+        symptoms: &["overwritten before its tcgen05.wait::ld"],
+    },
+    Fault {
+        name: "missing_wait_for_a_pairs_loads",
+        victim: TWO_SM,
+        plant: |ptx| edit(ptx, WAIT_FOR_LOADS, ""),
+        symptoms: &["overwritten before its tcgen05.wait::ld"],
+    },
+    Fault {
+        name: "missing_wait_for_stores",
+        victim: SMALL,
+        plant: |ptx| edit(ptx, r"tcgen05\.wait::st[^;]*;", ""),
+        symptoms: &["multiplied before its tcgen05.wait::st"],
+    },
+    Fault {
+        name: "diverged_warp",
+        victim: SMALL,
+        plant: |ptx| {
+            let most = ".reg .b32 lane; .reg .pred most; mov.u32 lane, %laneid; setp.ne.u32 most, lane, 7;";
+            edit(ptx, WAIT_FOR_LOADS, &format!("{{ {most} @most $0 }}"))
+        },
+        symptoms: &["part of a warp runs an aligned instruction"],
+    },
+    Fault {
+        name: "early_release_of_a_stage",
+        victim: ALONE,
+        plant: |ptx| arrive_in_place_of_commits(ptx, true),
+        symptoms: &[WRONG_RESULT],
+    },
+    Fault {
+        name: "accumulator_announced_with_no_commit",
+        victim: ALONE,
+        plant: |ptx| arrive_in_place_of_commits(ptx, false),
+        symptoms: &[NOT_COMMITTED],
+    },
+    Fault {
+        name: "early_release_of_an_accumulator",
+        victim: ALONE,
+        plant: load_after_the_release,
+        symptoms: &[NOT_COMMITTED, WRONG_RESULT],
     },
 ];
 
-fn edit_mma(spec: &KernelSpec, replacement: &str) -> Result<String> {
-    let mma = Regex::new(r"(?<opcode>tcgen05\.mma\S+ \S+) (?<a>\S+), (?<b>\S+), (?<idesc>\S+),")?;
-    Ok(mma.replace_all(&emulation::ptx(spec)?, replacement).into())
+fn edit(ptx: &str, pattern: &str, replacement: &str) -> Result<String> {
+    let pattern = Regex::new(pattern)?;
+    ensure!(pattern.is_match(ptx), "the kernel has no {pattern}");
+    Ok(pattern.replace_all(ptx, replacement).into())
+}
+
+/// A stage's commit is the first after its multiplications. Any other is an accumulator's.
+fn arrive_in_place_of_commits(ptx: &str, of_stages: bool) -> Result<String> {
+    let (commit, mut previous_end) = (Regex::new(COMMIT)?, 0);
+    let edited = commit.replace_all(ptx, |found: &Captures<'_>| {
+        let whole = found.get_match();
+        let is_a_stages = ptx[previous_end..whole.start()].contains("tcgen05.mma");
+        previous_end = whole.end();
+        let mut text = String::new();
+        found.expand(if is_a_stages == of_stages { ARRIVE } else { "$0" }, &mut text);
+        text
+    });
+    ensure!(edited != ptx, "the kernel has no such commit");
+    Ok(edited.into())
+}
+
+/// Repeats the last load of a tile after the arrival that releases it.
+fn load_after_the_release(ptx: &str) -> Result<String> {
+    let (before, _) = ptx.rsplit_once("tcgen05.wait::ld").context("no wait")?;
+    let load = Regex::new(r"tcgen05\.ld[^;]*;")?.find_iter(before).last().context("no load")?;
+    let release = Regex::new(r"mbarrier\.arrive[^;]*;")?;
+    let end = release.find_at(ptx, before.len()).context("no release")?.end();
+    let again = format!("{} tcgen05.wait::ld.sync.aligned;", load.as_str());
+    Ok(format!("{} {again}{}", &ptx[..end], &ptx[end..]))
 }
 
 impl Fault {
+    fn kernel(&self) -> Option<KernelSpec> {
+        (self.victim != SMALL).then(|| samples::kernel(self.victim))
+    }
+
     fn cubin(&self) -> Result<Vec<u8>> {
-        let victim = samples::kernel(self.victim);
-        emulation::lower(&victim, &(self.plant)(&victim)?)
+        let ptx = self.kernel().map_or_else(tensor_memory::ptx, |spec| emulation::ptx(&spec))?;
+        emulation::lower(&(self.plant)(&ptx)?, false)
     }
 }
 
@@ -92,7 +179,7 @@ pub fn trials() -> impl Iterator<Item = Trial> {
     FAULTS.iter().map(|fault| {
         Backend::Sm100Emulated
             .trial(&format!("planted::{}", fault.name), None, || is_caught(fault))
-            .running([samples::kernel(fault.victim)])
+            .running(fault.kernel())
             .compiling(|| fault.cubin())
     })
 }
@@ -114,8 +201,11 @@ fn is_caught(fault: &Fault) -> Result<()> {
     Ok(())
 }
 
-/// Checks the kernel that a sample's line describes, with `cubin` in place of its code.
+/// Checks a fault's victim, with `cubin` in place of its code.
 pub fn run_in_this_process(victim: &str, cubin: &Path) -> Result<()> {
+    if victim == SMALL {
+        return tensor_memory::check(fs::read(cubin)?);
+    }
     let context = CudaContext::new(0)?;
     let gemm = Gemm::builder::<bf16>()
         .runtime_config(samples::kernel(victim).config())
@@ -124,6 +214,7 @@ pub fn run_in_this_process(victim: &str, cubin: &Path) -> Result<()> {
     check(
         &ErasedGemm::new(gemm),
         &context.default_stream(),
-        &Problem::new(Shape::new(256, 256, 128)),
+        // A block reuses each of its stages and accumulators.
+        &Problem::new(Shape::new(768, 512, 256)),
     )
 }
