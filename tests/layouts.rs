@@ -52,7 +52,8 @@ fn every_element_is_where_cutlass_puts_it() -> Result<()> {
     specs.retain(|spec| {
         !spec.signature().grouped
             && spec.features().uses_tma
-            && !matches!(spec.config().schedule, Schedule::Decode | Schedule::Elastic)
+            && !spec.features().chooses_tile
+            && spec.config().schedule != Schedule::Decode
     });
     let printed = printed_by_cutlass(&specs)?;
     let mut lines = printed.lines();

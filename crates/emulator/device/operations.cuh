@@ -190,9 +190,7 @@ __device__ void run_queue_if_stalled() {
 
 __device__ void issue(const Operation& operation) {
   TensorCore& core = tensor_core(rank());
-  assert(
-      (core.started == core.issued || core.issuer == threadIdx.x) &&
-      "not implemented: operations of two threads at once. A commit covers only its own thread's");
+  while (atomicExch(&core.is_issuing, 1)) __nanosleep(1'000);
   while (core.issued - core.started == kQueueLength) run_queue(core);
   const uint32_t number = core.issued + 1;
   fence();
@@ -204,10 +202,11 @@ __device__ void issue(const Operation& operation) {
     }
     own.active_at = nanoseconds();
   }
-  core.issuer = threadIdx.x;
   core.queue[number % kQueueLength] = operation;
   fence();
   core.issued = number;
+  fence();
+  atomicExch(&core.is_issuing, 0);
 }
 
 }  // namespace

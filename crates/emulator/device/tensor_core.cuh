@@ -41,12 +41,10 @@ struct TensorCore {
   // Operation n is at n % kQueueLength, and the first is 1.
   Operation queue[kQueueLength];
   volatile uint32_t issued, started;
-  // The thread that issues them.
-  uint32_t issuer;
   // When an operation was last issued or finished, here or by the pair's leader.
   volatile uint64_t active_at;
-  // A lock, which the thread that runs the queue holds.
-  uint32_t is_running;
+  // The locks of its two ends.
+  uint32_t is_issuing, is_running;
   Decoded a, b;
 
   // How many times the grid has passed this slot on.

@@ -30,10 +30,12 @@ pub enum Schedule {
     Streaming,
     /// sm90: the same loads, which need no TMA, with `wgmma`.
     StreamingWgmma,
+    /// sm100: as [`Elastic`](Self::Elastic), with `tcgen05.mma`.
+    ElasticTcgen05,
 }
 
 impl Schedule {
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::Multistage,
         Self::WarpSpecialized,
         Self::Pingpong,
@@ -44,6 +46,7 @@ impl Schedule {
         Self::Elastic,
         Self::Streaming,
         Self::StreamingWgmma,
+        Self::ElasticTcgen05,
     ];
 
     /// Its architecture, and its word in a name.
@@ -57,6 +60,7 @@ impl Schedule {
             Self::Elastic => (Arch::Sm90, "elastic"),
             Self::Streaming => (Arch::Sm80, "streaming"),
             Self::StreamingWgmma => (Arch::Sm90, "streaming"),
+            Self::ElasticTcgen05 => (Arch::Sm100, "elastic"),
             Self::OneSm => (Arch::Sm100, "1sm"),
             Self::TwoSm => (Arch::Sm100, "2sm"),
         }

@@ -76,6 +76,7 @@ const ACCEPTED: &str = "
     sm90_streaming_128x128x128_c1x1_align1           e4m3 e4m3 rcr blockwise gated
     sm90_streaming_128x64x128_c1x1_align1            i8   f16  rcr scaled source
     sm90_elastic_256x192x64_c1x1                     bf16 bf16 rrr source
+    sm100_elastic_256x256x64_c1x1                    bf16 bf16 rrr source
 
     sm100_2sm_256x128x64_c2x1                        bf16 bf16 rcr source
     sm100_1sm_128x64x64_c1x1_streamk                 bf16 bf16 rcr source
@@ -191,6 +192,8 @@ const ACCEPTED: &str = "
     sm90_elastic_256x128x128_c1x1                    bf16 bf16 rcr w_int4_g128_f16_zeros gated
     sm90_elastic_128x160x128_c1x1                    bf16 bf16 rcr w_q4_k source
     sm90_elastic_256x128x128_c1x1                    f16  f16  rcr w_mxfp4
+    sm100_elastic_256x192x128_c1x1                   bf16 bf16 rcr w_int4_g128_f16_zeros gated
+    sm100_elastic_256x192x128_c1x1                   f16  f32  rcr w_q6_k source
     sm90_elastic_128x192x128_c1x1                    f16  f32  rcr w_q6_k source
 
     sm80_streaming_64x8x256_c1x1                     bf16 bf16 rcr w_mxfp4 gated grouped

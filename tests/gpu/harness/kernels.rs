@@ -49,10 +49,8 @@ pub const AUTOMATIC: &[&str] = &[
     "bf16 bf16 rcr w_int4_g128_bf16",
 ];
 
-/// On sm100 the first has the kernels of an accurate sum, samples cover the second, and the third has
-/// only kernels that run natively on Hopper.
-const NOT_ON_SM100: &[&str] =
-    &["e4m3 bf16 rcr scaled fast", "bf16 bf16 rcr source", "bf16 bf16 rcr w_int4_g128_bf16"];
+/// On sm100 the first has the kernels of an accurate sum, and samples cover the second.
+const NOT_ON_SM100: &[&str] = &["e4m3 bf16 rcr scaled fast", "bf16 bf16 rcr source"];
 
 /// The kernels that a `Gemm` chooses from, if `arch` has any and is tested with them.
 pub fn automatic(arch: Arch, signature: Signature) -> Option<Vec<KernelSpec>> {

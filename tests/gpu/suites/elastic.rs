@@ -6,7 +6,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
-use cutlass_rs::config::{ClusterShape, KernelSpec, Target};
+use cutlass_rs::config::{Arch, ClusterShape, KernelSpec};
 use cutlass_rs::{Shape, Tuning};
 use cutlass_rs_spec::select::{self, Alignment, Candidate, Partition};
 use rand::rngs::SmallRng;
@@ -16,6 +16,7 @@ use serde_json::json;
 
 use crate::harness::backend::Backend;
 use crate::harness::check::check;
+use crate::harness::emulation::Emulation;
 use crate::harness::erased::ErasedGemm;
 use crate::harness::kernels;
 use crate::harness::trial::Trial;
@@ -35,13 +36,16 @@ const HEIGHTS: [(u32, bool); 8] = [
 ];
 
 pub fn trials(backend: Backend) -> Vec<Trial> {
-    let specs = [kernels::under_test(backend.arch()), kernels::only_automatic(backend.arch())];
-    let elastic = specs.concat().into_iter().filter(|spec| spec.features().chooses_tile);
+    let mut specs = kernels::under_test(backend.arch());
+    if !backend.is_emulated() {
+        specs.extend(kernels::only_automatic(backend.arch()));
+    }
+    let elastic = specs.into_iter().filter(|spec| spec.features().chooses_tile);
     let trials = |spec: KernelSpec| {
-        // Narrow weights leave the registers for no more than the tile in the kernel's name.
+        // Only Hopper's dense kernels have room for more rows than their names have.
         let fits = move |&(rows, is_pingpong): &_| {
             let tallest = spec.config().tile.m / if is_pingpong { 2 } else { 1 };
-            spec.signature().packing.is_none() || rows <= tallest
+            (spec.arch() == Arch::Sm90 && spec.signature().packing.is_none()) || rows <= tallest
         };
         HEIGHTS.into_iter().filter(fits).map(move |(rows, is_pingpong)| {
             let name =
@@ -67,14 +71,14 @@ fn every_width(backend: Backend, spec: KernelSpec, rows: u32, is_pingpong: bool)
         // The widest tiles leave no room for a split's partial sums.
         let is_legal = |partition: &Partition| {
             let problem = select::Problem::new(problem.shape, Alignment::FULL);
-            select::admits(&[Candidate::typical(spec, Target::Sm90a)], &problem, 0, *partition)
+            select::admits(&[Candidate::typical(spec, backend.target())], &problem, 0, *partition)
         };
         let Some(partition) =
             [wanted, Partition { splits: 1, ..wanted }].into_iter().find(is_legal)
         else {
             continue;
         };
-        let tuning = tuning(&context, &spec, problem.shape, partition, &mut random)?;
+        let tuning = tuning(backend, &context, &spec, problem.shape, partition, &mut random)?;
         check(&untuned.0.with_tuning(&tuning)?, &stream, &problem)
             .map_err(|error| error.context(format!("{partition:?}")))?;
         (widths, split) = (widths + 1, split + usize::from(partition.splits > 1));
@@ -109,6 +113,7 @@ fn problem_for(spec: &KernelSpec, partition: Partition, random: &mut SmallRng) -
 }
 
 fn tuning(
+    backend: Backend,
     context: &CudaContext,
     spec: &KernelSpec,
     Shape { m, n, k, batch, .. }: Shape,
@@ -120,9 +125,13 @@ fn tuning(
         "m": m, "n": n, "k": k, "batch": batch, "kernel": spec.to_string(), "splits": splits, "tile": tile,
         "raster_along_m": random.random::<bool>(), "swizzle": 1 << random.random_range(0..4), "prefetch_steps": 3,
     });
+    let sm_count = match backend.is_emulated() {
+        true => Emulation::SM_COUNT,
+        false => context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32,
+    };
     let contents = json!({
         "format": 2, "device": context.name()?, "kernels": [spec.to_string()], "plans": [plan],
-        "sm_count": context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        "sm_count": sm_count,
     });
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, contents.to_string())?;

@@ -75,7 +75,7 @@ impl FamilyId {
             (Multistage, _) => Self::Multistage,
             (Streaming | StreamingWgmma, _) => Self::Streaming,
             (Decode, _) => Self::Decode,
-            (Elastic, _) => Self::Elastic,
+            (Elastic | ElasticTcgen05, _) => Self::Elastic,
             (WarpSpecialized | Pingpong | Cooperative, false) => Self::Sm90,
             (WarpSpecialized | Pingpong | Cooperative, true) => Self::GroupedSm90,
             (OneSm | TwoSm, false) => Self::Sm100,

@@ -101,21 +101,13 @@ impl Family for Sm100 {
                 vec![tile(OneSm, 128, 64, 1).with_swap().with_direct_store()],
             ),
             Scaling::Unscaled | Scaling::Rows => {
-                let mut few_tokens = [tile(TwoSm, 128, 32, 1), tile(TwoSm, 128, 64, 2)]
-                    .map(|config| config.with_cluster(4, 1).with_swap());
-                for config in &mut few_tokens {
-                    // These would be transposed through swizzles that the emulation cannot check.
-                    config.direct_store = signature.d.is_fp8() || signature.d == DataType::I32;
-                }
-                let others = [
+                // The elastic kernel takes few tokens.
+                let others = vec![
                     tile(TwoSm, 128, 128, 1),
                     tile(TwoSm, 256, 128, 1).with_cluster(2, 2),
                     tile(OneSm, 128, 256, 1).with_cluster(2, 1),
                 ];
-                (
-                    [tile(TwoSm, 256, 256, 1), tile(OneSm, 64, 128, 1)],
-                    [&few_tokens[..], &others].concat(),
-                )
+                ([tile(TwoSm, 256, 256, 1), tile(OneSm, 64, 128, 1)], others)
             }
         };
         let mut configs = Vec::from(general);

@@ -6,7 +6,7 @@ use super::{Candidate, Case, Estimate, Hardware, Partition, Raster, Shape, Swizz
 use crate::family::Family;
 use crate::{Arch, KernelSpec};
 
-/// The streaming kernel serves cards that the model was not fitted on, whose SMs may each draw less
+/// The streaming and sm100 kernels serve cards that the model was not fitted on, whose SMs may each draw less
 /// from memory. So a plan that has a block for under this share of the SMs must be clearly faster.
 const BUSY_SHARE: f32 = 0.85;
 const IDLE_RISK: f32 = 0.35;
@@ -76,7 +76,7 @@ impl Plan {
         with_family!(kernel.family(), F => {
             let (raster, swizzle) = F::traversal(spec, tiling, shape, hardware);
             let estimate = F::estimate(&Case { spec, tiling, raster, swizzle, shape, hardware });
-            let is_sparse = spec.features().shares_sms
+            let is_sparse = (spec.features().shares_sms || spec.arch() == Arch::Sm100)
                 && (tiling.blocks as f32) < BUSY_SHARE * hardware.sm_count as f32;
             let risk = when(is_sparse, IDLE_RISK * estimate.compute.max(estimate.memory));
             Self {

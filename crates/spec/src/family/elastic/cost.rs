@@ -1,8 +1,7 @@
-//! The elastic kernel's cost, in SM cycles.
+//! The elastic kernel's cost, in SM cycles. A `tcgen05.mma` of 64 rows has the rate of a `wgmma`.
 
 use super::partition::{atoms_per_consumer, stages};
-use super::{ATOM_ROWS, CHUNK_TOKENS, SPAN_BYTES, narrow_cost, slabs};
-use crate::family::common::wgmma;
+use super::{ATOM_ROWS, CHUNK_TOKENS, Limits, SPAN_BYTES, narrow_cost, slabs};
 use crate::select::{Case, Estimate, Partition, Raster, overlapped, when};
 use crate::shared_memory::row_bytes;
 
@@ -89,7 +88,7 @@ fn compute_cycles(&Case { spec, tiling, hardware, .. }: &Case<'_>) -> f32 {
     let (atoms, tokens) = ((rows / ATOM_ROWS) as f32, columns as f32);
     let own_atoms = atoms_per_consumer(rows, is_pingpong) as f32;
     let (waves, steps) = (tiling.waves() as f32, tiling.steps as f32);
-    let promotes = wgmma::promotes(spec.signature());
+    let promotes = Limits::of(spec).promotes;
 
     let atom = MULTIPLY.get() * tokens;
     let scales = if spec.is_blockwise() { WITH_BLOCK_SCALES.get() } else { 1.0 };

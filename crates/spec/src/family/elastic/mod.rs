@@ -1,24 +1,25 @@
-//! This crate's persistent Hopper kernel, whose tile, cluster and schedule are chosen for each call.
+//! This crate's persistent kernel for Hopper and sm100, whose tile, cluster and schedule are chosen for each call.
 
 mod cost;
+mod limits;
 mod narrow_cost;
 mod partition;
 
 pub(crate) use cost::FITTED;
 pub(crate) use narrow_cost::FITTED as NARROW_FITTED;
 
+use self::limits::Limits;
 use super::common::grouped;
 use super::common::wgmma;
 use super::{Block, Family, Features, Outputs};
-use crate::cpp::{Cpp, constant, packing};
-use crate::packing::{Code, Offset, Packing, RECORD_DEPTH};
-use crate::resources::{WARPGROUP, min};
+use crate::cpp::{Cpp, alias, constant, packing};
+use crate::resources::WARPGROUP;
 use crate::rules::{Verdict, options, types};
 use crate::select::{
     Candidate, Case, Estimate, Hardware, Partition, Problem, Raster, Shape, Swizzle, Tiling,
 };
 use crate::shared_memory::{BARRIER_PAIR, Extent, most_stages, row_bytes, shared_capacity};
-use crate::{Abilities, Config, DataType, KernelSpec, Order, Scaling, Schedule, Signature};
+use crate::{Abilities, Arch, Config, DataType, KernelSpec, Order, Schedule, Signature, TileShape};
 
 /// The rows of one `wgmma`.
 const ATOM_ROWS: u32 = 64;
@@ -30,33 +31,6 @@ const RING_BUFFERS: u32 = 3;
 /// The bytes of each line of a stage.
 const SPAN_BYTES: u32 = 128;
 
-/// What bounds a tile.
-struct Limits {
-    /// Those that one consumer takes.
-    atoms: u32,
-    tokens: u32,
-    /// The registers that a mainloop has for its sums and scales, in halves of a chunk.
-    half_chunks: u32,
-    /// The elements of K in one step.
-    depth: u32,
-}
-
-impl Limits {
-    const fn of(signature: Signature) -> Self {
-        let Some(packing) = signature.packing else {
-            return Self { atoms: 3, tokens: 256, half_chunks: 25, depth: signature.a.per_span() };
-        };
-        // Three stages of a record's depth must fit. Expanding takes registers for each atom's
-        // scales, and ptxas serializes wgmma if it is short of them.
-        let (atoms, tokens) = match packing {
-            Packing { offset: Offset::Minimum, .. } => (1, 160),
-            Packing { code: Code::U4 | Code::U8, .. } if packing.groups() > 1 => (1, 192),
-            _ => (2, 192),
-        };
-        Self { atoms, tokens, half_chunks: 16, depth: RECORD_DEPTH }
-    }
-}
-
 pub(crate) struct Elastic;
 
 impl Elastic {
@@ -66,7 +40,9 @@ impl Elastic {
             && (matches!(signature.b_order, Order::ColMajor) || signature.b.bits() == 16)
     }
 
-    pub const fn normalize(_: &mut Signature, config: &mut Config) {
+    pub const fn normalize(signature: &mut Signature, config: &mut Config) {
+        // Blackwell's FP8 sums are accurate at full speed.
+        signature.fast_accumulation &= matches!(config.schedule, Schedule::Elastic);
         config.swapped = true;
     }
 
@@ -102,12 +78,17 @@ impl Elastic {
             Alignment,
             "the elastic kernel stores by TMA; remove DirectStore"
         );
-        let ((m, n), depth) = (nominal_tile(signature), Limits::of(signature).depth);
+        require!(
+            !uses_tcgen05(spec) || signature.scaling.group().is_none(),
+            Scales,
+            "on sm100 the elastic kernel takes no scales along K; use OneSm or TwoSm",
+        );
+        let TileShape { m, n, k: depth } = Limits::of(spec).nominal_tile();
         require!(
             config.tile.m == m && config.tile.n == n && config.tile.k == depth,
             TileM,
             "each call chooses the elastic kernel's tile, and its name has the one that fills its \
-             registers; use #x#x#",
+             accumulators; use #x#x#",
             m,
             n,
             depth,
@@ -127,23 +108,24 @@ impl Elastic {
     }
 
     pub const fn block(spec: &KernelSpec) -> Block {
+        let registers = Limits::of(spec).half_chunks / 2 * ATOM_ROWS * CHUNK_TOKENS / WARPGROUP;
         Block {
             threads: (CONSUMERS + 1) * WARPGROUP,
-            accumulator_registers: Limits::of(spec.signature()).half_chunks / 2
-                * ATOM_ROWS
-                * CHUNK_TOKENS
-                / WARPGROUP,
+            accumulator_registers: if uses_tcgen05(spec) { 0 } else { registers },
             register_split: Some((40, 232)),
-            accumulator_stages: 0,
+            accumulator_stages: uses_tcgen05(spec) as u32,
         }
     }
 
     /// It takes all that there is, whatever the tile.
     pub const fn shared_bytes(spec: &KernelSpec, stages: u64) -> u64 {
         let tile = spec.config().tile;
-        let excess = (stages * tile_bytes(spec, tile.m, tile.n) as u64)
-            .saturating_sub(pipeline_bytes(spec) as u64);
-        shared_capacity(spec) as u64 + excess
+        match (stages * tile_bytes(spec, tile.m, tile.n) as u64)
+            .saturating_sub(pipeline_bytes(spec) as u64)
+        {
+            0 => own_bytes(spec) as u64,
+            excess => shared_capacity(spec) as u64 + excess,
+        }
     }
 }
 
@@ -153,11 +135,18 @@ impl Family for Elastic {
     }
 
     fn cpp(spec: &KernelSpec) -> Cpp {
-        let limits = Limits::of(spec.signature());
+        let limits = Limits::of(spec);
+        let (mainloop, header, widths) = if uses_tcgen05(spec) {
+            ("Tcgen05", "gemm/sm100/elastic_mainloop", Vec::new())
+        } else {
+            ("Wgmma", "gemm/sm90/elastic_mainloop", Vec::from_iter((8..=256).step_by(8)))
+        };
         let members = vec![
+            alias("Mainloop", format!("cutlass_rs::elastic::{mainloop}")),
+            constant("kSharedBytes", own_bytes(spec)),
             packing(spec.signature()),
             constant("kBlockwise", spec.is_blockwise()),
-            constant("kPromotes", wgmma::promotes(spec.signature())),
+            constant("kPromotes", limits.promotes),
             constant("kTokenStep", token_step(spec)),
             constant("kMostStages", stage_limit(spec)),
             constant("kPipelineBytes", pipeline_bytes(spec)),
@@ -167,18 +156,21 @@ impl Family for Elastic {
             constant("kChunkTokens", CHUNK_TOKENS),
             constant("kRingBuffers", RING_BUFFERS),
         ];
-        let widths = Vec::from_iter((8..=256).step_by(8));
-        wgmma::cpp("gemm/sm90/elastic/kernel", "elastic::Kernel", &widths, members)
+        let kernel = wgmma::cpp("gemm/elastic/kernel", "elastic::Kernel", &widths, members);
+        Cpp { second_header: Some(header), ..kernel }
     }
 
     fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config> {
-        let (m, n) = nominal_tile(signature);
-        let serves = wgmma::serves(abilities, signature)
-            && Self::takes_layouts(signature)
-            && !signature.grouped;
-        Vec::from_iter(
-            serves.then(|| Config::new(Schedule::Elastic, m, n, Limits::of(signature).depth)),
-        )
+        use DataType::{Bf16, E4m3, E5m2, F16, I8, Tf32};
+        let (schedule, serves) = if abilities.arch == Arch::Sm100 {
+            let has_type = matches!(signature.a, F16 | Bf16 | Tf32 | E4m3 | E5m2 | I8);
+            (Schedule::ElasticTcgen05, has_type && signature.scaling.group().is_none())
+        } else {
+            (Schedule::Elastic, wgmma::serves(abilities, signature))
+        };
+        let TileShape { m, n, k } = Limits::on(schedule.arch(), signature).nominal_tile();
+        let serves = serves && Self::takes_layouts(signature) && !signature.grouped;
+        Vec::from_iter(serves.then(|| Config::new(schedule, m, n, k)))
     }
 
     fn partitions(candidate: &Candidate, problem: &Problem, visit: impl FnMut(Partition)) {
@@ -230,19 +222,13 @@ impl Family for Elastic {
     }
 }
 
-/// The tile of two atoms for each consumer, if it takes that many.
-const fn nominal_tile(signature: Signature) -> (u32, u32) {
-    let atoms = min(2, Limits::of(signature).atoms);
-    (CONSUMERS * atoms * ATOM_ROWS, most_tokens(signature, atoms))
+const fn uses_tcgen05(spec: &KernelSpec) -> bool {
+    matches!(spec.config().schedule, Schedule::ElasticTcgen05)
 }
 
-/// For a consumer of this many atoms. A promoting mainloop's partial sum takes the registers of one
-/// more, and the tokens' blockwise scales those of half of one.
-const fn most_tokens(signature: Signature, atoms: u32) -> u32 {
-    let halves = 2 * (atoms + wgmma::promotes(signature) as u32)
-        + matches!(signature.scaling, Scaling::Blockwise) as u32;
-    let limits = Limits::of(signature);
-    min(limits.half_chunks / halves * CHUNK_TOKENS, limits.tokens)
+/// Its shared memory. On sm100 it leaves a little, without which it could not be emulated.
+const fn own_bytes(spec: &KernelSpec) -> u32 {
+    shared_capacity(spec) - if uses_tcgen05(spec) { 1024 } else { 0 }
 }
 
 /// Most of the instructions for i8 come only in every other width, and the loops that expand narrow
@@ -276,15 +262,18 @@ const fn ring_bytes(spec: &KernelSpec) -> u32 {
 /// What the epilogue's buffers and vectors, the scales and the barriers leave for the stages.
 const fn pipeline_bytes(spec: &KernelSpec) -> u32 {
     let signature = spec.signature();
-    let atoms = Limits::of(signature).atoms;
-    let (channels, tokens) = (atoms * ATOM_ROWS, most_tokens(signature, 1));
+    let limits @ Limits { atoms, .. } = Limits::of(spec);
+    let (channels, tokens) = (atoms * ATOM_ROWS, limits.most_tokens(1));
     let factors = if signature.scaling.has_row_scales() { channels + tokens } else { 1 };
     let vectors = Extent::new(4 * (channels + factors + 1) as u64, 16).bytes;
     let channel_scales = CONSUMERS * atoms * signature.columns_per_output();
     let scales = if spec.is_blockwise() { tokens + channel_scales } else { 0 };
     let per_stage = Extent::new(4 * scales as u64, 16).bytes + BARRIER_PAIR;
     let per_consumer = vectors + BARRIER_PAIR + 8 * RING_BUFFERS as u64;
-    let others =
-        stage_limit(spec) as u64 * per_stage + CONSUMERS as u64 * per_consumer + BARRIER_PAIR;
-    shared_capacity(spec) - ring_bytes(spec) - others.next_multiple_of(1024) as u32
+    let mainloop = if uses_tcgen05(spec) { 3 * BARRIER_PAIR + 8 } else { 0 };
+    let others = stage_limit(spec) as u64 * per_stage
+        + CONSUMERS as u64 * per_consumer
+        + BARRIER_PAIR
+        + mainloop;
+    own_bytes(spec) - ring_bytes(spec) - others.next_multiple_of(1024) as u32
 }

@@ -1,7 +1,7 @@
 //! What differs in the elastic kernel's cost if its weights are narrow, in SM cycles.
 
 use super::partition::stages;
-use super::{ATOM_ROWS, CHUNK_TOKENS, tile_bytes};
+use super::{ATOM_ROWS, CHUNK_TOKENS, CONSUMERS, tile_bytes, uses_tcgen05};
 use crate::family::common::expansion;
 use crate::select::{Case, Partition, overlapped, when};
 
@@ -31,14 +31,17 @@ pub(super) fn compute_cycles(&Case { spec, tiling, hardware, .. }: &Case<'_>) ->
     let (atoms, tokens) = ((rows / ATOM_ROWS) as f32, columns as f32);
     let (waves, steps) = (tiling.waves() as f32, tiling.steps as f32);
     let expand = INSTRUCTION.get() * expansion::scaled(spec.signature());
+    // One `tcgen05.mma` takes both of a consumer's atoms, in the time that a `wgmma` takes for one.
+    let consumers = if is_pingpong { 1.0 } else { CONSUMERS as f32 };
+    let multiplied = tokens * if uses_tcgen05(spec) { consumers / atoms } else { 1.0 };
     let step = overlapped([
-        atoms * overlapped([MULTIPLY.get() * tokens, expand]),
-        when(is_pingpong, ALONE.get() + atoms * (expand + ALONE_TOKEN.get() * tokens)),
+        atoms * overlapped([MULTIPLY.get() * multiplied, expand]),
+        when(is_pingpong, ALONE.get() + atoms * (expand + ALONE_TOKEN.get() * multiplied)),
         BYTE_INTO_AN_SM.get() * tile_bytes(spec, rows, columns) as f32,
         LOAD_LATENCY.get() / (stages(spec, tiling) - 1) as f32,
     ]);
     let blocks_per_sm = tiling.blocks as f32 / hardware.sm_count as f32;
-    overlapped([waves * steps * step, blocks_per_sm * steps * atoms * tokens * THROTTLED.get()])
+    overlapped([waves * steps * step, blocks_per_sm * steps * atoms * multiplied * THROTTLED.get()])
 }
 
 pub(super) fn exposed_cycles(&Case { tiling, .. }: &Case<'_>) -> f32 {

@@ -1,10 +1,9 @@
 //! The partitions that the elastic kernel can run, and those that are worth an estimate.
 
 use super::{
-    ATOM_ROWS, CHUNK_TOKENS, CONSUMERS, Limits, most_tokens, pipeline_bytes, ring_bytes,
-    stage_limit, tile_bytes, token_step,
+    ATOM_ROWS, CHUNK_TOKENS, CONSUMERS, Limits, pipeline_bytes, ring_bytes, stage_limit,
+    tile_bytes, token_step,
 };
-use crate::family::common::wgmma;
 use crate::select::{Candidate, Partition, Problem, Tiling};
 use crate::{ClusterShape, KernelSpec};
 
@@ -40,10 +39,10 @@ pub(super) fn is_legal(candidate: &Candidate, problem: &Problem, partition: Part
     let atoms = atoms_per_consumer(rows, is_pingpong);
     let slots = || (rows / ATOM_ROWS * columns.div_ceil(CHUNK_TOKENS)).next_multiple_of(splits);
     rows.is_multiple_of(ATOM_ROWS)
-        && (1..=Limits::of(spec.signature()).atoms).contains(&atoms)
+        && (1..=Limits::of(spec).atoms).contains(&atoms)
         && (is_pingpong || rows >= CONSUMERS * ATOM_ROWS)
         && columns.is_multiple_of(token_step(spec))
-        && (1..=most_tokens(spec.signature(), atoms)).contains(&columns)
+        && (1..=Limits::of(spec).most_tokens(atoms)).contains(&columns)
         && candidate.active_clusters(cluster.blocks().saturating_mul(splits)) > 0
         && splits <= problem.most_splits(spec)
         && (splits == 1 || slots() * SLOT_BYTES <= pipeline_bytes(spec))
@@ -58,9 +57,9 @@ pub(super) fn promising(
     let (spec, shape) = (&candidate.spec, problem.shape);
     let [tokens, channels, batch] =
         [shape.m, shape.n, shape.batch].map(|extent| extent.max(1) as u64);
-    let most_atoms = Limits::of(spec.signature()).atoms;
+    let limits @ Limits { atoms: most_atoms, .. } = Limits::of(spec);
     // A promoting consumer needs the other to keep the tensor cores busy.
-    let most_alone = if wgmma::promotes(spec.signature()) { 1 } else { most_atoms };
+    let most_alone = if limits.promotes { 1 } else { most_atoms };
     let pingpong = (1..=most_alone).map(|atoms| (atoms * ATOM_ROWS, true));
     let cooperative = (CONSUMERS..=CONSUMERS * most_atoms).map(|atoms| (atoms * ATOM_ROWS, false));
     for (rows, is_pingpong) in pingpong.chain(cooperative) {
@@ -68,7 +67,7 @@ pub(super) fn promising(
             continue;
         }
         let row_tiles = channels.div_ceil(rows.into());
-        let widest = most_tokens(spec.signature(), atoms_per_consumer(rows, is_pingpong));
+        let widest = limits.most_tokens(atoms_per_consumer(rows, is_pingpong));
         for (m, n) in CLUSTERS.into_iter().filter(|&(m, _)| u64::from(m) <= row_tiles) {
             // The clusters for each cluster of tokens, and the fewest of those.
             let column = row_tiles.div_ceil(m.into()).saturating_mul(batch);

@@ -1,6 +1,7 @@
-// A persistent Hopper kernel whose tile, cluster and schedule are chosen for each call.
+// A persistent kernel for Hopper and sm100, whose tile, cluster and schedule are chosen for each
+// call.
 //
-// The operands arrive swapped: A is the weights, in atoms of wgmma's 64 rows, and B the tokens, in
+// The operands arrive swapped: A is the weights, in atoms of 64 rows, and B the tokens, in
 // steps of 8. Two consumer warpgroups either share each tile's rows, or take turns at whole tiles
 // so that one stores while the other multiplies.
 //
@@ -9,12 +10,15 @@
 // kernel ends.
 //
 // Narrow weights come as records, which the consumers expand in registers.
+//
+// `Spec::Mainloop` has all that depends on the tensor cores' instruction.
 #pragma once
 
 #include <cutlass/arch/reg_reconfig.h>
 
-#include "cutlass_rs/gemm/sm90/elastic/consumer.h"
-#include "cutlass_rs/gemm/sm90/elastic/producer.h"
+#include "cutlass_rs/common/with_constant.h"
+#include "cutlass_rs/gemm/elastic/consumer.h"
+#include "cutlass_rs/gemm/elastic/producer.h"
 
 namespace cutlass_rs::elastic {
 
@@ -31,7 +35,7 @@ class Kernel {
   static constexpr int kStages = Spec::kStages;
   static constexpr int kThreads = (kConsumers + 1) * kWarpgroup;
   static constexpr int kMinBlocks = 1;
-  static constexpr int kSharedBytes = 227 * 1024;
+  static constexpr int kSharedBytes = Spec::kSharedBytes;
   static_assert(sizeof(Shared<Spec>) <= kSharedBytes, "too much shared memory");
 
   static size_t workspace_bytes(const ProductArguments&) { return 0; }
@@ -95,10 +99,12 @@ class Kernel {
   // One thread of each warp takes a part, since nothing hides this time.
   static __device__ __forceinline__ void initialize(const Params& params, Shared<Spec>& shared,
                                                     int warp) {
-    const int readers = (params.is_pingpong ? 1 : kConsumers) * (kWarpsRelease<Spec> ? 4 : 1);
+    const int readers =
+        (params.is_pingpong ? 1 : kConsumers) * Spec::Mainloop::template kReleases<Spec>;
     if (warp < 2) {
       if (!kIsNarrow<Spec> || warp == 1) params.operands[warp].prefetch();
       if (warp == 0) Barrier::init(&shared.started, 1);
+      if (warp == 1) shared.mainloop.initialize();
     } else if (warp < 4) {
       Barrier::init(&shared.vectors_full[warp - 2], 32);
       Barrier::init(&shared.vectors_empty[warp - 2], kWarpgroup);

@@ -2,7 +2,7 @@
 // memory, so they need no descriptor.
 #pragma once
 
-#include "cutlass_rs/gemm/sm90/elastic/operand.h"
+#include "cutlass_rs/gemm/elastic/operand.h"
 #include "cutlass_rs/narrow/packing.h"
 
 namespace cutlass_rs::elastic {

@@ -3,7 +3,7 @@
 
 #include <cute/arch/copy_sm90_tma.hpp>
 
-#include "cutlass_rs/gemm/sm90/elastic/tiles.h"
+#include "cutlass_rs/gemm/elastic/tiles.h"
 #include "cutlass_rs/gemm/sm90/tensor_map.h"
 
 namespace cutlass_rs::elastic {
@@ -16,11 +16,6 @@ constexpr bool kTransposesWeights =
 
 template <class Spec>
 constexpr bool kIsNarrow = !std::is_void_v<typename Spec::Packing>;
-
-// Whether each warp reads a part of a stage by itself, at its own pace. Otherwise one thread says
-// for its warpgroup when the stage is free.
-template <class Spec>
-constexpr bool kWarpsRelease = Spec::kBlockwise || kIsNarrow<Spec>;
 
 // The blocks that need a tile each load a slice of its lines, and multicast that to their peers.
 //

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cutlass_rs/gemm/block_scales.h"
-#include "cutlass_rs/gemm/sm90/elastic/epilogue.h"
-#include "cutlass_rs/gemm/sm90/elastic/records.h"
+#include "cutlass_rs/gemm/elastic/epilogue.h"
+#include "cutlass_rs/gemm/elastic/records.h"
 
 namespace cutlass_rs::elastic {
 
@@ -42,6 +42,7 @@ struct Shared {
   uint64_t full[Spec::kMostStages], empty[Spec::kMostStages], vectors_full[kConsumers],
       vectors_empty[kConsumers], started;
   typename Epilogue<Spec>::Barriers store[kConsumers];
+  typename Spec::Mainloop::Shared mainloop;
 };
 
 // A block waits for each line of this that it has not yet read, so what it needs first is together.

@@ -1,5 +1,6 @@
-// The elastic kernel's mainloops. wgmma's width is part of the instruction, so there is a loop for
-// each width and each number of 64-row atoms, and a consumer branches to one of them once a tile.
+// The elastic kernel's mainloops for wgmma. Its width is part of the instruction, so there is a
+// loop for each width and each number of 64-row atoms, and a consumer branches to one of them once
+// a tile.
 #pragma once
 
 #include <cute/arch/mma_sm90.hpp>
@@ -7,48 +8,79 @@
 #include <utility>
 
 #include "cutlass_rs/common/with_constant.h"
-#include "cutlass_rs/gemm/sm90/elastic/operand.h"
+#include "cutlass_rs/gemm/elastic/pipeline.h"
 #include "cutlass_rs/gemm/sm90/narrow_step.h"
 
 namespace cutlass_rs::elastic {
 
-// The epilogue takes the accumulators a chunk at a time: one atom's rows by this many tokens.
-constexpr int kChunkTokens = 32;
-constexpr int kChunkRegisters = kAtomRows * kChunkTokens / kWarpgroup;
-
-// The chunks of one consumer's part of a tile that this block finishes.
-struct Chunks {
-  Position corner;
-  int matrix, atoms, tokens;
-  // The current one, and how many are passed over to reach the next.
-  int atom, index, stride;
-
-  __device__ int per_atom() const { return (tokens + kChunkTokens - 1) / kChunkTokens; }
-  __device__ bool is_valid() const { return atom < atoms; }
-  __device__ Position within() const { return {atom * kAtomRows, index * kChunkTokens}; }
-
-  __device__ void skip(int count) {
-    CUTLASS_PRAGMA_NO_UNROLL
-    for (index += count; index * kChunkTokens >= tokens; index -= per_atom()) ++atom;
-  }
-
-  __device__ void advance() { skip(stride); }
-};
+// Whether each warp reads a part of a stage by itself, at its own pace. Otherwise one thread says
+// for its warpgroup when the stage is free.
+template <class Spec>
+constexpr bool kWarpsRelease = Spec::kBlockwise || kIsNarrow<Spec>;
 
 template <class Spec>
-using Chunk = cutlass::Array<typename Spec::Accumulator, kChunkRegisters>;
+class WgmmaPipeline : public Pipeline<Spec> {
+  using Pipeline<Spec>::consumer_;
+  using Pipeline<Spec>::previous_;
+  using Pipeline<Spec>::slot_;
 
-// `kHalfChunks` is the registers that a mainloop has for its sums and scales. A promoting loop's
-// partial sum takes those of one more atom, and the tokens' blockwise scales those of half of one.
-template <class Spec, int Atoms>
-constexpr int kMostTokens = cute::min(
-    Spec::kWidestTile,
-    Spec::kHalfChunks / (2 * (Atoms + Spec::kPromotes) + Spec::kBlockwise) * kChunkTokens);
+ public:
+  __device__ explicit WgmmaPipeline(const Consumer<Spec>& consumer) : Pipeline<Spec>(consumer) {
+    const Tiles& tiles = consumer.params.tiles;
+    const Place place = consumer.place;
+    // A thread tells each peer. They are in different warps, unless every warp has to.
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4;
+    const int peer = kWarpsRelease<Spec> ? lane : 4 * lane + warp,
+              beside = peer - tiles.rows.cluster;
+    const Place to = beside < 0 ? Place{peer, place.column, place.split}
+                                : Place{place.row, beside + (beside >= place.column), place.split};
+    const uint32_t empty = cute::cast_smem_ptr_to_uint(consumer.shared.empty);
+    releases_ = peer < peers(tiles);
+    peer_empty_ = cute::set_block_rank(empty, releases_ ? tiles.rank(to) : tiles.rank(place));
+  }
+
+  // The factor of each accumulator of each atom, in the current stage. The scales are read once and
+  // early, since wgmma leaves shared memory little time for anything else.
+  template <int Atoms, int Tokens>
+  __device__ __forceinline__ auto scales() const {
+    if constexpr (Spec::kBlockwise) {
+      constexpr int kParts = Fusion<Spec>::kParts;
+      const auto& stage = consumer_.shared.scales[slot_.index];
+      cute::array<float, Atoms * kParts> channels;
+      cute::array<float2, Tokens / 8> tokens;
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 0; i < Atoms * kParts; ++i)
+        channels[i] = stage.channels[0][consumer_.first_atom * kParts + i];
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 0; i < Tokens / 8; ++i)
+        tokens[i] = reinterpret_cast<const float2*>(stage.tokens[0])[4 * i + threadIdx.x % 4];
+      return [=](int atom, int i) {
+        return channels[atom * kParts + i / 2 % kParts] *
+               (i % 2 ? tokens[i / 4].y : tokens[i / 4].x);
+      };
+    } else {
+      return [](int, int) { return 1.0f; };
+    }
+  }
+
+  __device__ __forceinline__ void release_previous() const {
+    // A warp's wgmma has needed all its lanes' records, but not their scales.
+    if constexpr (Spec::kBlockwise) __syncwarp();
+    if (releases_) {
+      asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(peer_empty_ + 8 * previous_)
+                   : "memory");
+    }
+  }
+
+ private:
+  uint32_t peer_empty_;
+  bool releases_;
+};
 
 // Every width uses the start of the same registers. ptxas serializes wgmma if loops with different
 // numbers of atoms share theirs too, so each number has its own instantiation.
 template <class Spec, int Atoms>
-class Accumulators {
+class RegisterSums {
   using Weight = Loaded<typename Spec::ElementA>;
   using Token = Loaded<typename Spec::ElementB>;
   using Accumulator = typename Spec::Accumulator;
@@ -77,7 +109,7 @@ class Accumulators {
         });
   }
 
-  static constexpr int kChunksPerAtom = kTokens / kChunkTokens;
+  static constexpr int kAtoms = Atoms, kChunksPerAtom = kTokens / kChunkTokens;
 
   // For an `atom` and an `index` that are known at compile time.
   __device__ __forceinline__ Chunk<Spec> chunk(int atom, int index) const {
@@ -215,6 +247,19 @@ class Accumulators {
   }
 
   Register registers_[Atoms][kTokens / 2] = {};
+};
+
+struct Wgmma {
+  struct Shared {
+    __device__ void initialize() {}
+  };
+  template <class Spec>
+  using Pipeline = WgmmaPipeline<Spec>;
+  template <class Spec, int Atoms>
+  using Sums = RegisterSums<Spec, Atoms>;
+  // The arrivals with which a consumer says that a stage is free.
+  template <class Spec>
+  static constexpr int kReleases = kWarpsRelease<Spec> ? 4 : 1;
 };
 
 }  // namespace cutlass_rs::elastic

@@ -2,7 +2,7 @@
 // consumer's bias and scales.
 #pragma once
 
-#include "cutlass_rs/gemm/sm90/elastic/block.h"
+#include "cutlass_rs/gemm/elastic/block.h"
 
 namespace cutlass_rs::elastic {
 

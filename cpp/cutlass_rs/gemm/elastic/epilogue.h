@@ -9,7 +9,7 @@
 #include <cutlass/arch/barrier.h>
 #include <cutlass/numeric_conversion.h>
 
-#include "cutlass_rs/gemm/sm90/elastic/mainloop.h"
+#include "cutlass_rs/gemm/elastic/chunks.h"
 
 namespace cutlass_rs::elastic {
 
@@ -92,14 +92,14 @@ class Epilogue {
   }
 
   // Stores a whole tile from its accumulators.
-  template <int Atoms>
+  template <class Accumulators>
   __device__ __forceinline__ void store(Chunks chunks, const Vectors& vectors,
-                                        const Accumulators<Spec, Atoms>& sums) {
+                                        const Accumulators& sums) {
     if constexpr (Fusion<Spec>::kCanBeAffine) {
       // One warp cannot hide a loop's latencies, so the short code is unrolled.
       if (params_.fusion.is_affine()) {
         CUTLASS_PRAGMA_UNROLL
-        for (int atom = 0; atom < Atoms; ++atom) {
+        for (int atom = 0; atom < sums.kAtoms; ++atom) {
           CUTLASS_PRAGMA_UNROLL
           for (int index = 0; index < sums.kChunksPerAtom; ++index) {
             chunks.atom = atom, chunks.index = index;

@@ -8,7 +8,7 @@
 
 namespace cutlass_rs::elastic {
 
-// The rows of one wgmma.
+// The rows of one wgmma, and of the smallest tcgen05.mma.
 constexpr int kAtomRows = 64;
 constexpr int kWarpgroup = 128;
 

@@ -1,7 +1,7 @@
 // Adding up the partial sums of a cluster that splits K, through distributed shared memory.
 #pragma once
 
-#include "cutlass_rs/gemm/sm90/elastic/mainloop.h"
+#include "cutlass_rs/gemm/elastic/chunks.h"
 
 namespace cutlass_rs::elastic {
 
@@ -30,13 +30,12 @@ class Reduction {
   }
 
   // Every consumer of the cluster calls this. No block touches another's memory afterwards.
-  template <int Atoms>
-  __device__ __forceinline__ void exchange(Chunks chunks,
-                                           const Accumulators<Spec, Atoms>& sums) const {
+  template <class Accumulators>
+  __device__ __forceinline__ void exchange(Chunks chunks, const Accumulators& sums) const {
     // The peers must have finished with their stages.
     cute::cluster_sync();
     CUTLASS_PRAGMA_UNROLL
-    for (int atom = 0; atom < Atoms; ++atom) {
+    for (int atom = 0; atom < sums.kAtoms; ++atom) {
       CUTLASS_PRAGMA_UNROLL
       for (int index = 0; index < sums.kChunksPerAtom; ++index) {
         chunks.atom = atom, chunks.index = index;
