@@ -23,6 +23,7 @@ const NOT_BUILT_IN: &str = "
     sm90_elastic_256x128x128_c1x1      e4m3 bf16 rcr scaled
     sm90_elastic_256x128x128_c1x1      bf16 bf16 rcr w_int8_g128_f32_zeros
     sm90_elastic_128x160x128_c1x1      bf16 bf16 rcr w_q4_k source
+    sm100_elastic_256x192x128_c1x1     bf16 bf16 rcr w_int4_g128_f16_zeros gated
     sm100_2sm_256x128x128_c2x1         e4m3 bf16 rcr scaled source
     sm100_2sm_128x64x128_c2x1_swapped  i8   f16  rcr scaled
     sm100_1sm_128x64x128_c1x1_swapped  e5m2 f16  rcr mx
