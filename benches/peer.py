@@ -43,6 +43,17 @@ def read(parser: argparse.ArgumentParser, file: Path, weight_format: str) -> Run
     return Run(times, report["ordinary_kernel"])
 
 
+def replay_microseconds(graph: torch.cuda.CUDAGraph, rounds: int) -> float:
+    """The median time of a replay."""
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(rounds + 1)]
+    for mark in marks:
+        graph.replay()
+        mark.record()
+    torch.cuda.synchronize()
+    times = [float(start.elapsed_time(end)) for start, end in pairwise(marks)]
+    return 1e3 * statistics.median(times)
+
+
 def microseconds(call: Call, calls: int, ordinary_kernel: bool) -> float:
     """The median time of a call, in replays of a CUDA graph."""
     graph = torch.cuda.CUDAGraph()
@@ -52,13 +63,7 @@ def microseconds(call: Call, calls: int, ordinary_kernel: bool) -> float:
             torch.cuda._sleep(0)
         call(turn)
     graph.capture_end()
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(ROUNDS + 1)]
-    for mark in marks:
-        graph.replay()
-        mark.record()
-    torch.cuda.synchronize()
-    times = [float(start.elapsed_time(end)) for start, end in pairwise(marks)]
-    return 1e3 * statistics.median(times) / calls
+    return replay_microseconds(graph, ROUNDS) / calls
 
 
 def compare(name: str, run: Run, products: Callable[[Shape, int], list[Call]]) -> None:

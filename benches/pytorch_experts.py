@@ -3,9 +3,9 @@
 import argparse
 import json
 import statistics
-from itertools import pairwise
 from pathlib import Path
 
+import peer
 import torch
 
 CALLS = 16
@@ -32,13 +32,7 @@ def microseconds(offsets: list[int], n: int, k: int) -> float:
     with torch.cuda.graph(graph):
         for call in range(CALLS):
             multiply(call)
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(ROUNDS + 1)]
-    for mark in marks:
-        graph.replay()
-        mark.record()
-    torch.cuda.synchronize()
-    times = [float(start.elapsed_time(end)) for start, end in pairwise(marks)]
-    return 1e3 * statistics.median(times) / CALLS
+    return peer.replay_microseconds(graph, ROUNDS) / CALLS
 
 
 def main() -> None:

@@ -97,8 +97,7 @@ impl KernelSet {
             is_dependent: self.dependent_launch,
             is_persistent: features.is_persistent,
             uses_scratch: features.shares_sms && plan.splits > 1,
-            spreads: (features.shares_sms || plan.kernel.config().clustered_splits)
-                && self.dependent_launch,
+            spreads: plan.kernel.is_streaming() && self.dependent_launch,
             may_be_empty: false,
         }
     }

@@ -97,6 +97,12 @@ impl KernelSpec {
         FamilyId::of(self.config.schedule, self.signature)
     }
 
+    /// Whether it is a streaming kernel, however it splits K.
+    #[doc(hidden)]
+    pub const fn is_streaming(&self) -> bool {
+        matches!(self.family(), FamilyId::Streaming)
+    }
+
     pub(crate) const fn is_blockwise(&self) -> bool {
         matches!(self.signature.scaling, Scaling::Blockwise)
     }

@@ -138,8 +138,7 @@ impl Factor<RowMajor> for Packed {
         let InputScales::Narrow(narrow) = &input.scales else {
             unreachable!("a weight-only product has narrow weights");
         };
-        // A gated test takes whatever rows there are for its gates and ups.
-        read(PACKER.pack(stream, narrow.layer()?.assume_interleaved())?.view())
+        read(PACKER.pack(stream, narrow.layer()?)?.view())
     }
 }
 

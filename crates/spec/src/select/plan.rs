@@ -114,7 +114,7 @@ impl fmt::Display for Plan {
                 f,
                 "  {schedule} tiles of {rows} channels by {columns} tokens, in {m}x{n} clusters"
             )?;
-        } else if kernel.features().shares_sms || kernel.config().clustered_splits {
+        } else if kernel.is_streaming() {
             let Partition { rows, columns, .. } = self.partition;
             writeln!(
                 f,
@@ -124,7 +124,7 @@ impl fmt::Display for Plan {
         writeln!(f, "  {} stages, {}", self.stages, kernel.resources())?;
         writeln!(f, "  K split {splits} ways, raster {raster:?}, swizzle {}", *swizzle as u8)?;
         write!(f, "  {estimate}")?;
-        if kernel.features().shares_sms || kernel.config().clustered_splits {
+        if kernel.is_streaming() {
             write!(f, "\n  The model was fitted on Hopper. On other GPUs it is untimed.")?;
         } else if kernel.arch() != Arch::Sm90 {
             write!(
