@@ -42,6 +42,8 @@ enum Dtype {
     Int8,
     Mxfp8,
     Mxfp4,
+    /// MXFP8 activations and MXFP4 weights.
+    Mxfp8Mxfp4,
     Nvfp4,
 }
 
@@ -79,7 +81,7 @@ fn main() -> Result<()> {
         Arch::Sm100 => Target::Sm100a,
         Arch::Sm103 => Target::Sm103a,
         Arch::Sm110 => Target::Sm110,
-        Arch::Sm120 => Target::Sm120,
+        Arch::Sm120 => Target::Sm120a,
     };
     let gpu = gpu.unwrap_or(Gpu::typical(target));
     let plan_dense = match dtype {
@@ -93,6 +95,7 @@ fn main() -> Result<()> {
         Dtype::Int8 => plan::<Scaled<i8>>,
         Dtype::Mxfp8 => plan::<Mxfp8>,
         Dtype::Mxfp4 => plan::<Mxfp4>,
+        Dtype::Mxfp8Mxfp4 => plan::<(Mxfp8, Mxfp4)>,
         Dtype::Nvfp4 => plan::<Nvfp4>,
     };
     let plan = match weights {

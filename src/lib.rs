@@ -18,7 +18,7 @@ pub use error::{Error, Operand, Result, ToolchainError, TuningError};
 pub use gemm::{
     Activation, Alone, AndCount, ByExpert, Configuration, Epilogue, Estimate, FastAccumulation,
     Gated, Gemm, GroupedGemm, Inputs, Listed, Matmul, OffsetReport, Plain, Plan, Raster, ScaledFp8,
-    Shape, Split, Swizzle, Tf32, Traversal, WeightOnly, WithSource, XorCount,
+    Shape, Split, Storable, Swizzle, Tf32, Traversal, WeightOnly, WithSource, XorCount,
 };
 pub use interleave::interleave;
 pub use matrix::{

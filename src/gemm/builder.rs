@@ -16,7 +16,7 @@ use super::planner::Planner;
 use super::traversal::Traversal;
 use super::{Gemm, catalogue};
 use crate::runtime::{Options, require, ship};
-use crate::{Automatic, Builder, Layout, Layouts, Output, Result, SixteenBit, precompile};
+use crate::{Automatic, Builder, Layout, Layouts, Result, SixteenBit, Storable, precompile};
 
 /// What a [`Builder`] knows of its configuration at compile time: a [`TypedConfig`], or [`Automatic`].
 pub trait Configuration: sealed::Configuration {}
@@ -98,9 +98,12 @@ impl<T: SixteenBit, D, L, E, C> Builder<Gemm<WeightOnly<T>, D, L, E>, C> {
     }
 }
 
-impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Gemm<I, D, L, E>, C> {
-    /// Sets the type of C and D.
-    pub fn output<O: Output>(self) -> Builder<Gemm<I, O, L, E>, C> {
+impl<I: Inputs, D: Storable, L: Layouts, E: Epilogue, C: Configuration>
+    Builder<Gemm<I, D, L, E>, C>
+{
+    /// Sets the type of C and D. With NVFP4 or MX inputs it can be [`Nvfp4`](crate::quant::Nvfp4), and D
+    /// then comes from [`Quantized::as_output`](crate::quant::Quantized::as_output).
+    pub fn output<O: Storable>(self) -> Builder<Gemm<I, O, L, E>, C> {
         self.retype()
     }
 

@@ -6,7 +6,7 @@ use cutlass_rs_spec::{Signature, WeightFormat};
 use super::epilogue::Activation;
 use super::limits;
 use super::vectors::Vectors;
-use crate::matrix::{Geometry, Readable, Writable};
+use crate::matrix::{Geometry, Readable, ScalesMut, Writable};
 use crate::runtime::abi::{self, Problem, ProductArguments};
 use crate::runtime::{LoadedKernel, checks};
 use crate::{Error, Operand, Result};
@@ -17,6 +17,7 @@ pub(super) struct Call<'a> {
     /// `None` is D itself.
     pub c: Option<Input<'a>>,
     pub d: (&'a mut dyn Writable, Geometry),
+    pub output_scales: Option<ScalesMut<'a>>,
     pub vectors: Vectors<'a>,
     pub scalars: Scalars,
 }
@@ -100,7 +101,7 @@ impl Scalars {
         (problem.alpha, problem.beta) = (self.alpha, self.beta);
         problem.activation = self.activation.to_abi();
         if let Some(limit) = self.swiglu_limit {
-            kernel.check_reads(2, "the clamped SwiGLU")?;
+            kernel.check_reads(1, "the clamped SwiGLU")?;
             (problem.activation, problem.swiglu_limit) = (abi::Activation::ClampedSwiglu, limit);
         }
         Ok(())

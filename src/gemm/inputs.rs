@@ -23,6 +23,7 @@ use crate::{Bit, EightBit, Fp8, I4, Number, Output, SixteenBit};
 /// | [`AndCount`], [`XorCount`] | [`Bit`] | The same |
 /// | [`Scaled<T>`], [`Mxfp8<T>`], [`Nvfp4`], [`Mxfp4`] | that format | `f32`, or `i32` for `i8` |
 /// | `(Scaled<A>, Scaled<B>)` | two FP8 types | `f32` |
+/// | `(Mxfp8<T>, Mxfp4)` | those two formats | `f32` |
 /// | [`Blockwise<T>`] | [`Groupwise<T>`] and `Blockwise<T>` | `f32` |
 /// | [`WeightOnly<T>`] | `T`, and [`Packed`] weights | `f32` |
 #[diagnostic::on_unimplemented(
@@ -100,6 +101,13 @@ impl<A: Fp8, B: Fp8> Inputs for (Scaled<A>, Scaled<B>) {
     const SIGNATURE: Signature = Scaled::<A>::SIGNATURE.with_b(B::DATA_TYPE);
 }
 
+impl<T: Fp8> Inputs for (Mxfp8<T>, Mxfp4) {
+    type A = Mxfp8<T>;
+    type B = Mxfp4;
+    type Output = bf16;
+    const SIGNATURE: Signature = Mxfp8::<T>::SIGNATURE.with_b(DataType::E2m1);
+}
+
 impl<I: ScaledFp8> Inputs for FastAccumulation<I> {
     type A = I::A;
     type B = I::B;
@@ -121,6 +129,7 @@ impl Sealed for I4 {}
 impl Sealed for AndCount {}
 impl Sealed for XorCount {}
 impl<A, B> Sealed for (Scaled<A>, Scaled<B>) {}
+impl<T> Sealed for (Mxfp8<T>, Mxfp4) {}
 impl<I> Sealed for FastAccumulation<I> {}
 impl<T: Fp8> ScaledFp8 for Scaled<T> {}
 impl<A: Fp8, B: Fp8> ScaledFp8 for (Scaled<A>, Scaled<B>) {}

@@ -113,7 +113,7 @@ impl KernelSet {
         let config = plan.kernel.config();
         let channels = limits::padded_columns(shape.n, self.planner.signature);
         if channels != shape.n {
-            self.loaded[*index].check_reads(2, "a gated width that is not a multiple of 8")?;
+            self.loaded[*index].check_reads(1, "a gated width that is not a multiple of 8")?;
         }
         let (m, n) = if config.swapped { (channels, shape.m) } else { (shape.m, channels) };
         let (decomposition, splits) = match split {
@@ -131,7 +131,7 @@ impl KernelSet {
         let problem = Problem {
             m: m as i32,
             n: n as i32,
-            k: shape.k as i32,
+            k: shape.k.next_multiple_of(self.planner.signature.depth_step()) as i32,
             batch: shape.batch as i32,
             alpha: 1.0,
             activation: Activation::usual(self.planner.signature.gated).to_abi(),

@@ -1,7 +1,7 @@
 //! The sizes that a product's kernels can take. CUTLASS checks almost none of them.
 
 use cutlass_rs_spec::select::{Partition, Plan, Shape};
-use cutlass_rs_spec::{DataType, Signature};
+use cutlass_rs_spec::{DataType, Scheme, Signature};
 
 use crate::interleave::GATE_RUN;
 use crate::runtime::checks::{MAX_EXTENT, at_most, multiple};
@@ -41,7 +41,9 @@ pub(crate) fn extents(shape: Shape, signature: Signature) -> Result<()> {
     at_most(Operand::A, "columns", shape.k as u128, depth)?;
     at_most(Operand::D, "matrices", shape.batch as u128, batch)?;
     multiple(Operand::A, "columns", shape.k, signature.a.packing() as usize)?;
-    gated_columns(shape.n, signature)
+    gated_columns(shape.n, signature)?;
+    let group = if signature.stores_nvfp4() { Scheme::Nvfp4.columns_per_scale() } else { 1 };
+    multiple(Operand::D, "columns", shape.n / signature.columns_per_output() as usize, group)
 }
 
 /// The shape has passed [`extents`].

@@ -12,9 +12,9 @@ use super::limits;
 use super::operands::Operands;
 use super::traversal::Traversal;
 use super::vectors::{Role, Vectors};
-use crate::matrix::{VectorRef, Writable};
+use crate::matrix::{ScalesMut, VectorRef, Writable};
 use crate::runtime::{Values, Workspace};
-use crate::{Buffer, BufferMut, Float, FloatOutput, Fp8, MatMut, MatRef, Result};
+use crate::{Buffer, BufferMut, Float, FloatOutput, Fp8, MatMut, MatRef, Result, Storable};
 
 /// A product that is ready to launch. [`Gemm::matmul`](crate::Gemm::matmul) makes one that runs
 /// [`Alone`], and a [`GroupedGemm`](crate::GroupedGemm) makes the other kinds, `K`.
@@ -77,6 +77,7 @@ impl<'a, D, L, E, K> Matmul<'a, D, L, E, K> {
             b: (b.buffer, b.geometry),
             c: None,
             d: (d.buffer, d.geometry),
+            output_scales: d.scales.map(ScalesMut::shorten),
             vectors: Vectors::new(a.scales, b.scales),
             scalars: Scalars {
                 activation: Activation::usual(signature.gated),
@@ -122,7 +123,7 @@ impl<'a, D, L, E> Matmul<'a, D, L, E> {
     }
 }
 
-impl<'a, D: FloatOutput, L, E, K> Matmul<'a, D, L, E, K> {
+impl<'a, D: Storable<Like: FloatOutput>, L, E, K> Matmul<'a, D, L, E, K> {
     /// Scales the product. Unless the inputs are `f64`, alpha and beta are rounded to `f32`.
     pub fn alpha(mut self, alpha: impl Into<f64>) -> Self {
         self.call.scalars.alpha = alpha.into();

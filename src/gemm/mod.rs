@@ -14,6 +14,7 @@ mod loader;
 mod matmul;
 mod operands;
 mod planner;
+mod storable;
 mod traversal;
 mod vectors;
 
@@ -33,14 +34,15 @@ pub(crate) use loader::Loader;
 pub use matmul::{Alone, Matmul};
 pub(crate) use operands::{Operands, Padding, stored};
 pub(crate) use planner::{Choice, Planner};
+pub use storable::Storable;
 pub use traversal::{Split, Traversal};
 pub(crate) use vectors::{PlacedVectors, Role};
 
-use crate::{Builder, Layout, Layouts, LinearLayouts, MatMut, MatRef, Output, Result};
+use crate::{Builder, Layout, Layouts, LinearLayouts, MatMut, MatRef, Result};
 
 /// A matrix product that is compiled, loaded and ready to launch in one context.
 ///
-/// The type fixes what the kernel was compiled for: the [`Inputs`], the [`Output`], the [`Layouts`]
+/// The type fixes what the kernel was compiled for: the [`Inputs`], the [output](Storable), the [`Layouts`]
 /// and the [`Epilogue`]. Sizes, buffers and scalars vary by call. A `Gemm` is cheap to clone, can be
 /// shared between threads, and can be dropped with work in flight.
 pub struct Gemm<I: Inputs, D = <I as Inputs>::Output, L = LinearLayouts, E = Plain> {
@@ -59,10 +61,10 @@ impl Gemm<half::f16> {
     }
 }
 
-impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
+impl<I: Inputs, D: Storable, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
     /// The type parameters as a value. It does not follow [`Builder::weight_format`].
     pub const SIGNATURE: Signature = I::SIGNATURE
-        .with_output(D::DATA_TYPE)
+        .with_output(D::STORED)
         .with_orders(L::A::ORDER, L::B::ORDER, L::D::ORDER)
         .with_source(E::SOURCE)
         .with_gating(E::GATED);

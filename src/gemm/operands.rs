@@ -8,9 +8,9 @@ use cutlass_rs_spec::{KernelSpec, Order, Signature};
 use super::call::Call;
 use super::vectors::{PlacedVectors, Role};
 use super::{gather, limits};
-use crate::matrix::Geometry;
+use crate::matrix::{Geometry, ScalesMut};
 use crate::runtime::abi::weights::GatherArguments;
-use crate::runtime::abi::{Matrix, ProductArguments};
+use crate::runtime::abi::{Blocks, Matrix, OutputScales, ProductArguments};
 use crate::runtime::checks::{self, TMA_ALIGNMENT};
 use crate::runtime::{Placed, Queue, Workspace};
 use crate::weights::records_geometry;
@@ -25,6 +25,7 @@ pub(crate) struct Operands {
     /// D again, if there is no other C.
     c: Placed,
     d: Placed,
+    output_scales: OutputScales,
     vectors: PlacedVectors,
     workspace: Workspace,
 }
@@ -48,12 +49,24 @@ impl Operands {
         if let (Some((address, _)), Some((_, geometry))) = (&c, source) {
             operands.c = Placed::new(Operand::C, *address, geometry, types.d);
         }
+        let mut scale_guards = None;
+        if let Some(ScalesMut { blocks, tensor, row_stride, tensor_scale }) = call.output_scales {
+            let (blocks, tensor) =
+                (queue.write(Operand::D, blocks)?, queue.write(Operand::D, tensor)?);
+            operands.output_scales = OutputScales {
+                blocks: Blocks { address: blocks.0, row_stride, group_stride: 1 },
+                tensor: tensor.0,
+                tensor_scale,
+                first_row: 0,
+            };
+            scale_guards = Some((blocks, tensor));
+        }
         if operands.vectors.address(Role::ColumnOrder).is_some() {
             let geometry = gather::geometry(call.a.1);
             let copy = Placed::new(Operand::Workspace, workspace.address, geometry, types.a);
             operands.ungathered = Some(mem::replace(&mut operands.a, copy));
         }
-        Ok((operands, (a, b, c, d, vector_guards)))
+        Ok((operands, (a, b, c, d, scale_guards, vector_guards)))
     }
 
     /// A, B and D, each an address and the geometry there, with no other C and no workspace.
@@ -64,6 +77,7 @@ impl Operands {
             b: Placed::new(Operand::B, b.0, stored(b.1, types), types.b),
             c: Placed::new(Operand::C, d.0, d.1, types.d),
             d: Placed::new(Operand::D, d.0, d.1, types.d),
+            output_scales: OutputScales::default(),
             vectors,
             workspace: Workspace::default(),
         }
@@ -85,6 +99,7 @@ impl Operands {
             mem::swap(&mut problem.a, &mut problem.b);
         }
         (problem.c, problem.d) = (self.c.to_abi(), self.d.to_abi());
+        problem.output_scales = self.output_scales;
         arguments.workspace = self.workspace.address + self.gathered_bytes() as u64;
         self.vectors.write_to(arguments, zeros);
     }
@@ -172,6 +187,7 @@ impl Padding {
     ) -> [Geometry; 3] {
         let is_padded = self == Self::Aligned || types.has_quantized_a();
         let step = if is_padded { 256 / types.a.bits() as usize } else { 1 };
+        let step = step.next_multiple_of(types.depth_step());
         let geometry = |order, rows: usize, cols: usize, step| {
             let (lines, length) =
                 if order == Order::RowMajor { (rows, cols) } else { (cols, rows) };

@@ -15,7 +15,7 @@ pub use buffer::{Buffer, BufferMut, RawBuffer};
 pub(crate) use geometry::Geometry;
 pub use layout::{ColMajor, Layout, Layouts, LinearLayouts, RowMajor};
 pub use packed::{Bit, I4};
-pub(crate) use scales::{BlockStrides, Narrow, Parts, Scales, VectorRef};
+pub(crate) use scales::{BlockStrides, Narrow, Parts, Scales, ScalesMut, VectorRef};
 
 use crate::{Element, Result};
 
@@ -41,6 +41,7 @@ pub struct MatRef<'a, T, L = RowMajor> {
 pub struct MatMut<'a, T, L = RowMajor> {
     pub(crate) buffer: &'a mut dyn Writable,
     pub(crate) geometry: Geometry,
+    pub(crate) scales: Option<ScalesMut<'a>>,
     types: PhantomData<fn() -> (T, L)>,
 }
 
@@ -79,24 +80,38 @@ impl<'a, T, L> MatMut<'a, T, L> {
     fn new(buffer: &'a mut dyn Writable, geometry: Geometry) -> Result<Self> {
         buffer.extent()?;
         let geometry = geometry.within(buffer.elements())?.without_overlap()?;
-        Ok(Self { buffer, geometry, types: PhantomData })
+        Ok(Self::from_parts(buffer, geometry, None))
+    }
+
+    /// `geometry` must lie within `buffer` and not overlap itself, and `scales` must be `T`'s for it.
+    pub(crate) fn from_parts(
+        buffer: &'a mut dyn Writable,
+        geometry: Geometry,
+        scales: Option<ScalesMut<'a>>,
+    ) -> Self {
+        Self { buffer, geometry, scales, types: PhantomData }
     }
 
     /// Lends the matrix to one call, and keeps it for the next.
     pub fn reborrow(&mut self) -> MatMut<'_, T, L> {
-        MatMut { buffer: self.buffer, geometry: self.geometry, types: PhantomData }
+        MatMut::from_parts(
+            self.buffer,
+            self.geometry,
+            self.scales.as_mut().map(ScalesMut::reborrow),
+        )
     }
 
     /// The same matrix, to read.
     pub fn as_ref(&self) -> MatRef<'_, T, L> {
-        MatRef::from_parts(self.buffer, self.geometry, Scales::default())
+        let scales = self.scales.as_ref().map(ScalesMut::as_ref);
+        MatRef::from_parts(self.buffer, self.geometry, scales.unwrap_or_default())
     }
 }
 
 impl<'a, T, L: Layout> MatMut<'a, T, L> {
     /// The transpose. Nothing is copied.
     pub fn t(self) -> MatMut<'a, T, L::Transposed> {
-        MatMut { buffer: self.buffer, geometry: self.geometry.transposed(), types: PhantomData }
+        MatMut::from_parts(self.buffer, self.geometry.transposed(), self.scales)
     }
 }
 

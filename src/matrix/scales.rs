@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use cutlass_rs_spec::{Scheme, WeightFormat};
 
-use super::Readable;
+use super::{Readable, Writable};
 
 /// The start of a buffer, which a kernel reads as a vector.
 #[derive(Clone, Copy)]
@@ -66,6 +66,38 @@ pub(crate) struct Scales<'a> {
     pub strides: BlockStrides,
     pub parts: Parts,
     pub narrow: Option<Narrow<'a>>,
+}
+
+/// Those that a product writes beside an NVFP4 D.
+pub(crate) struct ScalesMut<'a> {
+    pub blocks: &'a mut dyn Writable,
+    pub row_stride: i32,
+    /// Its first `f32` gets `tensor_scale`.
+    pub tensor: &'a mut dyn Writable,
+    pub tensor_scale: f32,
+}
+
+impl<'a> ScalesMut<'a> {
+    pub fn reborrow(&mut self) -> ScalesMut<'_> {
+        ScalesMut { blocks: self.blocks, tensor: self.tensor, ..*self }
+    }
+
+    pub fn shorten<'b>(self) -> ScalesMut<'b>
+    where
+        'a: 'b,
+    {
+        let Self { blocks, row_stride, tensor, tensor_scale } = self;
+        ScalesMut { blocks, row_stride, tensor, tensor_scale }
+    }
+
+    pub fn as_ref(&self) -> Scales<'_> {
+        Scales {
+            rows: Some(VectorRef { len: 1, ..VectorRef::whole::<f32>(self.tensor) }),
+            blocks: Some(VectorRef::whole::<u8>(self.blocks)),
+            strides: BlockStrides { rows: [Some(self.row_stride); 2], groups: 1 },
+            ..Scales::default()
+        }
+    }
 }
 
 /// What else a packed weight brings.

@@ -35,16 +35,16 @@ pub struct Groupwise<T = F8E4M3>(PhantomData<T>);
 #[derive(Debug)]
 pub struct Blockwise<T = F8E4M3>(PhantomData<T>);
 
-/// FP8 with an E8M0 scale, a power of two, for each 32 elements of a row. Only sm100 multiplies it.
+/// FP8 with an E8M0 scale, a power of two, for each 32 elements of a row. Only Blackwell multiplies it.
 #[derive(Debug)]
 pub struct Mxfp8<T = F8E4M3>(PhantomData<T>);
 
-/// E2M1 with an E8M0 scale for each 32 elements of a row. Only sm100 multiplies it.
+/// E2M1 with an E8M0 scale for each 32 elements of a row. Only Blackwell multiplies it.
 #[derive(Debug)]
 pub enum Mxfp4 {}
 
 /// E2M1 with an E4M3 scale for each 16 elements of a row, times an `f32` scale for the tensor. Only
-/// sm100 multiplies it.
+/// Blackwell multiplies it.
 #[derive(Debug)]
 pub enum Nvfp4 {}
 

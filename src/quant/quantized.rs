@@ -7,10 +7,11 @@ use cudarc::driver::{CudaSlice, CudaStream};
 use cutlass_rs_spec::Order;
 
 use super::checkpoint::{ALL_ROWS, row_bytes};
-use super::{Checkpoint, Format, ScaleLayout, Scheme};
-use crate::matrix::{Geometry, Parts, Scales, VectorRef};
+use super::{Checkpoint, Format, Nvfp4, ScaleLayout, Scheme};
+use crate::matrix::{Geometry, Parts, Scales, ScalesMut, VectorRef};
 use crate::runtime::abi::Constant;
-use crate::{MatRef, Result};
+use crate::runtime::checks;
+use crate::{Error, MatMut, MatRef, Operand, Result};
 
 /// A quantized matrix on the device, with its scales as the kernels read them.
 ///
@@ -166,9 +167,37 @@ impl<F: Format> Quantized<F> {
     }
 }
 
-/// The bytes from row to row: whole 32-byte sectors, which are also whole chunks of a quantizer.
+impl Quantized<Nvfp4> {
+    /// Makes the matrix `rows` long, and lends it as the D of a product whose
+    /// [output](crate::Builder::output) is `Nvfp4`. That rounds its results as a
+    /// [`Quantizer`](super::Quantizer) with this [tensor scale](super::Quantize::tensor_scale) would.
+    ///
+    /// # Errors
+    /// If it lacks the capacity, or the scale is not finite or is too small to divide by.
+    pub fn as_output(&mut self, rows: usize, tensor_scale: f32) -> Result<MatMut<'_, Nvfp4>> {
+        checks::at_most(Operand::Quantized, "rows", rows as u128, self.capacity as u64)?;
+        check_tensor_scale(Scheme::Nvfp4, tensor_scale)?;
+        (self.rows, self.has_tensor_scale_per_row) = (rows, false);
+        let (geometry, [row_stride, _]) = (self.geometry(), self.layout.strides(false).rows);
+        let scales = ScalesMut {
+            blocks: &mut self.scales,
+            row_stride: row_stride.unwrap_or_default(),
+            tensor: &mut self.tensor_scales,
+            tensor_scale,
+        };
+        Ok(MatMut::from_parts(&mut self.values, geometry, Some(scales)))
+    }
+}
+
+pub(super) fn check_tensor_scale(scheme: Scheme, scale: f32) -> Result<()> {
+    // NVFP4 multiplies it by an E4M3 scale, which can be as small as 2⁻⁹.
+    let least = f32::MIN_POSITIVE * if scheme == Scheme::Nvfp4 { 512.0 } else { 1.0 };
+    if (least..=f32::MAX).contains(&scale) { Ok(()) } else { Err(Error::BadScale { scale, least }) }
+}
+
+/// The bytes from row to row.
 fn pitch<F: Format>(cols: usize) -> usize {
-    (cols * F::DATA_TYPE.bits() as usize).next_multiple_of(256) / 8
+    cols.next_multiple_of(F::SCHEME.row_step()) * F::DATA_TYPE.bits() as usize / 8
 }
 
 impl<F: Format> fmt::Debug for Quantized<F> {

@@ -10,13 +10,14 @@ use cutlass_rs_spec::{Pass, QuantizerSpec, Target};
 
 use super::checkpoint::ALL_ROWS;
 use super::layout::BLOCK;
+use super::quantized::check_tensor_scale;
 use super::{Format, Quantized, Scaled, Scheme, TensorScaled};
 use crate::matrix::Parts;
 use crate::runtime::abi::{Blocks, Matrix, QuantizerArguments};
 use crate::runtime::{
     Device, Finder, LaunchStyle, LoadedKernel, Placed, Queue, checks, in_context, ship,
 };
-use crate::{Builder, EightBit, Error, Float, MatRef, Operand, Result};
+use crate::{Builder, EightBit, Float, MatRef, Operand, Result};
 
 /// The kernels count chunks of 16 elements in 32 bits, with rows padded to 128.
 const MAX_ELEMENTS: u64 = 1 << 34;
@@ -205,14 +206,7 @@ impl<X: Float, F: Format> Quantize<'_, X, F> {
         checks::at_most(Operand::Input, "rows", input.rows() as u128, output.capacity() as u64)?;
         let padded = input.rows() as u128 * input.cols().next_multiple_of(128) as u128;
         checks::at_most(Operand::Input, "elements", padded, MAX_ELEMENTS)?;
-        // NVFP4 multiplies it by an E4M3 scale, which can be as small as 2⁻⁹.
-        let least = f32::MIN_POSITIVE * if F::SCHEME == Scheme::Nvfp4 { 512.0 } else { 1.0 };
-        match self.scale {
-            Some(scale) if !(least..=f32::MAX).contains(&scale) => {
-                Err(Error::BadScale { scale, least })
-            }
-            _ => Ok(()),
-        }
+        self.scale.map_or(Ok(()), |scale| check_tensor_scale(F::SCHEME, scale))
     }
 
     fn passes(&self) -> &'static [Pass] {

@@ -49,7 +49,7 @@ impl LaunchStyle {
 
 #[derive(Clone)]
 pub(crate) struct LoadedKernel<A: 'static> {
-    /// The address of 16 zero bytes that live as long as the kernel.
+    /// The address of some zero bytes that live as long as the kernel.
     pub zeros: u64,
     /// That of the context's scratch memory, if the kernel can use it.
     pub scratch: u64,

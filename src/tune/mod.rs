@@ -11,7 +11,7 @@ pub use search::Progress;
 
 use cutlass_rs_spec::select::{Candidate, Hardware};
 
-use crate::{Epilogue, Gemm, Inputs, Layouts, Output, Plan, Result, Shape};
+use crate::{Epilogue, Gemm, Inputs, Layouts, Output, Plan, Result, Shape, Storable};
 
 impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
     /// Times the plausible plans for each shape, and returns the fastest, together with any that this
@@ -24,6 +24,14 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
         search::tune(&self.kernels, shapes, progress)
     }
 
+    /// The microseconds of about `count` plausible plans, for fitting the cost model.
+    #[doc(hidden)]
+    pub fn survey(&self, shape: Shape, count: usize) -> Result<Vec<(Plan, f64)>> {
+        search::survey(&self.kernels, shape, count)
+    }
+}
+
+impl<I: Inputs, D: Storable, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
     /// A `Gemm` which follows `tuning` for its shapes, in place of any earlier one.
     ///
     /// A tuning from another version may name kernels that this `Gemm` lacks. Those that are built in,
@@ -35,12 +43,6 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
     /// cannot follow, as a batch-invariant one cannot follow a split.
     pub fn with_tuning(&self, tuning: &Tuning) -> Result<Self> {
         Ok(Self::new(follow::follow(&self.kernels, tuning)?))
-    }
-
-    /// The microseconds of about `count` plausible plans, for fitting the cost model.
-    #[doc(hidden)]
-    pub fn survey(&self, shape: Shape, count: usize) -> Result<Vec<(Plan, f64)>> {
-        search::survey(&self.kernels, shape, count)
     }
 
     /// What the cost model knows of the device and of each kernel on it.

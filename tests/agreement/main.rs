@@ -48,7 +48,7 @@ fn main() -> Result<ExitCode> {
     refused.retain(|sample| wanted(&sample.spec()));
 
     // Several to a file is much faster. Any file that fails is retried a kernel at a time below.
-    for target in [Target::Sm89, Target::Sm90a, Target::Sm100a] {
+    for target in [Target::Sm89, Target::Sm90a, Target::Sm100a, Target::Sm120a] {
         let batch: Vec<_> =
             accepted.iter().copied().filter(|spec| target_of(spec) == target).collect();
         eprintln!("compiling {} kernels for {target}", batch.len());
@@ -81,6 +81,7 @@ fn target_of(spec: &KernelSpec) -> Target {
         // Hopper's `mma.sync` has no FP8, and converting it takes more registers.
         Arch::Sm80 if !Target::Sm80.multiplies(spec.signature().a) => Target::Sm89,
         Arch::Sm100 => Target::Sm100a,
+        Arch::Sm120 => Target::Sm120a,
         _ => Target::Sm90a,
     }
 }

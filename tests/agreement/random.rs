@@ -22,6 +22,7 @@ const INPUTS: &[Inputs] = {
         (E4m3, E4m3, Scaling::Blockwise),
         (E5m2, E5m2, Scaling::Blockwise),
         (E4m3, E4m3, Scaling::Mx),
+        (E4m3, E2m1, Scaling::Mx),
         (E2m1, E2m1, Scaling::Mx),
         (E2m1, E2m1, Scaling::Nvfp4),
     ]

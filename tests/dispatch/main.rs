@@ -14,6 +14,7 @@ mod fusion;
 mod grouped;
 mod layers;
 mod log;
+mod nvfp4_output;
 mod old_folders;
 mod options;
 mod packed;

@@ -2,6 +2,7 @@
 //! whether it ran natively or under emulation. What this machine cannot run shows as ignored.
 //!
 //! The filter is a regular expression. With `--prepare`, the tests' kernels are only compiled.
+//! `--first-run` and `--nvidia-list` each put another set of tests in place of the usual one.
 
 mod harness;
 mod oracle;
@@ -10,7 +11,8 @@ mod suites;
 use std::env;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
+use cutlass_rs::config::Arch;
 use harness::backend::{Backend, DEVICE, PREPARE};
 use harness::prepare::prepare;
 use harness::trial::Trial;
@@ -25,9 +27,25 @@ fn main() -> Result<ExitCode> {
         suites::planted::run_in_this_process(victim, cubin.as_ref())?;
         return Ok(ExitCode::SUCCESS);
     }
-    let only_prepares = words.extract_if(.., |word| word == PREPARE).count() > 0;
+    let mut take = |flag| words.extract_if(.., |word| word == flag).count() > 0;
+    let only_prepares = take(PREPARE);
+    let backends = Backend::ALL.iter().copied();
+    let all = match (take("--first-run"), take("--nvidia-list")) {
+        (false, false) => backends.flat_map(suites::trials).collect(),
+        (true, false) => {
+            let native = backends.filter(|one| one.is_available() && !one.is_emulated());
+            let all = Vec::from_iter(native.flat_map(suites::first_run));
+            ensure!(!all.is_empty(), "this machine has no GPU that the crate supports");
+            all
+        }
+        (false, true) => backends
+            .filter(|one| one.arch() == Arch::Sm100)
+            .flat_map(suites::nvidia::trials)
+            .collect(),
+        (true, true) => bail!("--first-run and --nvidia-list are different sets, so pass one"),
+    };
     let mut arguments = Arguments::from_iter(words);
-    let trials = select(&mut arguments)?;
+    let trials = select(all, &mut arguments)?;
 
     let runs = |Trial { test, backend, .. }: &&Trial| {
         let is_wanted = !arguments.is_filtered_out(test) && !arguments.is_ignored(test);
@@ -45,9 +63,8 @@ fn main() -> Result<ExitCode> {
 }
 
 /// The tests whose names match the filter, which it takes out of `arguments` unless it is exact.
-fn select(arguments: &mut Arguments) -> Result<Vec<Trial>> {
+fn select(all: Vec<Trial>, arguments: &mut Arguments) -> Result<Vec<Trial>> {
     let pattern = arguments.filter.take_if(|_| !arguments.exact).unwrap_or_default();
     let pattern = Regex::new(&pattern).context("the filter is a regular expression")?;
-    let all = Backend::ALL.iter().flat_map(|&backend| suites::trials(backend));
-    Ok(all.filter(|trial| pattern.is_match(trial.test.name())).collect())
+    Ok(all.into_iter().filter(|trial| pattern.is_match(trial.test.name())).collect())
 }

@@ -27,7 +27,8 @@ const NOT_BUILT_IN: &str = "
     sm100_2sm_256x128x128_c2x1         e4m3 bf16 rcr scaled source
     sm100_2sm_128x64x128_c2x1_swapped  i8   f16  rcr scaled
     sm100_1sm_128x64x128_c1x1_swapped  e5m2 f16  rcr mx
-    sm100_2sm_256x256x256_c2x1         e2m1 e4m3 rcr nvfp4 gated
+    sm100_2sm_256x256x256_c2x1         e2m1 e2m1 rcr nvfp4 gated
+    sm100_elastic_256x128x128_c1x1     e4m3*e2m1 bf16 rcr mx
 
     sm90_pingpong_128x128x64_c1x2        bf16 bf16 rcr grouped
     sm90_pingpong_64x16x512_c1x1_swapped e4m3 bf16 rcr blockwise grouped
@@ -76,7 +77,8 @@ fn inspect(spec: &KernelSpec, unit: &Unit, target: Target) -> Result<()> {
     for (instruction, expected) in [
         ("UTMALDG", features.uses_tma),
         ("UTMASTG", !config.direct_store),
-        (&format!(" {warp_kind}MMA"), spec.arch() == Arch::Sm80),
+        (&format!(" {warp_kind}MMA"), spec.arch().has_only_mma_sync()),
+        ("MMA.SF", spec.arch() == Arch::Sm120),
         (
             "LDGSTS",
             is_blockwise || features.shares_sms || (!features.uses_tma && config.load_bytes >= 4),
@@ -84,7 +86,7 @@ fn inspect(spec: &KernelSpec, unit: &Unit, target: Target) -> Result<()> {
         (&format!("{kind}GMMA"), spec.arch() == Arch::Sm90),
         (&format!("UTC{kind}MMA"), spec.arch() == Arch::Sm100),
         (&format!("UTC{kind}MMA.2CTA"), config.schedule == Schedule::TwoSm),
-        ("UTCCP", has_micro_scales),
+        ("UTCCP", has_micro_scales && spec.arch() == Arch::Sm100),
         ("UTMALDG.3D.MULTICAST", multicasts),
         ("USETMAXREG", resources.register_split.is_some()),
         // The wait for the previous kernel, without which a dependent launch is a race.
@@ -138,6 +140,20 @@ fn sm80_kernels_compile_for_ampere_and_consumer_blackwell() -> Result<()> {
     [Target::Sm80, Target::Sm120].into_iter().try_for_each(|target| inspect_all(&specs, target))
 }
 
+/// CUTLASS's is slow to compile, so there is one of it.
+const BLOCK_SCALED: &str = "
+    sm120_blockscaled_128x128x256_c1x1  e2m1 bf16 rcr nvfp4 source
+    sm120_streaming_32x16x1024_c1x1     e2m1 e4m3 rcr nvfp4 gated
+    sm120_streaming_64x32x512_c1x1      e2m1 f32  rcr mx
+    sm120_streaming_32x16x256_c1x1      e4m3 bf16 rcr mx grouped
+";
+
+#[test]
+fn consumer_blackwell_applies_scales_in_its_tensor_cores() -> Result<()> {
+    let specs = samples::kernels(BLOCK_SCALED);
+    [Target::Sm120a, Target::Sm121a].into_iter().try_for_each(|target| inspect_all(&specs, target))
+}
+
 const NARROW: &str = "
     sm80_streaming_64x16x256_c1x1           bf16 bf16 rcr w_int4_g128_f16_zeros
     sm80_streaming_128x64x128_c1x1          f16  f16  rcr w_mxfp4 gated grouped
@@ -150,7 +166,8 @@ const NARROW: &str = "
 
 #[test]
 fn each_target_multiplies_narrow_types_with_its_own_instruction() -> Result<()> {
-    Target::ALL.iter().try_for_each(|&target| {
+    let portable = Target::ALL.iter().filter(|target| target.arch() != Arch::Sm120);
+    portable.copied().try_for_each(|target| {
         // Other targets take FP8 to their own tensor cores.
         let has_fp8 = target.arch() == Arch::Sm80 && target.abilities().has_fp8_mma;
         let mut specs = samples::kernels(NARROW);
@@ -160,9 +177,10 @@ fn each_target_multiplies_narrow_types_with_its_own_instruction() -> Result<()> 
 }
 
 #[test]
-fn sm100_kernels_lower_to_hopper_and_assemble() -> Result<()> {
+fn blackwell_kernels_lower_to_hopper_and_assemble() -> Result<()> {
     let emulator = Emulator::new(compiler()?.nvcc())?;
-    let kernels = compile(&examined(Arch::Sm100), Target::Sm100a)?;
+    let mut kernels = compile(&examined(Arch::Sm100), Target::Sm100a)?;
+    kernels.extend(compile(&samples::kernels(BLOCK_SCALED), Target::Sm120a)?);
     for cubin in map_in_parallel(&kernels, |(spec, unit)| {
         emulator.assemble(&ptx(spec, unit)?, spec.config().stream_k)
     }) {

@@ -13,4 +13,4 @@
   }
 
 // What a product with K = 0 reads in place of A and B.
-__device__ __align__(128) uint4 cutlass_rs_zeros = {};
+__device__ __align__(128) uint4 cutlass_rs_zeros[8] = {};

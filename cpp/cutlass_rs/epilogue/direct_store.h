@@ -1,31 +1,26 @@
 // Adds beta·C to finished values, and writes them from registers to a D of any alignment.
 #pragma once
 
-#include <cutlass/layout/matrix.h>
-
-#include "cutlass_rs/epilogue/fusion.h"
+#include "cutlass_rs/epilogue/nvfp4_store.h"
 
 namespace cutlass_rs {
 
 template <class Spec>
-class DirectStore {
+class ElementStore {
   using Element = typename Spec::ElementD;
   using Number = typename Fusion<Spec>::Number;
 
  public:
-  static constexpr bool kIsRowMajor =
-      std::is_same_v<typename Spec::LayoutD, cutlass::layout::RowMajor>;
+  static constexpr bool kIsRowMajor = OutputBounds<Spec>::kIsRowMajor;
+  // The elements of a line that are stored together.
+  static constexpr int kGroup = 1;
 
-  DirectStore() = default;
+  ElementStore() = default;
 
-  __host__ __device__ explicit DirectStore(const Problem& from)
-      : c_(from.c),
-        d_(from.d),
-        // A gated D is row-major to the caller, so its lines are what is halved.
-        length_((kIsRowMajor ? from.n : from.m) / Fusion<Spec>::kParts - from.padded_outputs),
-        lines_(kIsRowMajor ? from.m : from.n),
-        beta_(from.beta) {
-    const uint64_t elements = length_ | c_.ld | c_.batch_stride | d_.ld | d_.batch_stride;
+  __host__ __device__ explicit ElementStore(const Problem& from)
+      : c_(from.c), d_(from.d), bounds_(from), beta_(from.beta) {
+    const uint64_t elements =
+        bounds_.lead | bounds_.length | c_.ld | c_.batch_stride | d_.ld | d_.batch_stride;
     const uint64_t bytes = elements * sizeof(Element) | c_.address | d_.address | kWidestRun;
     alignment_ = bytes & -bytes;
   }
@@ -35,8 +30,8 @@ class DirectStore {
   template <int Run>
   __device__ __forceinline__ void store(const Number* values, Position at, int matrix) const {
     static_assert(Run * sizeof(Element) <= kWidestRun);
-    const int along = kIsRowMajor ? at.column : at.row, line = kIsRowMajor ? at.row : at.column;
-    if (along >= length_ || line >= lines_) return;
+    const auto [along, line] = bounds_.place(at);
+    if (!bounds_.meets({along, line}, Run)) return;
     const Element* c = element(c_, along, line, matrix);
     Element* d = element(d_, along, line, matrix);
 
@@ -52,7 +47,7 @@ class DirectStore {
     } else {
       CUTLASS_PRAGMA_UNROLL
       for (int i = 0; i < Run; ++i) {
-        if (along + i < length_) d[i] = finish(values[i], c + i);
+        if (bounds_.meets({along + i, line}, 1)) d[i] = finish(values[i], c + i);
       }
     }
   }
@@ -76,9 +71,20 @@ class DirectStore {
   }
 
   Matrix c_, d_;
-  int length_, lines_;
+  OutputBounds<Spec> bounds_;
   Number beta_;
   uint32_t alignment_;
+};
+
+template <class Spec>
+using DirectStore = std::conditional_t<cutlass::sizeof_bits<typename Spec::ElementD>::value == 4,
+                                       Nvfp4Store<Spec>, ElementStore<Spec>>;
+
+// All that finishes one problem's sums. A grouped kernel's tiles only have to load it.
+template <class Spec>
+struct alignas(16) Ending {
+  Fusion<Spec> fusion;
+  DirectStore<Spec> store;
 };
 
 }  // namespace cutlass_rs

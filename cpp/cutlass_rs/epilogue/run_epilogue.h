@@ -13,6 +13,8 @@ class RunEpilogue {
  public:
   static constexpr int kRun = 4, kParts = Fusion<Spec>::kParts;
   static constexpr int kRunsPerLine = (kIsRowMajor ? Columns : Rows) / (kRun * kParts);
+  // The runs that neighbouring lanes must store together.
+  static constexpr int kRunsTogether = (DirectStore<Spec>::kGroup + kRun - 1) / kRun;
   static constexpr int kPlainRun = 16 / sizeof(typename Spec::ElementD);
   using Staged = typename Fusion<Spec>::template Staged<Rows, Columns>;
   // A run's sums, and then their ups if the kernel is gated.

@@ -1,4 +1,4 @@
-// A kernel of CUTLASS's GemmUniversal, for sm90 and sm100 alike.
+// A kernel of CUTLASS's GemmUniversal, for any architecture.
 #pragma once
 
 #include <cute/tensor.hpp>
@@ -7,20 +7,19 @@
 #include <cutlass/gemm/kernel/gemm_universal.hpp>
 
 #include "cutlass_rs/common/kernel.h"
+#include "cutlass_rs/gemm/inputs.h"
 
 namespace cutlass_rs {
 
 template <class Element>
-constexpr int kTmaAlignment = 128 / cute::sizeof_bits_v<Element>;
+constexpr int kTmaAlignment = 128 / kBits<Element>;
 
 // CUTLASS's mainloop for Spec, which is generated from a KernelSpec and holds every choice.
 template <class Spec, class Arch, class OpClass = cutlass::arch::OpClassTensorOp,
           class A = typename Spec::ElementA, class LayoutA = typename Spec::LayoutA,
           class B = typename Spec::ElementB, class LayoutB = typename Spec::LayoutB>
 using StockMainloop = typename cutlass::gemm::collective::CollectiveBuilder<
-    Arch, OpClass,                                       //
-    A, LayoutA, kTmaAlignment<typename Spec::ElementA>,  //
-    B, LayoutB, kTmaAlignment<typename Spec::ElementB>,  //
+    Arch, OpClass, A, LayoutA, kLeastDepth<Spec>, B, LayoutB, kLeastDepth<Spec>,
     typename Spec::Accumulator, typename Spec::Tile, typename Spec::Cluster,
     cutlass::gemm::collective::StageCount<Spec::kStages>,
     typename Spec::MainloopSchedule>::CollectiveOp;
@@ -47,8 +46,7 @@ class Dense {
                                                     typename Collectives::Epilogue,
                                                     typename Spec::Scheduler>;
 
-  // What stands in for a K of zero.
-  static constexpr int kZeros = kTmaAlignment<typename Spec::ElementA>;
+  static constexpr int kZeros = kLeastDepth<Spec>;
 
  public:
   struct Params : Gemm::Params {
@@ -80,7 +78,7 @@ class Dense {
     Params params = {Gemm::to_underlying_arguments(translated, workspace),
                      arguments.prefetch_steps};
     if (arguments.problem.k == 0) {
-      // The mainloop cannot run zero steps, so it runs one over operands that are 16 zero bytes.
+      // The mainloop cannot run zero steps, so it runs one over operands that are a few zeros.
       // TMA fills the rest of each tile with zeros.
       const auto zeros = cute::make_shape(1, 1, int{kZeros}, 1);
       params.mainloop = Mainloop::to_underlying_arguments(zeros, translated.mainloop, nullptr);

@@ -34,7 +34,7 @@ class GroupSetup {
 
   static dim3 grid(const Params& params) {
     const int rows =
-        Tables::kIsMicroscaled && params.groups.count == 0 ? tokens(params.problems[0]) : 0;
+        kIsMicroscaled<Spec> && params.groups.count == 0 ? tokens(params.problems[0]) : 0;
     return 1 + cute::ceil_div(rows, kThreads / kThreadsPerRow);
   }
 
@@ -48,7 +48,7 @@ class GroupSetup {
         params.tables.write(params.groups.first + index, params.problems[index]);
     } else if (blockIdx.x == 0) {
       divide(params, *reinterpret_cast<int*>(shared));
-    } else if constexpr (Tables::kIsMicroscaled) {
+    } else if constexpr (kIsMicroscaled<Spec>) {
       pad_scales(params);
     }
   }
@@ -102,26 +102,33 @@ class GroupSetup {
 
   // One expert's part of the call.
   static __device__ Problem share(const Tables& tables, Problem problem, int expert, Rows rows) {
-    constexpr int kInputBits = cute::sizeof_bits_v<typename Spec::ElementA>;
-    const int64_t token = rows.begin;
-    const int64_t channel = int64_t{expert} * (Spec::kSwapped ? problem.m : problem.n);
+    constexpr int kABits = kBits<typename Spec::ElementA>, kBBits = kBits<typename Spec::ElementB>;
+    constexpr int kOutputBits = kBits<typename Spec::ElementD>;
     Matrix& inputs = Spec::kSwapped ? problem.b : problem.a;
     Matrix& weights = Spec::kSwapped ? problem.a : problem.b;
+    int& channels = Spec::kSwapped ? problem.m : problem.n;
     Vectors& vectors = problem.vectors;
+    // Microscales come a whole tile at a time, so the problem starts where the expert's first does.
+    const int lead = kIsMicroscaled<Spec> ? int64_t{expert} * channels % kScaleTileRows : 0;
+    const int64_t token = rows.begin, channel = int64_t{expert} * channels - lead;
 
     (Spec::kSwapped ? problem.n : problem.m) = rows.end - rows.begin;
-    inputs.address += token * inputs.ld * kInputBits / 8;
-    weights.address += expert * weights.batch_stride * kInputBits / 8;
-    problem.c.address += token * problem.c.ld * sizeof(typename Spec::ElementD);
-    problem.d.address += token * problem.d.ld * sizeof(typename Spec::ElementD);
+    channels += lead;
+    problem.lead = lead;
+    inputs.address += token * inputs.ld * (Spec::kSwapped ? kBBits : kABits) / 8;
+    weights.address += (expert * weights.batch_stride - lead * weights.ld) *
+                       (Spec::kSwapped ? kABits : kBBits) / 8;
+    problem.c.address += token * problem.c.ld * kOutputBits / 8;
+    problem.d.address += token * problem.d.ld * kOutputBits / 8;
+    problem.output_scales.first_row = token;
     vectors.token_scales.address += token * vectors.token_scales.stride_bytes;
     vectors.channel_scales.address += channel * vectors.channel_scales.stride_bytes;
     vectors.bias.address += channel * vectors.bias.stride_bytes;
 
     Blocks &of_tokens = problem.token_blocks, &of_channels = problem.channel_blocks;
-    if constexpr (Tables::kIsMicroscaled) {
-      of_tokens.address = padded_scales(tables, of_tokens, expert, rows);
-      of_channels.address += channel / Tables::kScaleTileRows * of_channels.row_stride;
+    if constexpr (kIsMicroscaled<Spec>) {
+      of_tokens = padded_scales(tables, of_tokens, expert, rows);
+      of_channels.address += channel / kScaleTileRows * of_channels.row_stride;
     } else if constexpr (Spec::kScaleGroup == 128) {
       constexpr int kChannelsPerScale = Spec::kGated ? kGateRun : 128;
       of_tokens.address += token * of_tokens.row_stride * sizeof(float);
@@ -132,10 +139,11 @@ class GroupSetup {
   }
 
   // Each expert before this one has added at most one row of tiles.
-  static __device__ uint64_t padded_scales(const Tables& tables, const Blocks& scales, int expert,
-                                           Rows rows) {
-    const int64_t tile_row = rows.begin / Tables::kScaleTileRows + expert;
-    return tables.padded_scales + tile_row * scales.row_stride;
+  static __device__ Blocks padded_scales(const Tables& tables, Blocks scales, int expert,
+                                         Rows rows) {
+    const int64_t tile_row = rows.begin / kScaleTileRows + expert;
+    scales.address = tables.padded_scales + tile_row * scales.row_stride;
+    return scales;
   }
 
   // TMA loads microscales a whole tile at a time, so each expert's have to start one.
@@ -152,14 +160,11 @@ class GroupSetup {
     if (!rows.lie_within(all) || token < rows.begin || token >= rows.end) return;
 
     const Blocks& scales = all.token_blocks;
-    const auto row_at = [&](uint64_t address, int64_t row) {
-      return address + row / Tables::kScaleTileRows * scales.row_stride + row % 32 * 16 +
-             row % Tables::kScaleTileRows / 32 * 4;
-    };
-    const uint64_t from = row_at(scales.address, token);
-    const uint64_t to = row_at(padded_scales(tables, scales, expert, rows), token - rows.begin);
-    for (int tile = threadIdx.x % kThreadsPerRow * Tables::kScaleTileBytes;
-         tile < scales.row_stride; tile += kThreadsPerRow * Tables::kScaleTileBytes) {
+    const uint64_t from = microscale_address(scales, token, 0);
+    const uint64_t to =
+        microscale_address(padded_scales(tables, scales, expert, rows), token - rows.begin, 0);
+    for (int tile = threadIdx.x % kThreadsPerRow * kScaleTileBytes; tile < scales.row_stride;
+         tile += kThreadsPerRow * kScaleTileBytes) {
       *global<uint32_t>(to + tile) = *global<const uint32_t>(from + tile);
     }
   }

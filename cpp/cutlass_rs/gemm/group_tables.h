@@ -7,19 +7,20 @@
 
 #include "cutlass_rs/common/kernel.h"
 #include "cutlass_rs/epilogue/direct_store.h"
+#include "cutlass_rs/gemm/inputs.h"
 
 namespace cutlass_rs {
 
 using GroupShape = cute::Shape<int, int, int>;
 
-// The mainloops cannot run zero steps, so a K of zero becomes one step over 16 zero bytes.
+// The mainloops cannot run zero steps, so a K of zero becomes one step over a few zeros.
 template <class Spec>
 __host__ __device__ int depth(const Problem& problem) {
-  return problem.k > 0 ? problem.k : 128 / cute::sizeof_bits_v<typename Spec::ElementA>;
+  return problem.k > 0 ? problem.k : kLeastDepth<Spec>;
 }
 
-// sm100's mainloops take a layout for each operand's scales along K. Spec::ScaleLayouts is one of
-// these three, and makes that of the tokens or of the channels.
+// Blackwell's mainloops take a layout for each operand's scales along K. Spec::ScaleLayouts is one
+// of these three, and makes that of the tokens or of the channels.
 struct NoScaleLayouts {
   template <class Spec, bool OfChannels>
   static __host__ __device__ char make(const Blocks&, int, int) {
@@ -51,20 +52,8 @@ struct BlockwiseScaleLayouts {
   }
 };
 
-// A problem's epilogue, made once so that each of its tiles only has to load it.
-template <class Spec>
-struct alignas(16) Ending {
-  Fusion<Spec> fusion;
-  DirectStore<Spec> store;
-};
-
 template <class Spec>
 struct GroupTables {
-  static constexpr bool kIsMicroscaled = Spec::kScaleGroup == 16 || Spec::kScaleGroup == 32;
-  // Such scales lie in tiles of 128 rows by 4 groups.
-  static constexpr int kScaleTileRows = int(Constant::ScaleRows);
-  static constexpr int kScaleTileBytes = 4 * kScaleTileRows;
-
   // What CUTLASS's array mainloops read of A or of B.
   template <bool OfChannels>
   struct Operand {
@@ -95,7 +84,7 @@ struct GroupTables {
   Operand<Spec::kSwapped> a;
   Operand<!Spec::kSwapped> b;
   Ending<Spec>* endings;
-  // Only sm90's blockwise scales are found through these.
+  // This crate's own mainloops find their scales along K through these.
   Problem* problems;
   // Each expert's first row of the tokens.
   int* first_rows;
@@ -117,24 +106,25 @@ struct GroupTables {
     place(a.addresses, a.lds, a.scales, a.scale_layouts);
     place(b.addresses, b.lds, b.scales, b.scale_layouts);
     padded_scales = end;
-    if constexpr (kIsMicroscaled) {
+    if constexpr (kIsMicroscaled<Spec>) {
       // A list has no tokens of its own.
       const uint64_t tokens = Spec::kSwapped ? from.n : from.m;
-      const uint64_t tiles_in_row = cute::ceil_div(depth<Spec>(from), 4 * Spec::kScaleGroup);
+      const uint64_t tiles_in_row = scale_tiles<Spec>(from.k);
       if (tokens > 0) take((tokens / kScaleTileRows + from.batch) * tiles_in_row * kScaleTileBytes);
     }
   }
 
-  // A problem with no rows or no columns has no tiles, so only its shape is read.
+  // A problem with no rows or no columns has no tiles, so only its shape is read. sm120's mainloop
+  // also starts from the first problem's layouts of scales.
   __device__ void write(int group, const Problem& problem) const {
     shapes[group] = {problem.m, problem.n, depth<Spec>(problem)};
-    if (problem.m == 0 || problem.n == 0) return;
+    if ((problem.m == 0 || problem.n == 0) && !(kIsMicroscaled<Spec> && group == 0)) return;
     loaded_shapes[group] = problem.k > 0 ? GroupShape{problem.m, problem.n, problem.k}
                                          : GroupShape{1, 1, depth<Spec>(problem)};
     a.write(group, problem);
     b.write(group, problem);
     endings[group] = {Fusion<Spec>(problem), DirectStore<Spec>(problem)};
-    if constexpr (Spec::kScaleGroup == 128) problems[group] = problem;
+    if constexpr (Spec::kScaleGroup != 0) problems[group] = problem;
   }
 
  private:

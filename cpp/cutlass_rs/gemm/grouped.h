@@ -1,17 +1,18 @@
-// A kernel of CUTLASS's GemmUniversal over an array mainloop, for sm90 and sm100 alike. Its
+// A kernel of CUTLASS's GemmUniversal over an array mainloop, for any architecture. Its
 // problems are in the tables that `group_setup.h` has filled.
 #pragma once
 
 #include <cutlass/gemm/group_array_problem_shape.hpp>
 
 #include "cutlass_rs/gemm/dense.h"
+#include "cutlass_rs/gemm/given_params.h"
 #include "cutlass_rs/gemm/group_tables.h"
 
 namespace cutlass_rs {
 
 // What CUTLASS's adapters need of an epilogue that has no TMA descriptors.
 template <class Spec>
-struct TableEpilogue {
+struct TableEpilogue : GivenParams<const Ending<Spec>*> {
   using ElementC = typename Spec::ElementC;
   using ElementD = typename Spec::ElementD;
   using StrideD = cutlass::detail::TagToStrideC_t<typename Spec::LayoutD*>;
@@ -21,34 +22,19 @@ struct TableEpilogue {
   using DispatchPolicy = cutlass::epilogue::PtrArrayNoSmemWarpSpecialized;
   struct SharedStorage {};
 
-  struct Params {
-    const Ending<Spec>* endings;
-  };
-  using Arguments = Params;
-
-  template <class Shape>
-  static Params to_underlying_arguments(const Shape&, const Arguments& from, void*) {
-    return from;
-  }
-
-  template <class... Unused>
-  static size_t get_workspace_size(const Unused&...) {
-    return 0;
-  }
-
-  __device__ explicit TableEpilogue(const Params& params) : params_(params) {}
+  __device__ explicit TableEpilogue(const Ending<Spec>* const& endings) : endings_(endings) {}
 
  protected:
   template <class Coordinates>
   __device__ const Ending<Spec>& ending(Coordinates tile) const {
-    return params_.endings[cute::get<3>(tile)];
+    return endings_[cute::get<3>(tile)];
   }
 
  private:
-  const Params& params_;
+  const Ending<Spec>* const& endings_;
 };
 
-// The base of both architectures' epilogues, which add `store`. Their threads write D themselves,
+// The base of each architecture's epilogue, which adds `store`. Their threads write D themselves,
 // so a new problem costs them no descriptor.
 template <class Spec, template <class> class Adapter, class Storage>
 struct GroupedEpilogue : Adapter<TableEpilogue<Spec>> {
@@ -119,7 +105,7 @@ class Grouped {
     translate_operand(tables.a, to.mainloop.ptr_A, to.mainloop.dA);
     translate_operand(tables.b, to.mainloop.ptr_B, to.mainloop.dB);
     Collectives::translate(from, tables, to.mainloop);
-    to.epilogue.endings = tables.endings;
+    to.epilogue = tables.endings;
 
     // The swizzle stays at one, since CUTLASS 4.3.5 gets it wrong for groups.
     using Raster = cutlass::gemm::kernel::detail::RasterOrderOptions;

@@ -6,7 +6,7 @@
 
 #include "cutlass_rs/common/dependent_launch.h"
 #include "cutlass_rs/common/global_memory.h"
-#include "cutlass_rs/common/kernel.h"
+#include "cutlass_rs/common/microscales.h"
 #include "cutlass_rs/quantize/chunk.h"
 
 namespace cutlass_rs {
@@ -26,8 +26,7 @@ class Quantize {
   // Chunks that a thread has in flight.
   static constexpr int kHeld = kPass <= Pass::Groups && kPass != Pass::Largest ? 2 : 4;
   static constexpr int kMaxima = int(Constant::Maxima);
-  static_assert(int(Constant::ScaleRows) == 128,
-                "the blocks and the padded tiles below are 128 rows");
+  static_assert(int(Constant::ScaleRows) == 128, "the blocks below are 128 rows");
 
  public:
   static constexpr int kThreads = kPass == Pass::Rows ? 128 : 256;
@@ -258,15 +257,11 @@ class Quantize {
         global<float>(params.blocks.address)[group * params.blocks.group_stride + row] = scale;
       return 1 / scale;
     } else {
-      // The padded layout is made of 512-byte tiles, each of 128 rows by 4 groups.
-      const uint32_t index = row / 128 * params.blocks.row_stride + group / 4 * 512 +
-                             row % 32 * 16 + row % 128 / 32 * 4 + group % 4;
-      uint8_t& byte = global<uint8_t>(params.blocks.address)[index];
+      uint8_t& byte = *global<uint8_t>(microscale_address(params.blocks, row, group));
       if constexpr (kPass == Pass::Nvfp4) {
-        const cutlass::float_e4m3_t scale(
-            isfinite(most) ? most * (tensor_factor * (1 / kLargestValue)) : nanf(""));
-        if (stores) byte = scale.raw();
-        return scale.raw() == 0 ? 0 : __fdividef(tensor_factor, float(scale));
+        const Nvfp4Scale scale(most, tensor_factor);
+        if (stores) byte = scale.stored;
+        return scale.factor;
       } else {
         // Rounding the power of two up means that nothing saturates.
         const uint32_t exponent = (__float_as_uint(most / kLargestValue) + 0x7fffff) >> 23;

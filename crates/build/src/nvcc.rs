@@ -137,7 +137,7 @@ impl Nvcc {
     pub(crate) fn require_support_for(&self, target: Target) -> Result<(), Error> {
         let needed = match target {
             Target::Sm110 => (13, 0),
-            Target::Sm103a => (12, 9),
+            Target::Sm103a | Target::Sm121a => (12, 9),
             _ => (12, 8),
         };
         if self.release < needed {

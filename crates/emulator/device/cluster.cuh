@@ -4,6 +4,8 @@
 #include <cassert>
 #include <cstdint>
 
+#define INSTRUCTION extern "C" __device__ __noinline__
+
 namespace {
 
 // The blocks that can run at once. Later clusters wait for their turn.

@@ -3,14 +3,18 @@
 // value that is not implemented fails an assertion, and so does a missing wait.
 
 #include "operations.cuh"
-
-#define INSTRUCTION extern "C" __device__ __noinline__
+#include "tensor_loads.cuh"
+#include "warp_mma.cuh"
 
 namespace {
 
 constexpr uint64_t kDeadlineNanoseconds = 8'000'000'000;
 
 __device__ uint32_t cancel_requests, finished_blocks;
+
+// More than Hopper runs at once.
+constexpr uint32_t kResidentBlocks = 8192;
+__device__ uint32_t lanes_arrived[kResidentBlocks][32];
 
 __device__ uint32_t warp_bit() { return 1u << threadIdx.x / 32; }
 
@@ -55,10 +59,10 @@ __device__ Word fragment_word(uint32_t address, uint32_t shape_bits, uint32_t in
 }  // namespace
 
 // Runs first in every thread. It returns whether the block has been cancelled, and otherwise waits
-// until the block's cluster has the slots.
-INSTRUCTION uint32_t emulate_enter(uint32_t cancels) {
+// until the block's cluster has any slots that it needs.
+INSTRUCTION uint32_t emulate_enter(uint32_t cancels, uint32_t has_tensor_memory) {
   if (cancels && cluster_index() >= worker_count()) return true;
-  const uint32_t turn = cluster_index() / clusters_at_once();
+  const uint32_t turn = has_tensor_memory ? cluster_index() / clusters_at_once() : 0;
   const uint64_t deadline = nanoseconds() + turn * kDeadlineNanoseconds;
   for (uint32_t block = 0; turn > 0 && block < __clusterSizeInBlocks(); ++block) {
     while (tensor_core(block).turn < turn) {
@@ -75,8 +79,18 @@ INSTRUCTION void emulate_spin(uint64_t start) {
   run_queue_if_stalled();
 }
 
-INSTRUCTION void emulate_require_converged(uint32_t active_lanes) {
-  assert(active_lanes == ~0u && "part of a warp runs an aligned instruction");
+// A `.sync.aligned` instruction waits for the rest of its warp, which must come to the same one.
+// The wait is by hand, because a lane that never comes would hang `__syncwarp`.
+INSTRUCTION void emulate_converge(uint32_t active_lanes, uint32_t site) {
+  if (active_lanes == ~0u) return;
+  const uint32_t block = cluster_index() * __clusterSizeInBlocks() + rank();
+  uint32_t* arrivals = &lanes_arrived[block % kResidentBlocks][threadIdx.x / 32];
+  const uint32_t all = atomicAdd(arrivals, 1) / 32 * 32 + 32;
+  const uint64_t deadline = nanoseconds() + kDeadlineNanoseconds / 2;
+  while (int(atomicAdd(arrivals, 0) - all) < 0 && nanoseconds() < deadline) __nanosleep(100);
+  const bool is_whole =
+      int(atomicAdd(arrivals, 0) - all) >= 0 && __match_any_sync(~0u, site) == ~0u;
+  assert(is_whole && "part of a warp runs an aligned instruction");
 }
 
 INSTRUCTION void emulate_alloc(uint32_t destination, uint32_t columns) {
@@ -174,74 +188,18 @@ INSTRUCTION void emulate_commit(uint32_t blocks, uint32_t barrier, uint32_t mask
   issue({Operation::kCommit, blocks, barrier, 0, 0, mask});
 }
 
-// Hopper's TMA has no 4-bit type, so those tensors are described as bytes, and in a kernel that has
-// them no other is. Undocumented: the driver keeps the type here. Were it to move, results would be
-// wrong.
-INSTRUCTION uint32_t emulate_column_of_bytes(uint64_t map, uint32_t x) {
-  return bits(reinterpret_cast<const uint32_t*>(map)[2], 7, 4) == 0 ? x / 2 : x;
-}
-
 // The response is opaque to kernels. Here it is the first block's coordinates, then success.
-INSTRUCTION void emulate_try_cancel(uint32_t response, uint32_t barrier) {
-  const uint32_t index = worker_count() + atomicAdd(&cancel_requests, 1);
+INSTRUCTION void emulate_try_cancel(uint32_t response, uint32_t barrier,
+                                    uint32_t has_tensor_memory) {
+  // Freeing tensor memory readies the count for the next launch. A kernel that has none asks once
+  // for each tile.
+  const uint32_t last = has_tensor_memory ? ~0u : cluster_count() - 1;
+  const uint32_t index = worker_count() + atomicInc(&cancel_requests, last);
   const dim3 grid = __clusterGridDimInClusters(), shape = __clusterDim();
   const uint4 answer = {index % grid.x * shape.x, index / grid.x % grid.y * shape.y,
                         index / grid.x / grid.y * shape.z, index < cluster_count()};
   for (uint32_t block = 0; block < __clusterSizeInBlocks(); ++block) {
     store_shared(in_block(response, block), answer);
     complete_bytes(in_block(barrier, block), sizeof(answer));
-  }
-}
-
-// Hopper's TMA can signal only a barrier in the block that it writes to, and a pair's loads all
-// signal one block of the pair. So this loads locally, waits, and does the rest by hand.
-INSTRUCTION void emulate_paired_load(uint32_t destination, uint64_t map, uint32_t dimensions,
-                                     uint32_t x, uint32_t y, uint32_t z, uint32_t w, uint32_t v,
-                                     uint32_t barrier, uint32_t multicast, uint32_t mask,
-                                     uint64_t start) {
-  if (!multicast) mask = 1 << rank();
-  assert(mask >> rank() & 1 && "not implemented: a multicast that leaves out its issuer");
-  // Undocumented: the driver keeps the box's size here. Were it to move, the wait would trap.
-  const uint32_t bytes = reinterpret_cast<const uint32_t*>(map)[16];
-
-  extern __shared__ char shared[];
-  uint32_t shared_bytes;
-  asm("mov.u32 %0, %dynamic_smem_size;" : "=r"(shared_bytes));
-  const uint32_t scratch = __cvta_generic_to_shared(shared) + shared_bytes - sizeof(uint64_t);
-  asm volatile(
-      "mbarrier.init.shared::cta.b64 [%0], 1;\n"
-      "fence.proxy.async;\n"
-      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(scratch),
-      "r"(bytes)
-      : "memory");
-#define LOAD(rank, coordinates)                                                                \
-  asm volatile("cp.async.bulk.tensor." rank                                                    \
-               ".shared::cluster.global.mbarrier::complete_tx::bytes [%1], [%2, {" coordinates \
-               "}], [%0];" ::"r"(scratch),                                                     \
-               "r"(destination), "l"(map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v)              \
-               : "memory")
-  if (dimensions == 2) LOAD("2d", "%3, %4");
-  if (dimensions == 3) LOAD("3d", "%3, %4, %5");
-  if (dimensions == 4) LOAD("4d", "%3, %4, %5, %6");
-  if (dimensions == 5) LOAD("5d", "%3, %4, %5, %6, %7");
-  for (uint32_t arrived = 0; !arrived; emulate_spin(start)) {
-    asm volatile(
-        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, "
-        "p; }"
-        : "=r"(arrived)
-        : "r"(scratch)
-        : "memory");
-  }
-  asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(scratch) : "memory");
-
-  // Bit 24 of a shared::cluster address tells the two blocks of a pair apart.
-  const uint32_t signalled_peer = bits(barrier, 24, 1);
-  for (uint32_t block = 0; block < 16; ++block) {
-    if (!(mask >> block & 1)) continue;
-    const uint32_t copy = in_block(destination, block);
-    for (uint32_t offset = 0; block != rank() && offset < bytes; offset += sizeof(uint4)) {
-      store_shared(copy + offset, load_shared(destination + offset));
-    }
-    complete_bytes(in_block(barrier, block / 2 * 2 + signalled_peer), bytes);
   }
 }

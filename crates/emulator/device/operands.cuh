@@ -21,10 +21,20 @@ using Decoded = Row[kMaxSlices][256];
 
 // In the order of lower.rs's list.
 enum Kind : uint32_t { kF16, kTf32, kF8f6f4, kI8, kMxf8f6f4, kMxf4, kMxf4nvf4 };
-enum Format : uint32_t { kHalf, kBfloat16, kTensorFloat32, kE4m3, kE5m2, kInt8, kE2m1 };
+enum Format : uint32_t {
+  kHalf,
+  kBfloat16,
+  kTensorFloat32,
+  kE4m3,
+  kE5m2,
+  kInt8,
+  kE2m1,
+  kPaddedE2m1
+};
 
 // The meaning of an instruction descriptor's format field depends on the kind.
 __device__ Format format_of(uint32_t kind, uint32_t field) {
+  if (kind == kMxf8f6f4 && field == 5) return kPaddedE2m1;
   const bool is_fp8 = kind == kF8f6f4 || kind == kMxf8f6f4;
   assert((kind == kF16 || is_fp8 ? field <= 1 : field == (kind == kTf32 ? 2 : 1)) &&
          "not implemented: this format with this kind of instruction");
@@ -54,11 +64,17 @@ __device__ float decode(Format format, uint32_t element) {
     case kInt8:
       return int8_t(element);
     case kE2m1:
+    case kPaddedE2m1:
       // Twice each magnitude, in a hexadecimal digit.
       return (0xc8643210 >> element % 8 * 4 & 15) * (element & 8 ? -0.5f : 0.5f);
     default:
       return fp8(element, format == kE4m3 ? __NV_E4M3 : __NV_E5M2);
   }
+}
+
+__device__ float decode_scale(uint8_t byte, bool is_e8m0) {
+  if (!is_e8m0) return fp8(byte & 0x7f, __NV_E4M3);
+  return byte == 0xff ? nanf("") : ldexpf(1, byte - 127);
 }
 
 // A matrix in shared memory, as a descriptor and the instruction describe it.
@@ -108,7 +124,10 @@ struct Operand {
         const uint32_t words[] = {loaded.x, loaded.y, loaded.z, loaded.w};
 #pragma unroll
         for (uint32_t i = 0; i < 4; ++i) {
-          for (uint32_t shift = 0; shift < 32; shift += width, ++along) {
+          // A chunk of padded FP4 has all its numbers in its first half.
+          if (format == kPaddedE2m1 && i >= 2) break;
+          for (uint32_t shift = 0; shift < 32;
+               shift += format == kPaddedE2m1 ? 4 : width, ++along) {
             const uint32_t row = k_major ? line : along, k = k_major ? along : line;
             rows[k / kSlice][first + row].values[k % kSlice] = decode(format, words[i] >> shift);
           }
@@ -146,9 +165,7 @@ struct Scales {
       const uint32_t word = __float_as_uint(__ldcg(&memory[column + row / 32][row % kLanes]));
       for (uint32_t slice = 0; slice < slices; ++slice) {
         const uint8_t byte = word >> 8 * (first_byte + slice * kSlice / group);
-        const float scale = !is_e8m0       ? fp8(byte & 0x7f, __NV_E4M3)
-                            : byte == 0xff ? nanf("")
-                                           : ldexpf(1, byte - 127);
+        const float scale = decode_scale(byte, is_e8m0);
         for (float& value : rows[slice][row].values) value *= scale;
       }
     }

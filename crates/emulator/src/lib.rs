@@ -1,7 +1,7 @@
-//! Runs sm100 kernels on Hopper, to check their results. It is test support, and says nothing of speed.
+//! Runs Blackwell kernels on Hopper, to check their results. It is test support, and says nothing of speed.
 //!
 //! Hopper has clusters, mbarriers and TMA. What it lacks (tensor memory, `tcgen05`, cluster launch
-//! control and paired loads) is replaced in the real kernel's PTX by calls into `device/instructions.cu`.
+//! control, paired loads and FP4) is replaced in the real kernel's PTX by calls into `device/instructions.cu`.
 
 mod lower;
 mod tensor_map;
@@ -19,11 +19,13 @@ pub use tensor_map::encode_tiled;
 /// Shared memory that an emulated kernel needs after its own, for one scratch barrier.
 pub const EXTRA_SHARED_BYTES: u32 = 16;
 
-const SOURCES: [(&str, &str); 5] = [
+const SOURCES: [(&str, &str); 7] = [
     ("cluster.cuh", include_str!("../device/cluster.cuh")),
     ("operands.cuh", include_str!("../device/operands.cuh")),
     ("tensor_core.cuh", include_str!("../device/tensor_core.cuh")),
     ("operations.cuh", include_str!("../device/operations.cuh")),
+    ("tensor_loads.cuh", include_str!("../device/tensor_loads.cuh")),
+    ("warp_mma.cuh", include_str!("../device/warp_mma.cuh")),
     ("instructions.cu", include_str!("../device/instructions.cu")),
 ];
 
@@ -31,7 +33,9 @@ const SOURCES: [(&str, &str); 5] = [
 pub fn obstacle(spec: &KernelSpec) -> Option<&'static str> {
     let signature = spec.signature();
     let k_major = (signature.a_order, signature.b_order) == (Order::RowMajor, Order::ColMajor);
-    let m_major_output = (signature.d_order == Order::ColMajor) != spec.config().swapped;
+    // The elastic kernel stores as it does on Hopper.
+    let m_major_output = (signature.d_order == Order::ColMajor) != spec.config().swapped
+        && !spec.features().chooses_tile;
     if (signature.a == DataType::Tf32 && !k_major)
         || (signature.d.bits() == 32 && m_major_output && !spec.config().direct_store)
     {
@@ -43,7 +47,7 @@ pub fn obstacle(spec: &KernelSpec) -> Option<&'static str> {
     }
 }
 
-/// Turns sm100 PTX into Hopper cubins.
+/// Turns sm100 and sm120 PTX into Hopper cubins.
 #[derive(Debug)]
 pub struct Emulator<'a> {
     nvcc: &'a Nvcc,

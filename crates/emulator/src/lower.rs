@@ -7,7 +7,7 @@ use regex::Regex;
 
 /// Splits an instruction into its indentation and guard, its opcode and its operands.
 static STATEMENT: LazyLock<Regex> = LazyLock::new(|| {
-    let opcodes = r"tcgen05\.|clusterlaunchcontrol\.|setmaxnreg\.|tensormap\.replace\.tile\.global_dim|(?:ld|st)\.global\.(?:v8|v4\.\w64)|cp\.async\.bulk\.tensor\S*shared::cluster\.global|mbarrier\.(?:try|test)_wait|ld\.global\.acquire";
+    let opcodes = r"tcgen05\.|clusterlaunchcontrol\.|setmaxnreg\.|tensormap\.replace\.tile\.global_dim|(?:ld|st)\.global\.(?:v8|v4\.\w64)|cp\.async\.bulk\.tensor\S*shared::(?:cluster|cta)\.global|mma\.sync\.aligned\.kind|ldmatrix\.sync\.aligned\.m8n16|mbarrier\.(?:try|test)_wait|ld\.global\.acquire";
     Regex::new(&format!(r"(@!?%?\w+\s+)?\b((?:{opcodes})[\w.:]*)([^;]*);"))
         .expect("a valid pattern")
 });
@@ -27,17 +27,59 @@ const KINDS: [(&str, u32, u32); 11] = [
     ("kind::mxf4nvf4.block_scale.scale_vec::4X", 6, 16),
 ];
 
-/// Runs first in every thread, after `%cancels` is set. A spin's deadline counts from `%started`.
-const ENTER: &str = "
-    .reg .b32 %cancelled; .reg .pred %leave; .reg .b64 %started;
-    call (%cancelled), emulate_enter, (%cancels);
-    setp.ne.b32 %leave, %cancelled, 0;
-    @%leave exit;
-    mov.u64 %started, %globaltimer;
-";
+/// The formats of `mma.sync`'s narrow operands, by their numbers in `operands.cuh`.
+const WARP_FORMATS: [(&str, &str); 3] = [("e4m3", "3"), ("e5m2", "4"), ("e2m1", "6")];
 
-const REQUIRE_CONVERGED: &str =
-    ".reg .b32 active; activemask.b32 active; call emulate_require_converged, (active); ";
+/// What a kernel does anywhere, which bears on how single instructions are replaced.
+#[derive(Clone, Copy)]
+struct Traits {
+    /// Only a kernel that asks for more tiles can do the work of cancelled clusters.
+    cancels: bool,
+    has_tensor_memory: bool,
+    has_fp4: bool,
+    may_pad_fp4: bool,
+}
+
+impl Traits {
+    fn of(body: &str) -> Self {
+        Self {
+            cancels: body.contains("try_cancel"),
+            has_tensor_memory: body.contains("tcgen05.alloc"),
+            has_fp4: body.contains("kind::mxf4"),
+            may_pad_fp4: body.contains("kind::mxf8f6f4"),
+        }
+    }
+
+    /// Runs first in every thread. A spin's deadline counts from `%started`.
+    fn enter(self) -> String {
+        format!(
+            "\n.reg .b32 %cancelled; .reg .pred %leave; .reg .b64 %started;
+            call (%cancelled), emulate_enter, ({}, {});
+            setp.ne.b32 %leave, %cancelled, 0;
+            @%leave exit;
+            mov.u64 %started, %globaltimer;\n",
+            flag(self.cancels),
+            flag(self.has_tensor_memory),
+        )
+    }
+
+    /// Sets the register `column` to a coordinate or an extent along a line, in a map's own elements.
+    fn column(self, map: &str, x: &str) -> String {
+        format!(
+            ".reg .b32 column; call (column), emulate_column, ({map}, {x}, {}); ",
+            flag(self.has_fp4)
+        )
+    }
+}
+
+fn flag(is_set: bool) -> &'static str {
+    if is_set { "1" } else { "0" }
+}
+
+/// What comes before an `.aligned` instruction. `site` tells it from the kernel's others.
+fn converge(site: usize) -> String {
+    format!(".reg .b32 active; activemask.b32 active; call emulate_converge, (active, {site}); ")
+}
 
 /// The module's header and globals, with the one entry point called `kernel`.
 ///
@@ -57,7 +99,7 @@ pub(crate) fn lower(kernel: &str, library: &str) -> Result<String> {
     let (_, functions) = library.split_once(END_OF_HEADER).context("the library has no header")?;
     let (declarations, body) = rest.split_once("\n{\n").context("the kernel has no body")?;
 
-    let has_fp4 = body.contains("kind::mxf4");
+    let traits = Traits::of(body);
     let mut lowered = String::new();
     let mut copied = 0;
     for statement in STATEMENT.captures_iter(body) {
@@ -67,11 +109,12 @@ pub(crate) fn lower(kernel: &str, library: &str) -> Result<String> {
             .filter(|word| !word.is_empty())
             .collect();
         let unguarded = format!("{}{};", &statement[2], &statement[3]);
-        let Some(replacement) = replace(&statement[2], &operands, &unguarded, has_fp4) else {
+        let Some(replacement) = replace(&statement[2], &operands, &unguarded, traits) else {
             bail!("the emulation does not implement `{}`", whole.as_str());
         };
         let is_aligned = statement[2].contains(".aligned");
-        let replacement = if is_aligned { REQUIRE_CONVERGED } else { "" }.to_owned() + &replacement;
+        let before = if is_aligned { converge(whole.start()) } else { String::new() };
+        let replacement = before + &replacement;
         lowered += &body[copied..whole.start()];
         lowered += &match statement.get(1) {
             Some(guard) => format!(
@@ -82,10 +125,8 @@ pub(crate) fn lower(kernel: &str, library: &str) -> Result<String> {
         };
         copied = whole.end();
     }
-    // Only a kernel that asks for more tiles can do the work of cancelled clusters.
-    let cancels = u32::from(body.contains("try_cancel"));
-    let enter = format!("\n.reg .b32 %cancels; mov.b32 %cancels, {cancels};{ENTER}");
-    let header = header.replace(".target sm_100a", ".target sm_90a");
+    let header = header.replace("sm_100a", "sm_90a").replace("sm_120a", "sm_90a");
+    let enter = traits.enter();
     Ok(format!(
         "{header}{END_OF_HEADER}{functions}{declarations}\n{{{enter}{lowered}{}",
         &body[copied..]
@@ -93,7 +134,8 @@ pub(crate) fn lower(kernel: &str, library: &str) -> Result<String> {
 }
 
 /// Hopper code for one instruction. Every qualifier and operand must be one that is understood.
-fn replace(opcode: &str, operands: &[&str], original: &str, has_fp4: bool) -> Option<String> {
+fn replace(opcode: &str, operands: &[&str], original: &str, traits: Traits) -> Option<String> {
+    let has_narrow_maps = traits.has_fp4 || traits.may_pad_fp4;
     let qualifiers: Vec<_> = opcode.split('.').collect();
     Some(match (qualifiers.as_slice(), operands) {
         // Hopper moves at most 128 bits at once.
@@ -118,7 +160,7 @@ fn replace(opcode: &str, operands: &[&str], original: &str, has_fp4: bool) -> Op
             call("alloc", operands)
         }
         (["tcgen05", "dealloc", _, "sync", "aligned", "b32"], [address, columns]) => {
-            call("dealloc", &[address, columns, "%cancels"])
+            call("dealloc", &[address, columns, flag(traits.cancels)])
         }
         // It lets another block allocate, and here every block has its own tensor memory.
         (["tcgen05", "relinquish_alloc_permit", _, "sync", "aligned"], []) => String::new(),
@@ -170,27 +212,40 @@ fn replace(opcode: &str, operands: &[&str], original: &str, has_fp4: bool) -> Op
         ) => widen(mask) + &call("commit", &[group.strip_prefix("cta_group::")?, barrier, "mask"]),
 
         // A grouped kernel sets the extents of descriptors that it keeps in shared memory.
-        (["tensormap", ..], [map, "0", extent]) if has_fp4 => format!(
-            ".reg .b64 generic; .reg .b32 columns; cvta.shared.u64 generic, {map}; \
-             call (columns), emulate_column_of_bytes, (generic, {extent}); {opcode} [{map}], 0, columns;"
+        (["tensormap", ..], [map, "0", extent]) if has_narrow_maps => format!(
+            ".reg .b64 generic; cvta.shared.u64 generic, {map}; {}{opcode} [{map}], 0, column;",
+            traits.column("generic", extent)
         ),
         (["tensormap", ..], _) => original.to_owned(),
 
         (["cp", "async", "bulk", "tensor", rank, options @ ..], [_, map, x, ..]) => {
             let rank = rank.strip_suffix('d')?.parse().ok()?;
-            let mut operands = operands.to_vec();
-            let mut prologue = String::new();
-            if has_fp4 {
-                prologue = format!(
-                    ".reg .b32 column; call (column), emulate_column_of_bytes, ({map}, {x}); "
-                );
-                operands[2] = "column";
+            let (mut operands, mut prologue) = (operands.to_vec(), String::new());
+            if has_narrow_maps {
+                (prologue, operands[2]) = (traits.column(map, x), "column");
             }
+            let native = original.replacen(&format!("{{{x}"), &format!("{{{}", operands[2]), 1);
             prologue
                 + &match options {
-                    ["cta_group::2", options @ ..] => paired_load(rank, options, &operands)?,
-                    _ => original.replacen(&format!("{{{x}"), &format!("{{{}", operands[2]), 1),
+                    ["cta_group::2", options @ ..] => load_by_hand(rank, options, &operands, true)?,
+                    _ if traits.may_pad_fp4 => format!(
+                        ".reg .b32 pads; .reg .pred by_hand; call (pads), emulate_pads, ({map}); \
+                         setp.ne.b32 by_hand, pads, 0; @!by_hand {native} @!by_hand bra LOADED; {} LOADED:",
+                        load_by_hand(rank, options, &operands, false)?
+                    ),
+                    _ => native,
                 }
+        }
+
+        (["mma", "sync", "aligned", qualifiers @ ..], _) => scaled_warp_mma(qualifiers, operands)?,
+        (
+            ["ldmatrix", "sync", "aligned", "m8n16", _, "shared", "b8x16", "b4x16_p64"],
+            [registers @ .., address],
+        ) => {
+            let word = |(matrix, register)| {
+                format!("call ({register}), emulate_padded_matrix, ({address}, {matrix});\n")
+            };
+            registers.iter().enumerate().map(word).collect()
         }
 
         (
@@ -203,8 +258,8 @@ fn replace(opcode: &str, operands: &[&str], original: &str, has_fp4: bool) -> Op
                 "multicast::cluster::all",
                 "b128",
             ],
-            [_, _],
-        ) => call("try_cancel", operands),
+            [response, barrier],
+        ) => call("try_cancel", &[response, barrier, flag(traits.has_tensor_memory)]),
         (
             ["clusterlaunchcontrol", "query_cancel", "is_canceled", "pred", "b128"],
             [cancelled, response],
@@ -267,9 +322,51 @@ fn mma(group: &str, kind: &str, operands: &[&str], original: &str) -> Option<Str
     )
 }
 
-fn paired_load(rank: usize, qualifiers: &[&str], operands: &[&str]) -> Option<String> {
-    let options =
-        qualifiers.strip_prefix(&["shared::cluster", "global", "mbarrier::complete_tx::bytes"])?;
+fn scaled_warp_mma(qualifiers: &[&str], operands: &[&str]) -> Option<String> {
+    let [kind, "block_scale", count, shape, "row", "col", "f32", a, b, "f32", scale] = qualifiers
+    else {
+        return None;
+    };
+    let (depth, group) = match (*kind, *count, *shape, *scale) {
+        ("kind::mxf8f6f4", "scale_vec::1X", "m16n8k32", "ue8m0") => ("32", "32"),
+        ("kind::mxf4nvf4", "scale_vec::2X", "m16n8k64", "ue8m0") => ("64", "32"),
+        ("kind::mxf4nvf4", "scale_vec::4X", "m16n8k64", "ue4m3") => ("64", "16"),
+        _ => return None,
+    };
+    let format = |name: &str| Some(WARP_FORMATS.into_iter().find(|&(known, _)| known == name)?.1);
+    let (d, rest) = operands.split_at_checked(4)?;
+    let (factors, rest) = rest.split_at_checked(6)?;
+    let (c, &[of_a, a_byte, a_thread, of_b, b_byte, b_thread]) = rest.split_at_checked(4)? else {
+        return None;
+    };
+    let arguments = [
+        &[format(a)?, format(b)?, depth, group][..],
+        factors,
+        &[of_a, "a_selector", of_b, "b_selector"],
+    ];
+    let add = |index: usize| format!("add.f32 {}, {}, sum{index}; ", d[index], c[index]);
+    Some(format!(
+        ".reg .b32 a_selector, b_selector, sum<4>; .reg .b16 byte, thread; .param .align 16 .b8 sums[16]; \
+         mov.b16 byte, {a_byte}; mov.b16 thread, {a_thread}; mov.b32 a_selector, {{byte, thread}}; \
+         mov.b16 byte, {b_byte}; mov.b16 thread, {b_thread}; mov.b32 b_selector, {{byte, thread}}; \
+         call (sums), emulate_scaled_warp_mma, ({}); \
+         ld.param.v4.b32 {{sum0, sum1, sum2, sum3}}, [sums]; {}",
+        arguments.concat().join(", "),
+        String::from_iter((0..4).map(add)),
+    ))
+}
+
+fn load_by_hand(
+    rank: usize,
+    qualifiers: &[&str],
+    operands: &[&str],
+    is_paired: bool,
+) -> Option<String> {
+    let ["shared::cluster" | "shared::cta", "global", "mbarrier::complete_tx::bytes", options @ ..] =
+        qualifiers
+    else {
+        return None;
+    };
     let ([destination, map, coordinates @ ..], [barrier, optional @ ..]) =
         operands.split_at_checked(2 + rank)?
     else {
@@ -286,9 +383,9 @@ fn paired_load(rank: usize, qualifiers: &[&str], operands: &[&str]) -> Option<St
         &[*destination, map, &dimensions][..],
         coordinates,
         &["0"; 5][rank..],
-        &[barrier, multicast, "mask", "%started"],
+        &[barrier, multicast, "mask", flag(is_paired), "%started"],
     ];
-    Some(mask + &call("paired_load", &arguments.concat()))
+    Some(mask + &call("load_by_hand", &arguments.concat()))
 }
 
 fn shape_bits(shape: &str) -> Option<u32> {

@@ -1,12 +1,18 @@
-//! Describes 4-bit tensors, which Hopper's TMA lacks, as tensors of bytes.
+//! Describes 4-bit tensors, which Hopper's TMA lacks, as tensors of integers.
 
 use std::ffi::c_void;
 use std::sync::OnceLock;
 use std::{mem, slice};
 
-/// `CUtensorMapDataType`'s packed 4-bit type, and its bytes.
+/// `CUtensorMapDataType`'s 4-bit types, and those that stand for them.
 const PACKED_4_BITS: u32 = 13;
 const BYTES: u32 = 0;
+const PADDED_4_BITS: u32 = 14;
+const DOUBLE_WORDS: u32 = 4;
+
+const NO_SWIZZLE: u32 = 0;
+const SWIZZLE_128_BYTES: u32 = 3;
+const INVALID_VALUE: u32 = 1;
 
 /// `cuTensorMapEncodeTiled`.
 type Encode = unsafe extern "C" fn(
@@ -42,7 +48,7 @@ unsafe extern "C" fn encode(
     box_extents: *const u32,
     steps: *const u32,
     interleave: u32,
-    swizzle: u32,
+    mut swizzle: u32,
     promotion: u32,
     fill: u32,
 ) -> u32 {
@@ -54,6 +60,17 @@ unsafe extern "C" fn encode(
         let mut box_extents = slice::from_raw_parts(box_extents, rank as usize).to_vec();
         if data_type == PACKED_4_BITS {
             (data_type, extents[0], box_extents[0]) = (BYTES, extents[0] / 2, box_extents[0] / 2);
+        } else if data_type == PADDED_4_BITS {
+            // What the driver asks of that type.
+            let starts = slice::from_raw_parts(strides, rank as usize - 1).iter().copied();
+            if starts.chain([address.addr() as u64]).any(|bytes| bytes % 32 != 0)
+                || (extents[0] % 128, box_extents[0], swizzle) != (0, 128, SWIZZLE_128_BYTES)
+            {
+                return INVALID_VALUE;
+            }
+            // The emulated load pads and swizzles by hand.
+            (data_type, swizzle) = (DOUBLE_WORDS, NO_SWIZZLE);
+            (extents[0], box_extents[0]) = (extents[0] / 16, box_extents[0] / 16);
         }
         let (extents, box_extents) = (extents.as_ptr(), box_extents.as_ptr());
         real(

@@ -32,10 +32,14 @@ pub enum Schedule {
     StreamingWgmma,
     /// sm100: as [`Elastic`](Self::Elastic), with `tcgen05.mma`.
     ElasticTcgen05,
+    /// sm120, persistent, for NVFP4 and MX: TMA loads, and eight warps share each tile.
+    BlockScaled,
+    /// sm120: as [`Streaming`](Self::Streaming), for NVFP4 and MX.
+    StreamingBlockScaled,
 }
 
 impl Schedule {
-    pub(crate) const ALL: [Self; 11] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::Multistage,
         Self::WarpSpecialized,
         Self::Pingpong,
@@ -47,6 +51,8 @@ impl Schedule {
         Self::Streaming,
         Self::StreamingWgmma,
         Self::ElasticTcgen05,
+        Self::BlockScaled,
+        Self::StreamingBlockScaled,
     ];
 
     /// Its architecture, and its word in a name.
@@ -63,6 +69,8 @@ impl Schedule {
             Self::ElasticTcgen05 => (Arch::Sm100, "elastic"),
             Self::OneSm => (Arch::Sm100, "1sm"),
             Self::TwoSm => (Arch::Sm100, "2sm"),
+            Self::BlockScaled => (Arch::Sm120, "blockscaled"),
+            Self::StreamingBlockScaled => (Arch::Sm120, "streaming"),
         }
     }
 

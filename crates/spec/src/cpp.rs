@@ -104,6 +104,7 @@ pub(crate) fn operands(signature: Signature) -> Vec<String> {
         alias("LayoutA", layout(signature.a_order)),
         alias("LayoutB", layout(signature.b_order)),
         alias("LayoutD", layout(signature.d_order)),
+        constant("kScaleGroup", signature.scaling.group().unwrap_or(0)),
     ]
 }
 

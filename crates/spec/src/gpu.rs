@@ -39,9 +39,9 @@ gpus! {
     B200: "B200", Sm100a, [148, 1965, 7700, 126, 228];
     B300: "B300", Sm103a, [148, 2032, 7700, 126, 228];
     Thor: "Jetson Thor", Sm110, [20, 1575, 273, 32, 228];
-    Rtx5090: "RTX 5090", Sm120, [170, 2407, 1792, 96, 100];
-    RtxPro6000: "RTX PRO 6000 Blackwell", Sm120, [188, 2617, 1792, 128, 100];
-    DgxSpark: "DGX Spark", Sm120, [48, 2418, 273, 24, 100];
+    Rtx5090: "RTX 5090", Sm120a, [170, 2407, 1792, 96, 100];
+    RtxPro6000: "RTX PRO 6000 Blackwell", Sm120a, [188, 2617, 1792, 128, 100];
+    DgxSpark: "DGX Spark", Sm121a, [48, 2418, 273, 24, 100];
 }
 
 impl Gpu {
@@ -55,7 +55,8 @@ impl Gpu {
             Target::Sm100a => Self::B200,
             Target::Sm103a => Self::B300,
             Target::Sm110 => Self::Thor,
-            Target::Sm120 => Self::Rtx5090,
+            Target::Sm120 | Target::Sm120a => Self::Rtx5090,
+            Target::Sm121a => Self::DgxSpark,
         }
     }
 

@@ -26,7 +26,7 @@ pub struct ArgumentLayout {
 
 impl ArgumentLayout {
     /// That of products, and of the setup kernels of grouped ones.
-    pub const PRODUCT: Self = Self { arguments: "ProductArguments", version: 2 };
+    pub const PRODUCT: Self = Self { arguments: "ProductArguments", version: 1 };
     /// That of quantizers.
     pub const QUANTIZER: Self = Self { arguments: "QuantizerArguments", version: 1 };
     /// That of a user's whole kernel.

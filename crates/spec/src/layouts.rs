@@ -27,7 +27,7 @@ impl KernelSpec {
             (StagedTile::b(self), config.staged_columns(), b),
         ]
         .map(|(tile, extent, input)| {
-            self.stages_of(tile.span, extent, input.data_type.bits(), input.is_k_major)
+            self.stages_of(tile.span, extent, self.signature().staged_bits(), input.is_k_major)
                 .expect("the rules make the atom divide the tile")
         });
         let (a, b) = if config.swapped { (second, first) } else { (first, second) };

@@ -47,6 +47,16 @@ impl Scheme {
         }
     }
 
+    /// A row's numbers are padded with zeros to a multiple of this many.
+    pub const fn row_step(self) -> usize {
+        match self {
+            Self::Mx => 128,
+            // Whole sectors of 32 bytes, which are also whole chunks of a quantizer.
+            Self::Nvfp4 => 64,
+            Self::Rows | Self::Groups | Self::Blocks => 32,
+        }
+    }
+
     /// How many scales a row has.
     pub fn groups(self, cols: usize) -> usize {
         if self == Self::Rows { 1 } else { cols.div_ceil(self.columns_per_scale()) }

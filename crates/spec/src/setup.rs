@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::cpp::{alias, constant, fusion, operands};
+use crate::cpp::{alias, fusion, operands};
 use crate::name::write_signature;
 use crate::{Arch, Instantiation, KernelSpec, Signature};
 
@@ -24,20 +24,17 @@ impl SetupSpec {
         }
     }
 
-    /// The product's kernel has these too, and so lays the tables out alike.
-    pub(crate) fn scale_members(self) -> Vec<String> {
+    /// The product's kernel has this member too, and so lays the tables out alike.
+    pub(crate) fn scale_layouts(self) -> String {
         let scaling = self.signature.scaling;
         let layouts = match (self.arch, scaling.group()) {
-            (Arch::Sm100, Some(group)) if scaling.is_micro() => {
+            (Arch::Sm100 | Arch::Sm120, Some(group)) if scaling.is_micro() => {
                 format!("MicroScaleLayouts<{group}>")
             }
             (Arch::Sm100, Some(_)) => "BlockwiseScaleLayouts".to_owned(),
             _ => "NoScaleLayouts".to_owned(),
         };
-        vec![
-            alias("ScaleLayouts", format!("cutlass_rs::{layouts}")),
-            constant("kScaleGroup", scaling.group().unwrap_or(0)),
-        ]
+        alias("ScaleLayouts", format!("cutlass_rs::{layouts}"))
     }
 }
 
@@ -57,9 +54,10 @@ impl Instantiation for SetupSpec {
 
     fn cpp_definition(&self) -> String {
         let signature = if self.swapped { self.signature.transposed() } else { self.signature };
-        let members = [operands(signature), fusion(signature, self.swapped), self.scale_members()]
-            .concat()
-            .concat();
+        let members =
+            [operands(signature), fusion(signature, self.swapped), vec![self.scale_layouts()]]
+                .concat()
+                .concat();
         format!(
             "struct {self}_spec {{\n{members}}};\nusing {self} = cutlass_rs::GroupSetup<{self}_spec>;\n"
         )

@@ -25,7 +25,7 @@ pub(crate) const fn shared_bytes(spec: &KernelSpec, stages: u32) -> u64 {
 pub(crate) const fn stage_bytes(spec: &KernelSpec) -> u32 {
     let (config, signature) = (spec.config(), spec.template_signature());
     row_bytes(spec, config.block_rows())
-        + config.tile.k / 8 * config.staged_columns() * signature.b.bits()
+        + config.tile.k / 8 * config.staged_columns() * signature.staged_bits()
 }
 
 /// The part of a stage that holds this many rows of the template's A.
@@ -33,12 +33,21 @@ pub(crate) const fn row_bytes(spec: &KernelSpec, rows: u32) -> u32 {
     let (depth, signature) = (spec.config().tile.k, spec.template_signature());
     match signature.packing {
         Some(packing) => depth / RECORD_DEPTH * packing.span_bytes(rows as usize) as u32,
-        None => depth / 8 * rows * signature.a.bits(),
+        None => depth / 8 * rows * signature.staged_bits(),
     }
 }
 
 pub(crate) const fn operand_stages(spec: &KernelSpec, stages: u64) -> Extent {
     Extent::new(stages * stage_bytes(spec) as u64, 128)
+}
+
+/// One stage of NVFP4's or MX's scales, for this many rows of A and columns of B.
+pub(crate) const fn microscale_bytes(spec: &KernelSpec, lines: u32) -> u32 {
+    let scaling = spec.signature().scaling;
+    match scaling.group() {
+        Some(group) if scaling.is_micro() => spec.config().tile.k.div_ceil(group) * lines,
+        _ => 0,
+    }
 }
 
 pub(crate) const fn default_stages(spec: &KernelSpec) -> u32 {

@@ -45,7 +45,8 @@ impl Scaling {
     }
 
     /// Whether the tensor cores apply the scales.
-    pub(crate) const fn is_micro(self) -> bool {
+    #[doc(hidden)]
+    pub const fn is_micro(self) -> bool {
         matches!(self, Self::Nvfp4 | Self::Mx)
     }
 
@@ -180,6 +181,24 @@ impl Signature {
     pub(crate) fn weight_bits(self) -> f32 {
         let packed = |packing: Packing| packing.record_bytes() as f32 * 8.0 / RECORD_WEIGHTS;
         self.packing.map_or(self.b.bits() as f32, packed)
+    }
+
+    /// The bits that an element of either input takes in shared memory. FP4 that multiplies FP8 is padded.
+    pub(crate) const fn staged_bits(self) -> u32 {
+        if self.a.bits() > self.b.bits() { self.a.bits() } else { self.b.bits() }
+    }
+
+    /// The kernel's K is a multiple of this. TMA pads only whole lines of FP4, and MX rows end in
+    /// enough zeros.
+    #[doc(hidden)]
+    pub const fn depth_step(self) -> usize {
+        if self.a.bits() == self.b.bits() { 1 } else { Scheme::Mx.row_step() }
+    }
+
+    /// Whether D is NVFP4, with its scales.
+    #[doc(hidden)]
+    pub const fn stores_nvfp4(self) -> bool {
+        matches!(self.d, DataType::E2m1)
     }
 
     /// How many of B's columns make one of D's.

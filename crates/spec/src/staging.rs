@@ -26,7 +26,7 @@ impl StagedTile {
     }
 
     const fn new(spec: &KernelSpec, extent: u32, input: Input) -> Self {
-        let (bits, k_major) = (input.data_type.bits(), input.is_k_major);
+        let (bits, k_major) = (spec.signature().staged_bits(), input.is_k_major);
         let k = spec.config().tile.k;
         let (lines, line_bytes) =
             if k_major { (extent, k * bits / 8) } else { (k, extent * bits / 8) };
@@ -35,7 +35,7 @@ impl StagedTile {
         let period = match (span, k_major, spec.arch()) {
             (16, _, _) | (_, _, Arch::Sm80) => 1,
             (_, false, Arch::Sm100) => 16,
-            (_, _, Arch::Sm90 | Arch::Sm100) => bits.next_multiple_of(8),
+            (_, _, Arch::Sm90 | Arch::Sm100 | Arch::Sm120) => bits.next_multiple_of(8),
         };
         Self { lines, span, boxes: line_bytes / span, period }
     }

@@ -14,6 +14,8 @@ pub enum Arch {
     Sm90,
     /// Data-centre Blackwell: `tcgen05` and tensor memory.
     Sm100,
+    /// Consumer Blackwell: an `mma.sync` that applies NVFP4 and MX scales. Other types use sm80's kernels.
+    Sm120,
 }
 
 impl Arch {
@@ -22,7 +24,14 @@ impl Arch {
             Self::Sm80 => "sm80",
             Self::Sm90 => "sm90",
             Self::Sm100 => "sm100",
+            Self::Sm120 => "sm120",
         }
+    }
+
+    /// Whether `mma.sync` is its fastest instruction, and so sm80's kernels are its best for most types.
+    #[doc(hidden)]
+    pub const fn has_only_mma_sync(self) -> bool {
+        matches!(self, Self::Sm80 | Self::Sm120)
     }
 
     /// Those of its first target. The rules hold a kernel to these, as it has no target yet.
@@ -31,6 +40,7 @@ impl Arch {
             Self::Sm80 => Target::Sm80,
             Self::Sm90 => Target::Sm90a,
             Self::Sm100 => Target::Sm100a,
+            Self::Sm120 => Target::Sm120a,
         }
         .abilities()
     }
@@ -125,12 +135,16 @@ pub enum Target {
     Sm103a,
     /// Jetson Thor. Needs CUDA 13.
     Sm110,
-    /// Consumer Blackwell.
+    /// Any consumer Blackwell, without NVFP4 and MX.
     Sm120,
     /// Jetson Orin.
     Sm87,
     /// Ada, which adds FP8 to [`Sm80`](Self::Sm80).
     Sm89,
+    /// The RTX 50 series and RTX PRO Blackwell, which add NVFP4 and MX to [`Sm120`](Self::Sm120).
+    Sm120a,
+    /// DGX Spark, which adds the same. Needs CUDA 12.9.
+    Sm121a,
 }
 
 impl Target {
@@ -144,6 +158,8 @@ impl Target {
         Self::Sm120,
         Self::Sm87,
         Self::Sm89,
+        Self::Sm120a,
+        Self::Sm121a,
     ];
 
     /// The target whose code a device runs.
@@ -153,7 +169,8 @@ impl Target {
             let own = target.compute_capability();
             target.arch() == Arch::Sm80 && (own.major, own.minor) == (capability.major, 0)
         };
-        let exact = targets().find(|target| target.compute_capability() == capability);
+        // A target comes after its base.
+        let exact = targets().rfind(|target| target.compute_capability() == capability);
         exact.or_else(|| targets().find(serves_its_major))
     }
 
@@ -167,7 +184,8 @@ impl Target {
             Self::Sm100a => (10, 0),
             Self::Sm103a => (10, 3),
             Self::Sm110 => (11, 0),
-            Self::Sm120 => (12, 0),
+            Self::Sm120 | Self::Sm120a => (12, 0),
+            Self::Sm121a => (12, 1),
         };
         ComputeCapability { major, minor }
     }
@@ -182,12 +200,13 @@ impl Target {
             Self::Sm110 => (Arch::Sm80, 227),
             Self::Sm90a => (Arch::Sm90, 227),
             Self::Sm100a | Self::Sm103a => (Arch::Sm100, 227),
+            Self::Sm120a | Self::Sm121a => (Arch::Sm120, 99),
         };
         let is_hopper_or_later = self.compute_capability().major >= 9;
         Abilities {
             arch,
             has_int8_mma: !matches!(self, Self::Sm103a),
-            has_block_scaled_mma: matches!(arch, Arch::Sm100),
+            has_block_scaled_mma: matches!(arch, Arch::Sm100 | Arch::Sm120),
             has_fp8_mma: is_hopper_or_later || matches!(self, Self::Sm89),
             has_packed_integers: self.compute_capability().major <= 9,
             shared_bytes: shared_kib * 1024,
@@ -207,6 +226,7 @@ impl Target {
     pub const fn base(self) -> Self {
         match self {
             Self::Sm89 => Self::Sm80,
+            Self::Sm120a | Self::Sm121a => Self::Sm120,
             _ => self,
         }
     }

@@ -12,9 +12,13 @@ pub struct Sm80<T, St = MaxStages, const LOAD_BYTES: u32 = 16>(PhantomData<(T, S
 #[derive(Debug)]
 pub struct Sm90<S, T, C, St = MaxStages>(PhantomData<(S, T, C, St)>);
 
-/// A Blackwell kernel. `S` is [`OneSm`] or [`TwoSm`].
+/// A data-centre Blackwell kernel. `S` is [`OneSm`] or [`TwoSm`].
 #[derive(Debug)]
 pub struct Sm100<S, T, C, St = MaxStages>(PhantomData<(S, T, C, St)>);
+
+/// A consumer Blackwell kernel, for NVFP4 and MX.
+#[derive(Debug)]
+pub struct Sm120<T, St = MaxStages>(PhantomData<(T, St)>);
 
 /// The configuration `C` with the stream-K scheduler, which also does split-K.
 #[derive(Debug)]
@@ -120,6 +124,15 @@ impl<St: sealed::StageCount, const M: u32, const N: u32, const K: u32, const LOA
         stages: St::STAGES,
         ..Config::new(Schedule::Multistage, M, N, K).with_load_bytes(LOAD_BYTES)
     };
+}
+
+impl<T, St> sealed::Sealed for Sm120<T, St> {}
+
+impl<St: sealed::StageCount, const M: u32, const N: u32, const K: u32> TypedConfig
+    for Sm120<Tile<M, N, K>, St>
+{
+    const CONFIG: Config =
+        Config { stages: St::STAGES, ..Config::new(Schedule::BlockScaled, M, N, K) };
 }
 
 impl<C> sealed::Sealed for DirectStore<C> {}

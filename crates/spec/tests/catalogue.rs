@@ -2,7 +2,7 @@
 
 mod common;
 
-use cutlass_rs_spec::{Rule, Target, catalogue};
+use cutlass_rs_spec::{Rule, Signature, Target, catalogue};
 
 use common::{ARCHES, every_signature, is_offered};
 
@@ -35,7 +35,9 @@ fn a_signature_has_a_legal_catalogue_just_where_it_is_offered() {
 #[test]
 fn a_target_has_the_catalogue_of_its_base() {
     for &target in Target::ALL.iter().filter(|&&target| target.base() != target) {
-        for signature in every_signature().filter(|types| target.base().multiplies(types.a)) {
+        let is_shared =
+            |types: &Signature| target.base().multiplies(types.a) && !types.scaling.is_micro();
+        for signature in every_signature().filter(is_shared) {
             let [own, base] =
                 [target, target.base()].map(|target| catalogue::automatic(target, signature).ok());
             assert_eq!(own, base, "{target}, {signature:?}");

@@ -153,7 +153,8 @@ proptest! {
     ) {
         let [m, n, k] = bits.map(|bits| (bits.exp2() as usize).next_multiple_of(1 << granule));
         let n = n.next_multiple_of(if signature.gated { 16 } else { 1 });
-        let k = k.next_multiple_of(8u32.div_ceil(signature.a.bits()) as usize);
+        let n = n.next_multiple_of(if signature.d.bits() == 4 { 32 } else { 1 });
+        let k = k.next_multiple_of(8u32.div_ceil(signature.b.bits()) as usize);
         let shape = Shape::new(m, n, k);
         let problem = Problem::new(shape, Alignment::packed(signature, shape));
         for arch in ARCHES.into_iter().filter(|&arch| is_offered(arch, signature)) {

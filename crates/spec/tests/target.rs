@@ -14,7 +14,9 @@ fn a_device_gets_code_that_nvidia_promises_to_run_there() {
         (10, 1, None),
         (10, 3, Some("sm_103a")),
         (11, 0, Some("sm_110")),
-        (12, 1, Some("sm_120")),
+        (12, 0, Some("sm_120a")),
+        (12, 1, Some("sm_121a")),
+        (12, 2, Some("sm_120")),
     ] {
         let target = Target::for_device(ComputeCapability { major, minor });
         assert_eq!(target.map(|target| target.to_string()).as_deref(), expected, "{major}.{minor}");

@@ -147,6 +147,12 @@ const ACCEPTED: &str = "
     sm100_2sm_256x128x128_c2x1_direct                e4m3 bf16 rcr mx
     sm100_1sm_128x128x256_c1x1                       e2m1 bf16 rcr mx
     sm100_2sm_256x128x256_c2x2                       e2m1 f32  rcr mx
+    sm100_2sm_256x128x128_c2x1                       e4m3*e2m1 bf16 rcr mx
+    sm100_1sm_128x64x128_c1x1_swapped                e5m2*e2m1 f16 rcc mx source
+    sm100_2sm_256x256x256_c2x1                       e2m1 e2m1 rcr nvfp4 gated
+    sm100_1sm_128x192x128_c1x1                       e4m3 e2m1 rcr mx
+    sm100_elastic_256x128x256_c1x1                   e2m1 bf16 rcr nvfp4 source
+    sm100_elastic_256x128x128_c1x1                   e4m3*e2m1 bf16 rcr mx
     sm100_1sm_64x48x64_c1x1                          bf16 bf16 rcr gated
     sm100_2sm_128x96x64_c2x1                         f16  f32  rrr gated
     sm100_2sm_128x32x64_c2x1_swapped                 bf16 bf16 rcr gated
@@ -177,6 +183,19 @@ const ACCEPTED: &str = "
     sm100_1sm_128x64x256_c1x1_swapped                e2m1 bf16 rcr nvfp4 grouped
     sm100_2sm_256x256x256_c2x1                       e2m1 e4m3 rcr nvfp4 gated grouped
     sm100_1sm_128x128x128_c1x1                       e4m3 bf16 rcr mx grouped
+    sm100_1sm_128x64x128_c1x1_swapped                e4m3*e2m1 bf16 rcr mx gated grouped
+    sm100_1sm_128x128x256_c1x1                       e2m1 e2m1 rcr nvfp4 gated grouped
+
+    sm120_blockscaled_128x128x256_c1x1               e2m1 bf16 rcr nvfp4 source
+    sm120_blockscaled_256x128x128_c1x1               e2m1 e2m1 rcr nvfp4 gated
+    sm120_blockscaled_128x128x128_c1x1_swapped       e5m2*e2m1 f16 rcc mx source
+    sm120_blockscaled_128x128x128_c1x1               e4m3*e2m1 bf16 rcr mx gated grouped
+    sm120_blockscaled_128x128x128_c1x1               e2m1 e2m1 rcr nvfp4 gated grouped
+    sm120_streaming_32x16x1024_c1x1                  e2m1 e4m3 rcr nvfp4 gated
+    sm120_streaming_64x32x512_c1x1                   e2m1 f32  rcr mx
+    sm120_streaming_64x64x128_c1x1                   e5m2 f16  rcr mx
+    sm120_streaming_128x64x256_c1x1                  e2m1 bf16 rcr mx grouped
+    sm120_streaming_32x16x256_c1x1                   e4m3 bf16 rcr mx grouped
 
     sm80_streaming_32x8x1024_c1x1_clustered          f16  f32  rcr w_int4_g32_f16_zeros source
     sm80_streaming_64x16x512_c1x1_clustered          bf16 bf16 rcr w_q4_k gated

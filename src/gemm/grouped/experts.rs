@@ -12,11 +12,11 @@ use crate::matrix::{Geometry, Parts, VectorRef, Writable};
 use crate::runtime::abi::Constant;
 use crate::runtime::{Workspace, checks};
 use crate::{
-    Buffer, BufferMut, Epilogue, Error, Inputs, Layout, MatMut, MatRef, Matmul, Operand, Output,
-    Result, RowMajor,
+    Buffer, BufferMut, Epilogue, Error, Inputs, Layout, MatMut, MatRef, Matmul, Operand, Result,
+    RowMajor, Storable,
 };
 
-/// Scales along K come in blocks or tiles of this many of B's columns, which two experts cannot share.
+/// Scales along K come in blocks or tiles of this many of B's columns.
 const SCALED_COLUMNS: usize = Constant::ScaleRows.get();
 
 /// The kind of [`Matmul`] that [`GroupedGemm::experts`] makes.
@@ -26,7 +26,7 @@ pub struct ByExpert<'a> {
     report: Option<&'a mut OffsetReport>,
 }
 
-impl<I: Inputs, D: Output, B: Layout, E: Epilogue> GroupedGemm<I, D, (RowMajor, B, RowMajor), E> {
+impl<I: Inputs, D: Storable, B: Layout, E: Epilogue> GroupedGemm<I, D, (RowMajor, B, RowMajor), E> {
     /// Describes a call in which expert `e` multiplies rows `offsets[e]..offsets[e + 1]` of `a` by its
     /// own weights, into the same rows of `d`. Other rows are untouched.
     ///
@@ -105,9 +105,12 @@ fn launch(
         let (workspace, _guard) = Workspace::place(workspace, queue)?;
         let (operands, _guards) = Operands::place(call, workspace, types, queue)?;
         let choice = kernels.choose(shape, [&operands]);
-        if scale_rows != weights.cols {
-            let feature = "blockwise experts whose N is not a multiple of 128";
-            kernels.products.loaded[choice.0].check_reads(2, feature)?;
+        if types.scaling.group().is_some()
+            && shape.batch > 1
+            && !weights.cols.is_multiple_of(SCALED_COLUMNS)
+        {
+            let feature = "experts with scales along K whose N is not a multiple of 128";
+            kernels.products.loaded[choice.0].check_reads(1, feature)?;
         }
         let arguments = kernels.arguments(shape, &choice)?;
         let bytes = kernels.products.loaded[choice.0].workspace_bytes(&arguments);
@@ -136,17 +139,9 @@ fn each_experts(b: Geometry, parts: Parts, experts: usize, types: Signature) -> 
     }
     checks::multiple(Operand::B, "columns", b.cols, experts)?;
     let cols = b.cols / experts;
-    if experts > 1 && !cols.is_multiple_of(SCALED_COLUMNS) {
-        match types.scaling {
-            Scaling::Blockwise if has_parts => {}
-            Scaling::Blockwise => {
-                return Err(Error::ScalesDoNotSuitExperts { has: b.cols, needs: cols });
-            }
-            scaling if scaling.group().is_some() => {
-                checks::multiple(Operand::B, "columns for each expert", cols, SCALED_COLUMNS)?;
-            }
-            _ => {}
-        }
+    let shares_blocks = experts > 1 && !cols.is_multiple_of(SCALED_COLUMNS);
+    if shares_blocks && types.scaling == Scaling::Blockwise && !has_parts {
+        return Err(Error::ScalesDoNotSuitExperts { has: b.cols, needs: cols });
     }
     let batch_stride = if b.order == Order::ColMajor { cols.saturating_mul(b.ld) } else { cols };
     Ok(Geometry { cols, batch: experts, batch_stride, ..b })

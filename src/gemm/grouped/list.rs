@@ -10,7 +10,7 @@ use crate::matrix::Writable;
 use crate::runtime::abi::{Constant, Groups, Problem, ProductArguments};
 use crate::runtime::{Workspace, checks};
 use crate::{
-    BufferMut, Epilogue, Error, Inputs, Layouts, MatMut, MatRef, Matmul, Operand, Output, Result,
+    BufferMut, Epilogue, Error, Inputs, Layouts, MatMut, MatRef, Matmul, Operand, Result, Storable,
 };
 
 /// The problems travel as kernel parameters, so that a graph keeps its own copy.
@@ -21,7 +21,7 @@ const PROBLEMS_PER_SETUP: usize = Constant::ListedProblems.get();
 #[non_exhaustive]
 pub struct Listed;
 
-impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> GroupedGemm<I, D, L, E> {
+impl<I: Inputs, D: Storable, L: Layouts, E: Epilogue> GroupedGemm<I, D, L, E> {
     /// Describes the problem `d = a·b`, for [`launch_all`](Self::launch_all). It can have its own bias,
     /// activation and scalars.
     pub fn problem<'a, 'd: 'a>(

@@ -20,7 +20,7 @@ pub use report::OffsetReport;
 
 use super::{Configuration, Epilogue, Gemm, Inputs, Plain, Plan, Shape, Types};
 use crate::gemm::operands::{Operands, Padding};
-use crate::{Builder, Layouts, LinearLayouts, Output, Result};
+use crate::{Builder, Layouts, LinearLayouts, Result, Storable};
 
 /// A [`Gemm`] that runs many problems in one launch: the [`experts`](Self::experts) of a layer, or
 /// [any list](Self::launch_all). [`Builder::grouped`] makes it.
@@ -32,7 +32,7 @@ pub struct GroupedGemm<I: Inputs, D = <I as Inputs>::Output, L = LinearLayouts, 
     types: Types<I, D, L, E>,
 }
 
-impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> GroupedGemm<I, D, L, E> {
+impl<I: Inputs, D: Storable, L: Layouts, E: Epilogue> GroupedGemm<I, D, L, E> {
     /// The type parameters as a value.
     pub const SIGNATURE: Signature = Gemm::<I, D, L, E>::SIGNATURE.with_grouping(true);
 
@@ -70,7 +70,9 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue> GroupedGemm<I, D, L, E> {
     }
 }
 
-impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Gemm<I, D, L, E>, C> {
+impl<I: Inputs, D: Storable, L: Layouts, E: Epilogue, C: Configuration>
+    Builder<Gemm<I, D, L, E>, C>
+{
     /// Makes a [`GroupedGemm`], which runs many problems in one launch. It comes after the types
     /// and the configuration.
     pub fn grouped(self) -> Builder<GroupedGemm<I, D, L, E>, C> {
@@ -78,7 +80,7 @@ impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration> Builder<Ge
     }
 }
 
-impl<I: Inputs, D: Output, L: Layouts, E: Epilogue, C: Configuration>
+impl<I: Inputs, D: Storable, L: Layouts, E: Epilogue, C: Configuration>
     Builder<GroupedGemm<I, D, L, E>, C>
 {
     /// Finds or compiles every kernel that a call could need, and loads them. No grouped kernel is

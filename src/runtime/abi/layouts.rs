@@ -27,12 +27,10 @@ macro_rules! pin {
 pin! {
     ProductArguments is PRODUCT,
     version 1 {
-        problem: 0, groups: 264, workspace: 296, raster_along_m: 304, decomposition: 305,
-        swizzle: 308, splits: 312, block_rows: 316, prefetch_steps: 320, sm_count: 324,
-        max_active_clusters: 328, block_columns: 332, elastic: 336
-    },
-    // It also reads `padded_outputs`, `expert_scale_rows` and `swiglu_limit`, in `Problem`.
-    version 2 { scratch: 352 }
+        problem: 0, groups: 296, workspace: 328, raster_along_m: 336, decomposition: 337,
+        swizzle: 340, splits: 344, block_rows: 348, prefetch_steps: 352, sm_count: 356,
+        max_active_clusters: 360, block_columns: 364, elastic: 368, scratch: 384
+    }
 }
 
 pin! {
@@ -60,9 +58,11 @@ pin! {
     Problem {
         m: 0, n: 4, k: 8, batch: 12, a: 16, b: 40, c: 64, d: 88, token_blocks: 112,
         channel_blocks: 128, vectors: 144, alpha: 224, beta: 232, activation: 240,
-        padded_outputs: 241, expert_scale_rows: 244, swiglu_limit: 248, custom: 256
-    } in 264 bytes
+        padded_outputs: 241, lead: 242, expert_scale_rows: 244, swiglu_limit: 248, custom: 256,
+        output_scales: 264
+    } in 296 bytes
 }
+pin! { OutputScales { blocks: 0, tensor: 16, tensor_scale: 24, first_row: 28 } in 32 bytes }
 pin! { Elastic { cluster_rows: 0, cluster_tokens: 4, stages: 8, is_pingpong: 12 } in 16 bytes }
 pin! { Scratch { address: 0, ticket: 8 } in 16 bytes }
 pin! { Driver { encode_tiled: 0, version: 8 } in 16 bytes }

@@ -6,8 +6,8 @@
 use cudarc::driver::{DeviceRepr, ValidAsZeroBits};
 pub(crate) use ffi::{
     Activation, Blocks, Constant, CustomArguments, Decomposition, Driver, Elastic, Groups, Launch,
-    Matrix, Problem, ProductArguments, QuantizerArguments, Report, Scratch, Traits, Vector,
-    VectorElement, Vectors,
+    Matrix, OutputScales, Problem, ProductArguments, QuantizerArguments, Report, Scratch, Traits,
+    Vector, VectorElement, Vectors,
 };
 
 #[cxx::bridge(namespace = "cutlass_rs")]
@@ -64,11 +64,22 @@ mod ffi {
 
     /// An operand's scales along K. The strides count scales: between rows that have their own, and
     /// between groups along K. In the padded layout, a row is 128 rows of the operand.
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy, Debug, Default)]
     struct Blocks {
         address: u64,
         row_stride: i32,
         group_stride: i32,
+    }
+
+    /// Those of an NVFP4 D.
+    #[derive(Clone, Copy, Debug, Default)]
+    struct OutputScales {
+        blocks: Blocks,
+        /// Where to store `tensor_scale`.
+        tensor: u64,
+        tensor_scale: f32,
+        /// D's first row among those of `blocks`.
+        first_row: i32,
     }
 
     #[derive(Default)]
@@ -155,11 +166,14 @@ mod ffi {
         activation: Activation,
         /// How many of a gated B's last gates and ups only pad their runs, and have no place in D.
         padded_outputs: u8,
+        /// How many of B's first columns are the previous expert's, and have no place in D.
+        lead: u8,
         /// The rows that each expert takes of B's blockwise scales: its own, and any padding.
         expert_scale_rows: i32,
         swiglu_limit: f32,
         /// The host address of the words that a custom epilogue takes, or zero.
         custom: usize,
+        output_scales: OutputScales,
     }
 
     /// One call of a product: its problem, and how the kernel is to run it.

@@ -1,14 +1,14 @@
 //! The ways in which a kernel can be run.
 
-use std::env;
 use std::sync::{LazyLock, RwLock};
+use std::{env, iter};
 
 use anyhow::Result;
 use cudarc::driver::CudaContext;
 use cutlass_rs::config::{Arch, ComputeCapability, KernelSpec, Signature, Target};
-use cutlass_rs::{Builder, Epilogue, Gemm, Inputs, Layouts, Output, gpu_count};
+use cutlass_rs::{Builder, Epilogue, Gemm, Inputs, Layouts, Storable, gpu_count};
 
-use super::emulation::Emulation;
+use super::emulation::{self, Emulation};
 use super::kernels;
 use super::rig::Rig;
 use super::trial::Trial;
@@ -19,6 +19,8 @@ pub enum Backend {
     Sm90,
     Sm100Emulated,
     Sm100,
+    Sm120Emulated,
+    Sm120,
 }
 
 /// The flag with which the tests' kernels are only compiled.
@@ -38,18 +40,26 @@ pub static DEVICE: LazyLock<Option<Target>> = LazyLock::new(|| {
 static GPU: RwLock<()> = RwLock::new(());
 
 impl Backend {
-    pub const ALL: &[Self] = &[Self::Sm80, Self::Sm90, Self::Sm100Emulated, Self::Sm100];
+    pub const ALL: &[Self] = &[
+        Self::Sm80,
+        Self::Sm90,
+        Self::Sm100Emulated,
+        Self::Sm100,
+        Self::Sm120Emulated,
+        Self::Sm120,
+    ];
 
     pub fn arch(self) -> Arch {
         match self {
             Self::Sm80 => Arch::Sm80,
             Self::Sm90 => Arch::Sm90,
             Self::Sm100Emulated | Self::Sm100 => Arch::Sm100,
+            Self::Sm120Emulated | Self::Sm120 => Arch::Sm120,
         }
     }
 
     pub fn is_emulated(self) -> bool {
-        self == Self::Sm100Emulated
+        matches!(self, Self::Sm100Emulated | Self::Sm120Emulated)
     }
 
     pub fn is_available(self) -> bool {
@@ -60,7 +70,7 @@ impl Backend {
 
     /// The target that kernels are compiled for, if this backend is available.
     pub fn target(self) -> Target {
-        DEVICE.filter(|_| !self.is_emulated()).unwrap_or(Target::Sm100a)
+        DEVICE.filter(|_| !self.is_emulated()).unwrap_or(emulation::target(self.arch()))
     }
 
     pub fn obstacle(self, spec: &KernelSpec) -> Option<&'static str> {
@@ -69,6 +79,14 @@ impl Backend {
         }
         let has_type = self.target().abilities().has_all_for(spec);
         (self.is_available() && !has_type).then_some("this GPU lacks the type, or clusters")
+    }
+
+    /// `spec`, or if it must be, that with a direct store or a stage fewer. The test's name shows which.
+    pub fn nearest(self, spec: KernelSpec) -> KernelSpec {
+        let (direct, fewer) = (spec.config().with_direct_store(), spec.stages() - 1);
+        let others = [spec.config().with_stages(fewer), direct, direct.with_stages(fewer)];
+        let legal = others.into_iter().flat_map(|other| KernelSpec::new(spec.signature(), other));
+        iter::once(spec).chain(legal).find(|one| self.obstacle(one).is_none()).unwrap_or(spec)
     }
 
     /// A test that is ignored if this machine lacks the GPU, or if there is an `obstacle`.
@@ -146,7 +164,7 @@ impl Backend {
     }
 
     /// Has `builder` choose among this backend's kernels, even on a GPU that has better ones.
-    pub fn supply<I: Inputs, D: Output, L: Layouts, E: Epilogue>(
+    pub fn supply<I: Inputs, D: Storable, L: Layouts, E: Epilogue>(
         self,
         builder: Builder<Gemm<I, D, L, E>>,
     ) -> Builder<Gemm<I, D, L, E>> {
@@ -160,6 +178,10 @@ impl Backend {
     }
 
     fn emulate<G>(self, builder: Builder<G>) -> Builder<G> {
-        if self.is_emulated() { builder.stand_in(Emulation::faithful()) } else { builder }
+        if self.is_emulated() {
+            builder.stand_in(Emulation::faithful(self.arch()))
+        } else {
+            builder
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! One problem's operands, on the host and on the device, and the check of its result.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -7,12 +8,15 @@ use cudarc::driver::CudaStream;
 use cutlass_rs::config::{Arch, DataType, Signature};
 use cutlass_rs::{Activation, Operand, Shape};
 
+use crate::harness::destination::{Destination, TENSOR_SCALE, UNWRITTEN};
 use crate::harness::erased::{Bias, Call, Options};
 use crate::harness::factor::DeviceMatrix;
+use crate::oracle::format::{Decoded, Sharing};
 use crate::oracle::host_input::HostInput;
 use crate::oracle::host_matrix::{HostMatrix, Placement};
 use crate::oracle::operands::Operands;
 use crate::oracle::problem::{Problem, Source, Values};
+use crate::oracle::quantized_reference;
 use crate::oracle::reference::{Reference, sum_error};
 
 // Powers of two, so that integer problems stay exact.
@@ -30,9 +34,9 @@ pub struct Case {
     c: HostMatrix,
     d: HostMatrix,
     beta: f32,
-    /// `None` if C is D.
+    /// `None` if C is D, or if there is none.
     device_c: Option<DeviceMatrix>,
-    device_d: DeviceMatrix,
+    device_d: Destination,
     options: Options,
 }
 
@@ -68,8 +72,9 @@ impl Case {
             swiglu_limit: fusion.swiglu_limit,
             output_scale: scalar(fusion.output_scale)?,
         };
-        let device_c = (!in_place).then(|| DeviceMatrix::upload(stream, &c)).transpose()?;
-        let device_d = DeviceMatrix::upload(stream, &d)?;
+        let is_apart = types.source && !in_place;
+        let device_c = is_apart.then(|| DeviceMatrix::upload(stream, &c)).transpose()?;
+        let device_d = Destination::upload(stream, &d)?;
         Ok(Self { types, problem, a, weights, bias, c, d, beta, device_c, device_d, options })
     }
 
@@ -86,26 +91,50 @@ impl Case {
 
     /// Compares each expert's rows of D with the reference. Nothing else may have been written.
     pub fn verify(mut self, arch: Arch, offsets: &[usize], stream: &Arc<CudaStream>) -> Result<()> {
-        self.d.bytes = stream.clone_dtoh(&self.device_d.bytes)?;
-        stream.synchronize()?;
+        let routed = offsets.windows(2).map(|pair| pair[0]..pair[1]);
+        let mut experts = routed.enumerate().filter(|(_, rows)| !rows.is_empty());
         let whole = self.d.placement;
-        let rows = |first: usize, end: usize| Placement {
-            offset: Placement { batch: 1, ..whole }.index(0, first, 0),
-            rows: end - first,
+        let device_d = match &self.device_d {
+            Destination::Numbers(matrix) => matrix,
+            Destination::Nvfp4(quantized) => {
+                let mut unrounded = HostMatrix::filled(DataType::F32, whole, |_| UNWRITTEN.into());
+                for (expert, rows) in experts {
+                    self.with_reference(arch, expert, rows.clone(), |reference| {
+                        for ([_, row, col], value) in reference.values(whole.cols) {
+                            unrounded.set([0, rows.start + row, col], value);
+                        }
+                    });
+                }
+                let stored = Decoded::new(&quantized.download(stream)?, Sharing::Nvfp4)?;
+                return quantized_reference::verify(&unrounded, &stored, Some(TENSOR_SCALE));
+            }
+        };
+        self.d.bytes = stream.clone_dtoh(&device_d.bytes)?;
+        stream.synchronize()?;
+        let placed = |rows: &Range<usize>| Placement {
+            offset: Placement { batch: 1, ..whole }.index(0, rows.start, 0),
+            rows: rows.len(),
             ..whole
         };
-        for (expert, pair) in offsets.windows(2).enumerate().filter(|(_, pair)| pair[0] < pair[1]) {
-            self.d.placement = rows(pair[0], pair[1]);
-            self.compare(arch, expert, pair[0]).with_context(|| format!("expert {expert}"))?;
-        }
-        self.d.placement = rows(offsets[0], offsets[offsets.len() - 1]);
+        experts.try_for_each(|(expert, rows)| {
+            self.d.placement = placed(&rows);
+            self.with_reference(arch, expert, rows, |reference| reference.compare(&self.d))
+                .with_context(|| format!("expert {expert}"))
+        })?;
+        self.d.placement = placed(&(offsets[0]..offsets[offsets.len() - 1]));
         let trespasses = self.d.trespasses();
         ensure!(trespasses == 0, "{trespasses} bytes around D were written");
         Ok(())
     }
 
-    /// D is placed at the expert's rows, which start at `first_row`.
-    fn compare(&self, arch: Arch, expert: usize, first_row: usize) -> Result<()> {
+    /// Calls `read` with the reference for an expert's rows.
+    fn with_reference<T>(
+        &self,
+        arch: Arch,
+        expert: usize,
+        rows: Range<usize>,
+        read: impl FnOnce(&Reference<'_>) -> T,
+    ) -> T {
         let (Self { types, beta, .. }, Problem { shape, fusion, values, .. }) =
             (self, self.problem);
         let sums_round =
@@ -116,8 +145,8 @@ impl Case {
         let down = |rows: usize, [matrix, row, col]: [usize; 3]| [matrix, rows + row, col];
         let reference = Reference {
             signature: *types,
-            shape: Shape::new(self.d.placement.rows, n, shape.k).batched(shape.batch),
-            a: &|position| self.a.get(down(first_row, position)),
+            shape: Shape::new(rows.len(), n, shape.k).batched(shape.batch),
+            a: &|position| self.a.get(down(rows.start, position)),
             weights: &|position| self.weights.get(down(expert * n, position)),
             sum_error: if sums_round { sum_error(*types, arch, shape.k) } else { 0.0 },
             alpha: (self.options.alpha * device_alpha).into(),
@@ -126,10 +155,10 @@ impl Case {
             swiglu_limit: fusion.swiglu_limit.filter(|_| types.gated).map(f64::from),
             addend: &|position| match beta {
                 0.0 => 0.0,
-                _ => f64::from(*beta) * self.c.get(down(first_row, position)),
+                _ => f64::from(*beta) * self.c.get(down(rows.start, position)),
             },
             output_scale: fusion.output_scale.unwrap_or(1.0).into(),
         };
-        reference.compare(&self.d)
+        read(&reference)
     }
 }

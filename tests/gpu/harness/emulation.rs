@@ -1,4 +1,4 @@
-//! Stands in for a B200, with sm100 kernels that are lowered to Hopper.
+//! Stands in for a Blackwell GPU, with its kernels lowered to Hopper.
 
 use std::collections::HashMap;
 use std::env;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::{Context, Result, anyhow};
-use cutlass_rs::config::{ComputeCapability, KernelSpec, Target};
+use cutlass_rs::config::{Arch, ComputeCapability, KernelSpec, Target};
 use cutlass_rs::internal::{StandIn, compiler};
 use cutlass_rs_build::Artifact;
 use cutlass_rs_emulator::{Emulator, isolate};
@@ -14,9 +14,10 @@ use cutlass_rs_emulator::{Emulator, isolate};
 /// Names the folder that keeps lowered kernels between runs, where there is no target folder.
 const LOWERED: &str = "CUTLASS_RS_TEST_LOWERED";
 
-/// A small B200.
+/// A B200 or an RTX 5090 with few SMs.
 #[derive(Debug)]
 pub struct Emulation {
+    target: Target,
     /// What runs in place of any kernel. Without one, each kernel's own code is lowered.
     substitute: Option<Vec<u8>>,
 }
@@ -25,13 +26,13 @@ impl Emulation {
     /// Few enough that a small problem has several waves, and enough for the largest cluster.
     pub const SM_COUNT: u32 = 16;
 
-    pub fn faithful() -> Arc<Self> {
-        Arc::new(Self { substitute: None })
+    pub fn faithful(arch: Arch) -> Arc<Self> {
+        Arc::new(Self { target: target(arch), substitute: None })
     }
 
-    /// `cubin` is what [`lower`] made of a variant of the one kernel that will be loaded.
+    /// `cubin` is what [`lower`] made of a variant of the one sm100 kernel that will be loaded.
     pub fn substituting(cubin: Vec<u8>) -> Arc<Self> {
-        Arc::new(Self { substitute: Some(cubin) })
+        Arc::new(Self { target: Target::Sm100a, substitute: Some(cubin) })
     }
 }
 
@@ -39,7 +40,7 @@ impl Emulation {
 // change only what is multiplied or when, and every store still goes through D's TMA descriptor.
 unsafe impl StandIn for Emulation {
     fn compute_capability(&self) -> ComputeCapability {
-        Target::Sm100a.compute_capability()
+        self.target.compute_capability()
     }
 
     fn sm_count(&self) -> u32 {
@@ -59,9 +60,14 @@ unsafe impl StandIn for Emulation {
     }
 }
 
-/// The PTX that the real sm100 kernel was assembled from.
+/// What emulated kernels of `arch` are first compiled for.
+pub fn target(arch: Arch) -> Target {
+    if arch == Arch::Sm120 { Target::Sm120a } else { Target::Sm100a }
+}
+
+/// The PTX that the real kernel was assembled from.
 pub fn ptx(spec: &KernelSpec) -> Result<String> {
-    let unit = compiler()?.gather(&[*spec], Target::Sm100a)?.remove(0);
+    let unit = compiler()?.gather(&[*spec], target(spec.arch()))?.remove(0);
     isolate(&String::from_utf8(unit.read(Artifact::Ptx)?)?, &spec.to_string())
 }
 
@@ -78,7 +84,7 @@ pub fn image(spec: &KernelSpec) -> Result<Vec<u8>> {
     Ok(image)
 }
 
-/// The Hopper cubin for one sm100 kernel's PTX.
+/// The Hopper cubin for one Blackwell kernel's PTX.
 pub fn lower(ptx: &str, has_stream_k: bool) -> Result<Vec<u8>> {
     static EMULATOR: LazyLock<Result<Emulator<'_>>> = LazyLock::new(|| {
         let usual = || Path::new(env!("CARGO_TARGET_TMPDIR")).join("lowered");

@@ -7,12 +7,14 @@ use cudarc::driver::{CudaSlice, CudaStream, CudaViewMut};
 use cutlass_rs::config::{Arch, DataType, KernelSpec, Signature};
 use cutlass_rs::float8::{F8E4M3, F8E5M2};
 use cutlass_rs::half::{bf16, f16};
+use cutlass_rs::quant::Nvfp4;
 use cutlass_rs::{
-    Activation, Epilogue, FloatOutput, Gated, Gemm, Inputs, Layout, Layouts, MatRef, Matmul,
-    Output, Plain, Shape, Traversal, Tuning, WithSource,
+    Activation, Epilogue, FloatOutput, Gated, Gemm, Inputs, Layout, Layouts, MatRef, Matmul, Plain,
+    Shape, Storable, Traversal, Tuning, WithSource,
 };
 
-use crate::harness::factor::{DeviceMatrix, Elements, Factor};
+use crate::harness::destination::{Destination, Sink};
+use crate::harness::factor::{DeviceMatrix, Factor};
 use crate::oracle::host_input::HostInput;
 
 pub struct Call<'a> {
@@ -21,7 +23,7 @@ pub struct Call<'a> {
     pub weights: &'a HostInput,
     /// `None` accumulates in place, if the kernel has a source.
     pub c: Option<&'a DeviceMatrix>,
-    pub d: &'a mut DeviceMatrix,
+    pub d: &'a mut Destination,
     pub beta: f32,
     pub options: &'a Options,
 }
@@ -83,8 +85,9 @@ impl ErasedGemm {
     }
 }
 
-impl<I: Inputs, D: TakesOptions, L: Layouts, E: KnownEpilogue> AnyGemm for Gemm<I, D, L, E>
+impl<I: Inputs, D, L: Layouts, E: KnownEpilogue> AnyGemm for Gemm<I, D, L, E>
 where
+    D: TakesOptions + Sink<L::D>,
     I::A: Factor<L::A>,
     I::B: Factor<<L::B as Layout>::Transposed>,
 {
@@ -114,10 +117,10 @@ where
         stream: &Arc<CudaStream>,
     ) -> Result<()> {
         let c = call.c.map(DeviceMatrix::elements);
-        let c = c.as_ref().map(Elements::view).transpose()?;
+        let c = c.as_ref().map(D::source).transpose()?;
         I::A::lend(call.a, stream, &mut |a| {
             I::B::lend(call.weights, stream, &mut |weights| {
-                call.d.lend_mut(&mut |mut d| {
+                D::lend(call.d, |mut d| {
                     let matmul = D::apply(self.matmul(a, weights.t(), d.reborrow()), call.options);
                     let matmul = E::apply(matmul, c, call.beta, call.options).traversal(traversal);
                     Ok(matmul.workspace(workspace).launch(stream)?)
@@ -136,7 +139,7 @@ pub fn with_packing_of(
     packing.map_or(of_type, |packing| of_type.with_packing(packing))
 }
 
-pub trait TakesOptions: Output {
+pub trait TakesOptions: Storable + Sized {
     fn apply<'a, L, E, K>(
         matmul: Matmul<'a, Self, L, E, K>,
         _: &'a Options,
@@ -161,9 +164,9 @@ macro_rules! takes_options {
     )+};
 }
 
-takes_options!(f16, bf16, f32, f64, F8E4M3: output_scale, F8E5M2: output_scale);
+takes_options!(f16, bf16, f32, f64, F8E4M3: output_scale, F8E5M2: output_scale, Nvfp4);
 
-fn fuse<'a, D: FloatOutput, L, E, K>(
+fn fuse<'a, D: Storable<Like: FloatOutput>, L, E, K>(
     matmul: Matmul<'a, D, L, E, K>,
     options: &'a Options,
 ) -> Matmul<'a, D, L, E, K> {

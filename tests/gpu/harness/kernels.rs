@@ -46,6 +46,8 @@ pub const AUTOMATIC: &[&str] = &[
     "e2m1 bf16 rcr nvfp4",
     "e2m1 bf16 rcr mx",
     "e4m3 bf16 rcr mx",
+    "e4m3*e2m1 bf16 rcr mx",
+    "e2m1 e2m1 rcr nvfp4 gated",
     "bf16 bf16 rcr w_int4_g128_bf16",
 ];
 
@@ -55,8 +57,13 @@ const NOT_ON_SM100: &[&str] = &["e4m3 bf16 rcr scaled fast", "bf16 bf16 rcr sour
 /// The kernels that a `Gemm` chooses from, if `arch` has any and is tested with them.
 pub fn automatic(arch: Arch, signature: Signature) -> Option<Vec<KernelSpec>> {
     let is_in = |lines: &[&str]| lines.iter().any(|line| samples::signature(line) == signature);
-    let is_tested = is_in(AUTOMATIC) && !(arch == Arch::Sm100 && is_in(NOT_ON_SM100));
-    catalogue::automatic(arch, signature).ok().filter(|_| is_tested)
+    let is_tested = match arch {
+        Arch::Sm100 => !is_in(NOT_ON_SM100),
+        // Other types have sm80's kernels.
+        Arch::Sm120 => signature.scaling.is_micro(),
+        _ => true,
+    };
+    catalogue::automatic(arch, signature).ok().filter(|_| is_in(AUTOMATIC) && is_tested)
 }
 
 /// The kernels that only a `Gemm` with no configuration needs.

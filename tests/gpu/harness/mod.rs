@@ -3,6 +3,7 @@
 pub mod backend;
 pub mod case;
 pub mod check;
+pub mod destination;
 pub mod emulation;
 pub mod erased;
 pub mod factor;

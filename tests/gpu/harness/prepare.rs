@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::Result;
-use cutlass_rs::config::{KernelSpec, Target};
+use cutlass_rs::config::{Arch, KernelSpec, Target};
 use cutlass_rs::internal::compiler;
 use cutlass_rs_build::map_in_parallel;
 use cutlass_rs_spec::{Instantiation, SetupSpec};
@@ -26,10 +26,16 @@ pub fn prepare(trials: &[&Trial], device: Target) -> Result<()> {
     let grouped = native.iter().chain(&emulated).filter(|spec| spec.signature().grouped);
     let setups = Vec::from_iter(grouped.map(SetupSpec::of));
     let native = Vec::from_iter(native.into_iter().filter(|spec| !is_built_in(spec, device)));
+    let gather_emulated = |arch| {
+        let target = emulation::target(arch);
+        let is_for_it = |spec: &&KernelSpec| emulation::target(spec.arch()) == target;
+        gather(&Vec::from_iter(emulated.iter().filter(is_for_it).copied()), target)
+    };
     thread::scope(|scope| {
         let jobs = [
             scope.spawn(|| gather(&native, device)),
-            scope.spawn(|| gather(&emulated, Target::Sm100a)),
+            scope.spawn(|| gather_emulated(Arch::Sm100)),
+            scope.spawn(|| gather_emulated(Arch::Sm120)),
             scope.spawn(|| gather(&setups, device)),
         ];
         jobs.into_iter().try_for_each(|job| job.join().expect("compiling does not panic"))

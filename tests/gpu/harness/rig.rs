@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtrMut, result};
 use cutlass_rs::half::bf16;
-use cutlass_rs::{Builder, Element, Epilogue, Gemm, Inputs, Layouts, Output};
+use cutlass_rs::{Builder, Element, Epilogue, Gemm, Inputs, Layouts, Storable};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
@@ -27,7 +27,7 @@ impl Rig {
     }
 
     /// A `Gemm` with no configuration.
-    pub fn automatic<I: Inputs, D: Output, L: Layouts, E: Epilogue>(
+    pub fn automatic<I: Inputs, D: Storable, L: Layouts, E: Epilogue>(
         &self,
         builder: Builder<Gemm<I, D, L, E>>,
     ) -> Result<Gemm<I, D, L, E>> {

@@ -119,13 +119,33 @@ impl ErasedGemm {
             Mxfp4 => bf16: Rcr Plain;
             Mxfp4 => f32: Rcr Plain;
             Mxfp8<F8E4M3> => bf16: Rcr Plain;
+            Mxfp8<F8E4M3> => Nvfp4: Rcr Plain;
             Mxfp8<F8E5M2> => f16: Rcr Plain;
+            (Mxfp8<F8E4M3>, Mxfp4) => bf16: Rcr Plain;
+            (Mxfp8<F8E5M2>, Mxfp4) => f16: Rcc WithSource;
+            Nvfp4 => Nvfp4: Rcr Plain, Rcr Gated;
             Nvfp4 => F8E4M3: Rcr Gated;
             Nvfp4 => bf16: Rcr WithSource, Rcr Plain;
             Scaled<F8E4M3> => bf16: Rcr WithSource, Rcr Plain;
             Scaled<F8E5M2> => f16: Rcc WithSource;
             Scaled<i8> => bf16: Rcc WithSource;
             Scaled<i8> => f16: Rcr WithSource, Rcr Plain;
+        }
+        // Only NVIDIA's list has these.
+        among! {
+            f16 => f16: Rcr WithSource;
+            f16 => f32: Rrc Plain, Rcc Plain, Ccr Plain, Ccc Plain;
+            Scaled<F8E4M3> => F8E4M3: Rcr Plain;
+            Scaled<F8E4M3> => bf16: Rcc Plain;
+            Scaled<F8E4M3> => f32: Rcr WithSource, Rcc Plain;
+            (Scaled<F8E4M3>, Scaled<F8E5M2>) => f32: Rcr Plain;
+            Blockwise<F8E4M3> => F8E4M3: Rcr Plain;
+            Mxfp4 => f16: Rcr Plain;
+            Mxfp8<F8E4M3> => F8E5M2: Rcr Plain;
+            Mxfp8<F8E4M3> => f32: Rcr Plain;
+            Mxfp8<F8E5M2> => F8E5M2: Rcr Plain;
+            (Mxfp8<F8E4M3>, Mxfp4) => bf16: Rcr WithSource;
+            (Mxfp8<F8E5M2>, Mxfp4) => bf16: Rcr WithSource;
         }
         bail!("add {signature:?} to the list in {}", file!())
     }

@@ -78,7 +78,7 @@ impl HostMatrix {
         index * size..(index + 1) * size
     }
 
-    fn set(&mut self, position: [usize; 3], value: f64) {
+    pub fn set(&mut self, position: [usize; 3], value: f64) {
         let (range, bits) = (self.range(position), encode(self.data_type, value).to_le_bytes());
         self.bytes[range.clone()].copy_from_slice(&bits[..range.len()]);
     }

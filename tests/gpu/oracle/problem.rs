@@ -63,7 +63,15 @@ impl Problem {
         if signature.gated {
             *n = n.next_multiple_of(if self.any_width { 2 } else { 16 });
         }
-        *k = k.next_multiple_of(8u32.div_ceil(signature.a.bits()) as usize);
+        if signature.d == DataType::E2m1 {
+            *n = n.next_multiple_of(16 * signature.columns_per_output() as usize);
+            // Each group's scale is checked against its exact sums.
+            self.values = Values::Integers;
+            self.fusion.swiglu_limit = None;
+            let is_rectified = signature.gated || self.fusion.activation.is_some();
+            self.fusion.activation = is_rectified.then_some(Activation::Relu);
+        }
+        *k = k.next_multiple_of(8u32.div_ceil(signature.a.bits().min(signature.b.bits())) as usize);
         if signature.scaling.group().is_some() {
             *batch = 1;
         }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use cutlass_rs::config::{Arch, DataType, Scaling, Signature};
 use cutlass_rs::{Activation, Shape};
 use cutlass_rs_spec::packing::Offset;
@@ -72,30 +72,32 @@ struct Bounded {
 
 impl Reference<'_> {
     pub fn compare(&self, d: &HostMatrix) -> Result<()> {
+        let is_wrong = |&(position, Bounded { value, error }): &_| {
+            !is_rounding_of(d.data_type, d.get(position), value, error)
+        };
+        let mut wrong = self.elements(d.placement.cols).filter(is_wrong);
+        let Some((position, expected)) = wrong.next() else { return Ok(()) };
+        let (count, got) = (1 + wrong.count(), d.get(position));
+        bail!("{count} elements of D are wrong. At {position:?}, {got} should be {expected:?}")
+    }
+
+    /// The elements of a D that has `columns`, before they are rounded to its type.
+    pub fn values(&self, columns: usize) -> impl Iterator<Item = ([usize; 3], f64)> {
+        self.elements(columns).map(|(position, element)| (position, element.value))
+    }
+
+    fn elements(&self, columns: usize) -> impl Iterator<Item = ([usize; 3], Bounded)> {
         let Shape { m, n, k, batch, .. } = self.shape;
-        let columns = d.placement.cols;
-        let (mut wrong, mut first) = (0, None);
-        for matrix in 0..batch {
+        (0..batch).flat_map(move |matrix| {
             let b_rows: Vec<Vec<f64>> = (0..k)
                 .map(|inner| (0..n).map(|col| (self.weights)([matrix, col, inner])).collect())
                 .collect();
-            for row in 0..m {
+            (0..m).flat_map(move |row| {
                 let sums = self.biased_sums([matrix, row], &b_rows);
-                for position in (0..columns).map(|col| [matrix, row, col]) {
-                    let (got, expected) = (d.get(position), self.finish(&sums, position));
-                    if !is_rounding_of(d.data_type, got, expected.value, expected.error) {
-                        wrong += 1;
-                        first.get_or_insert((position, got, expected));
-                    }
-                }
-            }
-        }
-        ensure!(
-            wrong == 0,
-            "{wrong} of {} elements of D are wrong; (position, got, expected): {first:?}",
-            m * columns * batch
-        );
-        Ok(())
+                let positions = (0..columns).map(move |col| [matrix, row, col]);
+                positions.map(move |position| (position, self.finish(&sums, position)))
+            })
+        })
     }
 
     /// One row of `alpha·A·B + bias`.

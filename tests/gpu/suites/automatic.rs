@@ -42,6 +42,12 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         let test = move |rig: &Rig| unpadded_rows(rig, signature);
         trials.extend(backend.automatic_trial(&name, signature, test));
     }
+    trials
+}
+
+/// Those of how a call is made, whatever its type.
+pub fn bf16_trials(backend: Backend) -> Vec<Trial> {
+    let mut trials = Vec::new();
     let plain = kernels::automatic(backend.arch(), Gemm::<bf16>::SIGNATURE).unwrap_or_default();
     macro_rules! add {
         ($kind:ident, $obstacle:expr; $($test:ident),+) => {$(

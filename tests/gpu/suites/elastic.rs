@@ -45,7 +45,10 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         // Only Hopper's dense kernels have room for more rows than their names have.
         let fits = move |&(rows, is_pingpong): &_| {
             let tallest = spec.config().tile.m / if is_pingpong { 2 } else { 1 };
-            (spec.arch() == Arch::Sm90 && spec.signature().packing.is_none()) || rows <= tallest
+            match spec.signature() {
+                types if types.scaling.is_micro() => (rows, is_pingpong) == (128, true),
+                types => (spec.arch() == Arch::Sm90 && types.packing.is_none()) || rows <= tallest,
+            }
         };
         HEIGHTS.into_iter().filter(fits).map(move |(rows, is_pingpong)| {
             let name =
@@ -64,6 +67,7 @@ fn every_width(backend: Backend, spec: KernelSpec, rows: u32, is_pingpong: bool)
     let (mut widths, mut split) = (0, 0);
     for columns in (8..=256).step_by(8) {
         let &(m, n) = CLUSTERS.choose(&mut random).expect("there are some");
+        let n = if takes_one_tile(&spec, columns) { 1 } else { n };
         let splits = if m * n <= 2 { [1, 1, 2, 3, 8][columns as usize / 16 % 5] } else { 1 };
         let wanted =
             Partition { rows, columns, cluster: ClusterShape { m, n }, splits, is_pingpong };
@@ -87,6 +91,11 @@ fn every_width(backend: Backend, spec: KernelSpec, rows: u32, is_pingpong: bool)
     Ok(())
 }
 
+/// NVFP4's and MX's scales come for 128 tokens at a time, so a narrower tile must hold them all.
+fn takes_one_tile(spec: &KernelSpec, columns: u32) -> bool {
+    spec.signature().scaling.is_micro() && columns < 128
+}
+
 /// Its last tiles are partial, and its last clusters may overhang it.
 fn problem_for(spec: &KernelSpec, partition: Partition, random: &mut SmallRng) -> Problem {
     let (signature, depth) = (spec.signature(), spec.config().tile.k as usize);
@@ -100,6 +109,7 @@ fn problem_for(spec: &KernelSpec, partition: Partition, random: &mut SmallRng) -
         _ => ([random.random_range(1..=3), random.random_range(2..=3)], splits + 1),
     };
     let n = down * rows - random.random_range(0..rows);
+    let across = if takes_one_tile(spec, partition.columns) { 1 } else { across };
     let m = across * columns - random.random_range(0..columns);
     let aligned = 16 / signature.d.bytes() * signature.columns_per_output();
     let shape = Shape::new(m, n.next_multiple_of(aligned as usize), steps * depth - depth / 4);

@@ -27,6 +27,8 @@ use crate::suites::quantizers;
 pub fn trials(backend: Backend) -> Vec<Trial> {
     let int8 =
         Gemm::builder::<Scaled<i8>>().layouts::<RowMajor, ColMajor, ColMajor>().with_source();
+    let nvfp4_kernels =
+        kernels::automatic(backend.arch(), Gemm::<Nvfp4>::SIGNATURE).unwrap_or_default();
     let trials = [
         quantizing(backend, "scaled_e4m3", Gemm::builder::<Scaled<F8E4M3>>()),
         quantizing(backend, "scaled_i8", int8),
@@ -34,6 +36,14 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         quantizing(backend, "mxfp8", Gemm::builder::<Mxfp8>()),
         quantizing(backend, "mxfp4", Gemm::builder::<Mxfp4>()),
         quantizing(backend, "nvfp4", Gemm::builder::<Nvfp4>()),
+        quantizing(backend, "mxfp8_with_mxfp4", Gemm::builder::<(Mxfp8, Mxfp4)>()),
+        backend
+            .automatic_trial(
+                "an_nvfp4_output_feeds_the_next_product",
+                Gemm::<Nvfp4, Nvfp4, LinearLayouts, Gated>::SIGNATURE,
+                an_nvfp4_output_feeds_the_next_product,
+            )
+            .map(|trial| trial.running(nvfp4_kernels)),
         backend.automatic_trial(
             "interleaved_weights_and_biases_gate",
             Gemm::<bf16, bf16, LinearLayouts, Gated>::SIGNATURE,
@@ -76,7 +86,7 @@ fn quantize_and_multiply<I, O: Layout, E: Epilogue>(rig: &Rig, gemm: &Layer<I, O
 where
     I: Inputs<A: KnownFormat, B: KnownFormat>,
 {
-    let (capacity, n, k, signature) = (200, 192, 330, Layer::<I, O, E>::SIGNATURE);
+    let (capacity, n, k) = (200, 192, 330);
     let rows = |count| Placement::new(Order::RowMajor, [count, k, 1], 1, 0);
     let (token_quantizer, weight_quantizer) = (quantizers::load(rig)?, quantizers::load(rig)?);
     let w = quantizers::varied(DataType::Bf16, rows(n));
@@ -93,29 +103,69 @@ where
 
     for m in [3, 130] {
         let x = quantizers::varied(DataType::Bf16, rows(m));
-        let mut y = HostMatrix::poisoned(DataType::Bf16, Placement::new(O::ORDER, [m, n, 1], 1, 0));
-        let mut device_y = DeviceMatrix::upload(&rig.stream, &y)?;
         quantize(rig, &token_quantizer, &x, &mut tokens)?;
-        device_y.lend_mut(&mut |mut y| {
-            Ok(gemm.matmul(tokens.view(), weights.view().t(), y.reborrow()).launch(&rig.stream)?)
-        })?;
-        y.bytes = rig.stream.clone_dtoh(&device_y.bytes)?;
-
         let (a, b) = (verified(rig, &x, &tokens)?, verified(rig, &w, &weights)?);
-        let reference = Reference {
-            signature,
-            shape: Shape::new(m, n, k),
-            a: &|[_, row, col]| a.get(row, col),
-            weights: &|[_, row, col]| b.get(row, col),
-            sum_error: sum_error(signature, rig.backend.arch(), k),
-            alpha: 1.0,
-            bias: None,
-            activation: Activation::Identity,
-            swiglu_limit: None,
-            addend: &|_| 0.0,
-            output_scale: 1.0,
-        };
-        reference.compare(&y).with_context(|| format!("M = {m}"))?;
+        multiply(rig, gemm, (&tokens, &a), (&weights, &b)).with_context(|| format!("M = {m}"))?;
+    }
+    Ok(())
+}
+
+/// Each input comes with what it is known to hold.
+fn multiply<I: Inputs<A: KnownFormat, B: KnownFormat>, O: Layout, E: Epilogue>(
+    rig: &Rig,
+    gemm: &Layer<I, O, E>,
+    (tokens, a): (&Quantized<I::A>, &Decoded),
+    (weights, b): (&Quantized<I::B>, &Decoded),
+) -> Result<()> {
+    let (m, n, k) = (tokens.rows(), weights.rows(), tokens.cols());
+    let mut y = HostMatrix::poisoned(DataType::Bf16, Placement::new(O::ORDER, [m, n, 1], 1, 0));
+    let mut device_y = DeviceMatrix::upload(&rig.stream, &y)?;
+    device_y.lend_mut(&mut |mut y| {
+        Ok(gemm.matmul(tokens.view(), weights.view().t(), y.reborrow()).launch(&rig.stream)?)
+    })?;
+    y.bytes = rig.stream.clone_dtoh(&device_y.bytes)?;
+    let signature = Layer::<I, O, E>::SIGNATURE;
+    let reference = Reference {
+        signature,
+        shape: Shape::new(m, n, k),
+        a: &|[_, row, col]| a.get(row, col),
+        weights: &|[_, row, col]| b.get(row, col),
+        sum_error: sum_error(signature, rig.backend.arch(), k),
+        alpha: 1.0,
+        bias: None,
+        activation: Activation::Identity,
+        swiglu_limit: None,
+        addend: &|_| 0.0,
+        output_scale: 1.0,
+    };
+    reference.compare(&y)
+}
+
+/// The hidden layer ends within a tile of scales, and is first filled with more rows than it then has.
+fn an_nvfp4_output_feeds_the_next_product(rig: &Rig) -> Result<()> {
+    let (width, hidden_width, quantizer) = (136, 176, quantizers::load(rig)?);
+    let gate_and_up = rig.automatic(Gemm::builder::<Nvfp4>().output::<Nvfp4>().gated())?;
+    let down = rig.automatic(Gemm::builder::<Nvfp4>())?;
+    let random = |rows, cols| {
+        let numbers = rig.normal(rows * cols)?;
+        let mut quantized = Quantized::<Nvfp4>::zeros(&rig.stream, rows, cols)?;
+        let numbers = MatRef::row_major(&numbers, rows, cols)?;
+        quantizer.quantize(numbers, &mut quantized).launch(&rig.stream)?;
+        anyhow::Ok(quantized)
+    };
+    let decoded =
+        |matrix: &Quantized<_>| Decoded::new(&matrix.download(&rig.stream)?, Nvfp4::SHARING);
+    let (first, second) = (random(2 * hidden_width, width)?, random(width, hidden_width)?);
+    let mut hidden = Quantized::zeros(&rig.stream, 200, hidden_width)?;
+    for m in [200, 3, 130] {
+        let x = random(m, width)?;
+        let d = hidden.as_output(m, 0.7)?;
+        gate_and_up.matmul(x.view(), first.view().t(), d).launch(&rig.stream)?;
+        let stored = decoded(&hidden)?;
+        let filled = (0..hidden_width).filter(|&col| stored.get(m - 1, col) != 0.0).count();
+        ensure!(filled > hidden_width / 8, "the last of {m} rows has only {filled} numbers");
+        multiply(rig, &down, (&hidden, &stored), (&second, &decoded(&second)?))
+            .with_context(|| format!("M = {m}"))?;
     }
     Ok(())
 }

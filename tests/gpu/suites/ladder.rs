@@ -24,6 +24,7 @@ pub fn trials(backend: Backend) -> impl Iterator<Item = Trial> {
 /// The steps for Blackwell, which are the library's own kernels.
 pub fn library_trials(backend: Backend) -> [Trial; 2] {
     [Gemm::<bf16>::spec::<OneSmStep>(), Gemm::<bf16>::spec::<TwoSmStep>()]
+        .map(|spec| backend.nearest(spec))
         .map(|spec| backend.kernel_trial("ladder", spec, move || sweep::run_briefly(backend, spec)))
 }
 

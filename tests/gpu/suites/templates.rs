@@ -15,15 +15,16 @@ mod one_sm;
 mod two_sm;
 
 pub fn trials(backend: Backend) -> [Trial; 2] {
-    let builder = move || backend.supply(Gemm::builder::<bf16>());
+    let [single, pair] = [one_sm::KERNEL, two_sm::KERNEL].map(|spec| backend.nearest(spec));
+    let builder = move |spec| backend.configure(Gemm::builder::<bf16>(), &spec);
     [
-        backend.kernel_trial("template", one_sm::KERNEL, move || {
+        backend.kernel_trial("template", single, move || {
             let rig = Rig::new(backend)?;
-            one_sm::check(&builder().config::<one_sm::Config>().build(&rig.context)?, &rig.stream)
+            one_sm::check(&builder(single).build(&rig.context)?, &rig.stream)
         }),
-        backend.kernel_trial("template", two_sm::KERNEL, move || {
-            let (rig, builder) = (Rig::new(backend)?, builder().with_source());
-            two_sm::check(&builder.config::<two_sm::Config>().build(&rig.context)?, &rig.stream)
+        backend.kernel_trial("template", pair, move || {
+            let rig = Rig::new(backend)?;
+            two_sm::check(&builder(pair).with_source().build(&rig.context)?, &rig.stream)
         }),
     ]
 }

@@ -3,6 +3,7 @@
 
 #include "cutlass_rs/gemm/block_scales.h"
 #include "cutlass_rs/gemm/elastic/epilogue.h"
+#include "cutlass_rs/gemm/elastic/microscales.h"
 #include "cutlass_rs/gemm/elastic/records.h"
 
 namespace cutlass_rs::elastic {
@@ -14,7 +15,7 @@ constexpr int kConsumers = 2;
 
 // The elements of K in a slab of the tokens, and in one step.
 template <class Spec>
-constexpr int kSlabDepth = kSpanBytes / sizeof(typename Spec::ElementA);
+constexpr int kSlabDepth = kSpanElements<Token<Spec>>;
 template <class Spec>
 constexpr int kDepth = kIsNarrow<Spec> ? narrow::kRecordDepth : kSlabDepth<Spec>;
 
@@ -53,7 +54,7 @@ struct Params {
   int stages, stage_bytes, steps, prefetch_steps;
   bool is_pingpong, weights_are_read_once, stages_cover_rings;
   typename Epilogue<Spec>::Params store;
-  Scales<Spec> scales;
+  std::conditional_t<kIsMicroscaled<Spec>, Microscales<Spec>, Scales<Spec>> scales;
   Matrix records;
   Descriptors operands[2];
   CUtensorMap c, d;

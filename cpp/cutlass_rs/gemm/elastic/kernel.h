@@ -44,8 +44,9 @@ class Kernel {
     const Problem& from = arguments.problem;
     const Tiles tiles(arguments);
     const Side rows = tiles.rows, tokens = tiles.tokens;
-    const int stage_bytes =
-        weight_bytes<Spec>(tiles) + tokens.tile * kDepth<Spec> / kSlabDepth<Spec> * kSpanBytes;
+    const int stage_bytes = weight_bytes<Spec>(tiles) +
+                            tokens.tile * kDepth<Spec> / kSlabDepth<Spec> * kSpanBytes +
+                            2 * Microscales<Spec>::kBytes;
     const Slicing slicings[] = {{rows, tokens.cluster, kTransposesWeights<Spec>},
                                 {tokens, rows.cluster, false}};
     const typename Store::Params store(from);
@@ -60,13 +61,12 @@ class Kernel {
             tokens.clusters() == 1,
             stages * stage_bytes > Spec::kPipelineBytes,
             store,
-            Scales<Spec>(from),
+            decltype(Params::scales)(from),
             from.a,
             {kIsNarrow<Spec> ? Descriptors{}
-                             : Descriptors::of<Loaded<typename Spec::ElementA>>(
-                                   from.a, from, rows, slicings[0], kTransposesWeights<Spec>),
-             Descriptors::of<Loaded<typename Spec::ElementB>>(from.b, from, tokens, slicings[1],
-                                                              false)},
+                             : Descriptors::of<Weight<Spec>>(from.a, from, rows, slicings[0],
+                                                             kTransposesWeights<Spec>),
+             Descriptors::of<Token<Spec>>(from.b, from, tokens, slicings[1], false)},
             store.reads_source() ? Store::describe(from.c, from) : CUtensorMap{},
             Store::describe(from.d, from)};
   }
@@ -88,10 +88,10 @@ class Kernel {
     } else {
       cutlass::arch::warpgroup_reg_alloc<232>();
       const Consumer<Spec> consumer(block, warpgroup - 1);
-      with_constant<1, Spec::kMostAtoms>(consumer.atoms,
-                                         [&](auto atoms) CUTLASS_LAMBDA_FUNC_INLINE {
-                                           consume<decltype(atoms)::value>(consumer);
-                                         });
+      with_constant<kIsMicroscaled<Spec> ? 2 : 1, Spec::kMostAtoms>(
+          consumer.atoms, [&](auto atoms) CUTLASS_LAMBDA_FUNC_INLINE {
+            consume<decltype(atoms)::value>(consumer);
+          });
     }
   }
 

@@ -17,6 +17,12 @@ constexpr bool kTransposesWeights =
 template <class Spec>
 constexpr bool kIsNarrow = !std::is_void_v<typename Spec::Packing>;
 
+// The inputs' elements as TMA loads them.
+template <class Spec>
+using Weight = std::conditional_t<kIsMixed<Spec>, PaddedFp4, Loaded<typename Spec::ElementA>>;
+template <class Spec>
+using Token = Loaded<typename Spec::ElementB>;
+
 // The blocks that need a tile each load a slice of its lines, and multicast that to their peers.
 //
 // TMA is slow to fill rows that lie outside the matrix. So the last tile has a box of its own size,
@@ -46,8 +52,9 @@ struct Descriptors {
   static Descriptors of(const Matrix& matrix, const Problem& problem, Side side,
                         const Slicing& slicing, bool is_transposed) {
     const auto describe = [&](int box_lines) {
-      // With K = 0 the operand is a single zero, and TMA fills the rest of the one step.
-      if (problem.k == 0) return tensor_map<Element>(matrix, 1, 1, 1, box_lines);
+      // With K = 0 the operand is a line of zeros, and TMA fills the rest of the one step.
+      if (problem.k == 0)
+        return tensor_map<Element>(matrix, kSpanElements<Element>, 1, 1, box_lines);
       return tensor_map<Element>(matrix, is_transposed ? side.extent : problem.k,
                                  is_transposed ? problem.k : side.extent, problem.batch, box_lines);
     };

@@ -25,6 +25,8 @@ __device__ __forceinline__ void produce(const Block<Spec>& block, bool is_weight
       is_weights && params.weights_are_read_once ? Hint::EVICT_FIRST : Hint::EVICT_NORMAL;
   char* first_stage = shared.stages + (is_weights ? 0 : weight_bytes<Spec>(tiles));
   const int slabs = is_weights ? 1 : kDepth<Spec> / kSlabDepth<Spec>;
+  // A barrier does not count the padding.
+  const bool is_padded = kIsMixed<Spec> && is_weights;
 
   Slot slot = {0, 1};
   CUTLASS_PRAGMA_NO_UNROLL
@@ -41,12 +43,17 @@ __device__ __forceinline__ void produce(const Block<Spec>& block, bool is_weight
       uint64_t* full = &shared.full[slot.index];
       Barrier::wait(&shared.empty[slot.index], slot.phase);
       if (cute::elect_one_sync()) {
-        FullBarrier::arrive_and_expect_tx(full, slabs * slices.tile_bytes);
+        FullBarrier::arrive_and_expect_tx(
+            full, (slabs * slices.tile_bytes >> is_padded) + Microscales<Spec>::kBytes);
         char* stage = first_stage + slot.index * params.stage_bytes;
         for (int slab = 0; slab < slabs; ++slab) {
           slices.load(stage + slab * tiles.tokens.tile * kSpanBytes,
                       step * kDepth<Spec> + slab * kSlabDepth<Spec>, full, multicast,
                       uint64_t(hint));
+        }
+        if constexpr (kIsMicroscaled<Spec>) {
+          params.scales.load(shared.stages + (slot.index + 1) * params.stage_bytes, is_weights,
+                             tile.corner, step, full);
         }
       }
       if constexpr (Spec::kBlockwise) {
@@ -80,7 +87,7 @@ __device__ __forceinline__ void prefetch_weights(const Block<Spec>& block) {
   for (int step = first_step + tile.reader; step < end; step += tile.readers) {
     if (__any_sync(~0u, Barrier::test_wait(&shared.started, 0, true))) break;
     if (cute::elect_one_sync()) slices.prefetch(step * kDepth<Spec>);
-    if constexpr (Spec::kBlockwise) params.scales.prefetch(tile.corner, step);
+    if constexpr (Spec::kScaleGroup != 0) params.scales.prefetch(tile.corner, step);
   }
 }
 

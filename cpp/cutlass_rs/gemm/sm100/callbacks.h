@@ -5,38 +5,25 @@
 #include <cutlass/numeric_conversion.h>
 
 #include "cutlass_rs/epilogue/fusion.h"
+#include "cutlass_rs/gemm/given_params.h"
 
 namespace cutlass_rs {
 
+template <class Spec>
+struct Sm100CallbackParams {
+  Fusion<Spec> fusion;
+  typename Fusion<Spec>::Number beta;
+};
+
 // A block finishes Rows×Columns sums.
 template <class Spec, int Rows, int Columns>
-class Sm100Callbacks {
+class Sm100Callbacks : public GivenParams<Sm100CallbackParams<Spec>> {
   using Number = typename Fusion<Spec>::Number;
   static constexpr bool kHasSource = !std::is_void_v<typename Spec::ElementC>;
 
  public:
+  using Params = Sm100CallbackParams<Spec>;
   using SharedStorage = typename Fusion<Spec>::template Staged<Rows, Columns>;
-
-  struct Params {
-    Fusion<Spec> fusion;
-    Number beta;
-  };
-  using Arguments = Params;
-
-  template <class Shape>
-  static Params to_underlying_arguments(const Shape&, const Arguments& from, void*) {
-    return from;
-  }
-
-  template <class... Unused>
-  static size_t get_workspace_size(const Unused&...) {
-    return 0;
-  }
-
-  template <class... Unused>
-  static cutlass::Status initialize_workspace(const Unused&...) {
-    return cutlass::Status::kSuccess;
-  }
 
   CUTLASS_HOST_DEVICE Sm100Callbacks(const Params& params, const SharedStorage& staged)
       : params_(params), staged_(const_cast<SharedStorage&>(staged)) {}

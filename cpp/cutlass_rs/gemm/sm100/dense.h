@@ -1,7 +1,7 @@
 // The collectives of a dense sm100 kernel.
 #pragma once
 
-#include "cutlass_rs/gemm/dense.h"
+#include "cutlass_rs/gemm/microscaled.h"
 #include "cutlass_rs/gemm/sm100/callbacks.h"
 #include "cutlass_rs/gemm/sm100/direct_epilogue.h"
 
@@ -16,37 +16,13 @@ using Sm100EpilogueTile =
                    cute::Layout<cute::Shape<cute::Int<Columns / WarpsN>, cute::Int<WarpsN>>,
                                 cute::Stride<cute::_1, cute::Int<TileN / WarpsN>>>{}))>;
 
-// The three ways in which a mainloop meets scales. Spec::Scaling is one of them.
+// Spec::Scaling is one of these two, or `Microscaled`.
 struct WithoutBlockScales {
   template <class Spec>
   using Mainloop = StockMainloop<Spec, cutlass::arch::Sm100>;
 
   template <class Spec, class MainloopArguments>
   static void translate(const Problem&, MainloopArguments&) {}
-};
-
-// The tensor cores apply the scales, which lie in CUTLASS's padded layout. `Pair` names a value's
-// type and its scale's.
-template <template <class> class Pair>
-struct Microscaled {
-  template <class Spec>
-  using Mainloop =
-      StockMainloop<Spec, cutlass::arch::Sm100, cutlass::arch::OpClassBlockScaledTensorOp,
-                    Pair<typename Spec::ElementA>, typename Spec::LayoutA,
-                    Pair<typename Spec::ElementB>, typename Spec::LayoutB>;
-
-  template <class Spec, class MainloopArguments>
-  static void translate(const Problem& from, MainloopArguments& to) {
-    using Config = typename Mainloop<Spec>::Sm1xxBlkScaledConfig;
-    using Pointer = decltype(to.ptr_SFA);
-    const auto shape = cute::make_shape(from.m, from.n, cute::max(from.k, 1), 1);
-    const Blocks& a = Spec::kSwapped ? from.channel_blocks : from.token_blocks;
-    const Blocks& b = Spec::kSwapped ? from.token_blocks : from.channel_blocks;
-    to.ptr_SFA = reinterpret_cast<Pointer>(a.address);
-    to.ptr_SFB = reinterpret_cast<Pointer>(b.address);
-    to.layout_SFA = Config::tile_atom_to_shape_SFA(shape);
-    to.layout_SFB = Config::tile_atom_to_shape_SFB(shape);
-  }
 };
 
 // The epilogue's warps apply the scales, as they drain each 128 elements of K.

@@ -6,12 +6,13 @@
 #include <cutlass/detail/layout.hpp>
 
 #include "cutlass_rs/epilogue/direct_store.h"
+#include "cutlass_rs/gemm/given_params.h"
 
 namespace cutlass_rs {
 
 // A block finishes Rows×Columns sums. CUTLASS's Sm100TmaWarpSpecializedAdapter completes this.
 template <class Spec, int Rows, int Columns>
-class Sm100DirectEpilogue {
+class Sm100DirectEpilogue : public GivenParams<Ending<Spec>> {
   static constexpr int kParts = Fusion<Spec>::kParts;
   static constexpr int kWarpColumns =
       cute::size<1>(typename Spec::EpilogueTile{}) / (Spec::kIsPaired && Rows == 64 ? 2 : 1);
@@ -20,7 +21,9 @@ class Sm100DirectEpilogue {
   static constexpr bool kLoadsRows =
       (Rows == 128 || Spec::kIsPaired) && !(Spec::kGated && Spec::kSwapped);
   static constexpr int kGatesInARow = kLoadsRows ? 8 : (Spec::kSwapped ? 2 : 4);
-  static constexpr int kRun = !DirectStore<Spec>::kIsRowMajor ? 1 : (kLoadsRows ? 8 : 2);
+  static constexpr int kRun = !DirectStore<Spec>::kIsRowMajor
+                                  ? 1
+                                  : (kLoadsRows ? cute::max(8, DirectStore<Spec>::kGroup) : 2);
 
  public:
   using ElementC = typename Spec::ElementC;
@@ -36,28 +39,7 @@ class Sm100DirectEpilogue {
   static constexpr int ThreadCount = 128;
   static constexpr uint32_t TmaTransactionBytes = 0;
 
-  struct Params {
-    Fusion<Spec> fusion;
-    DirectStore<Spec> store;
-  };
-  using Arguments = Params;
-
-  template <class Shape>
-  static Params to_underlying_arguments(const Shape&, const Arguments& from, void*) {
-    return from;
-  }
-
-  template <class... Unused>
-  static size_t get_workspace_size(const Unused&...) {
-    return 0;
-  }
-
-  template <class... Unused>
-  static cutlass::Status initialize_workspace(const Unused&...) {
-    return cutlass::Status::kSuccess;
-  }
-
-  __device__ Sm100DirectEpilogue(const Params& params, SharedStorage&) : params_(params) {}
+  __device__ Sm100DirectEpilogue(const Ending<Spec>& params, SharedStorage&) : params_(params) {}
 
   // For sums in tensor memory. With `Overlaps`, the two accumulators share one subtile at their
   // meeting ends, so that one is read first and then the next tile may start.
@@ -147,7 +129,7 @@ class Sm100DirectEpilogue {
     }
   }
 
-  const Params& params_;
+  const Ending<Spec>& params_;
 };
 
 }  // namespace cutlass_rs

@@ -5,149 +5,23 @@
 // and its second in the other 16. A load then gives each thread the sums that wgmma would.
 #pragma once
 
-#include <cute/arch/copy_sm100.hpp>
-#include <cute/arch/mma_sm100_desc.hpp>
-#include <cute/arch/mma_sm100_umma.hpp>
-#include <cute/arch/tmem_allocator_sm100.hpp>
-
-#include <utility>
-
-#include "cutlass_rs/gemm/elastic/pipeline.h"
+#include "cutlass_rs/gemm/sm100/elastic_pipeline.h"
 #include "cutlass_rs/narrow/record.h"
 
 namespace cutlass_rs::elastic {
 
-constexpr int kTensorColumns = cute::TMEM::Allocator1Sm::Sm100TmemCapacityColumns;
-// An address has its lane in the upper half.
-constexpr uint32_t kLane = 1 << 16, kAtomLanes = 16;
-// Narrow weights are expanded into tensor memory, half a step at a time.
-constexpr int kHalves = 2, kHalfInstructions = narrow::kInstructions / kHalves;
-constexpr int kInstructionColumns = 8;
-
-struct Tcgen05Shared {
-  uint64_t finished[kConsumers], half_empty[kConsumers][kHalves];
-  uint32_t memory;
-
-  __device__ void initialize() {
-    for (int consumer = 0; consumer < kConsumers; ++consumer) {
-      Barrier::init(&finished[consumer], 1);
-      for (uint64_t& barrier : half_empty[consumer]) Barrier::init(&barrier, 1);
-    }
-  }
-};
-
-// These two go round a barrier that orders accesses to tensor memory.
-inline __device__ void fence_before_barrier() {
-  asm volatile("tcgen05.fence::before_thread_sync;" ::: "memory");
-}
-
-inline __device__ void fence_after_barrier() {
-  asm volatile("tcgen05.fence::after_thread_sync;" ::: "memory");
-}
-
-// It also owns the tensor memory. A consumer's first warp issues its instructions.
-template <class Spec>
-class Tcgen05Pipeline : public Pipeline<Spec> {
-  using Pipeline<Spec>::consumer_;
-
- public:
-  __device__ explicit Tcgen05Pipeline(const Consumer<Spec>& consumer) : Pipeline<Spec>(consumer) {
-    const Tiles& tiles = consumer.params.tiles;
-    const Place place = consumer.place;
-    for (int row = 0; row < tiles.rows.cluster; ++row)
-      peers_ |= 1 << tiles.rank({row, place.column, place.split});
-    for (int column = 0; column < tiles.tokens.cluster; ++column)
-      peers_ |= 1 << tiles.rank({place.row, column, place.split});
-
-    if (owns_memory()) {
-      __syncwarp();
-      cute::TMEM::Allocator1Sm().allocate(kTensorColumns, &shared().memory);
-      cute::TMEM::Allocator1Sm().release_allocation_lock();
-    }
-    fence_before_barrier();
-    NamedBarrier::sync(kConsumers * kWarpgroup, kMemoryAllocated);
-    fence_after_barrier();
-    memory_ = shared().memory + consumer.index * kTensorColumns / kConsumers;
-  }
-
-  // The second consumer must not wait. If it has no tile, the cluster's barrier needs it to exit.
-  __device__ ~Tcgen05Pipeline() {
-    fence_before_barrier();
-    if (consumer_.index > 0) {
-      NamedBarrier::arrive(kConsumers * kWarpgroup, kMemoryUnused);
-      return;
-    }
-    NamedBarrier::sync(kConsumers * kWarpgroup, kMemoryUnused);
-    fence_after_barrier();
-    __syncwarp();
-    if (owns_memory()) cute::TMEM::Allocator1Sm().free(memory_, kTensorColumns);
-  }
-
-  __device__ bool issues() const { return warp_ == 0; }
-
-  // The first column of this consumer's sums, as an instruction names it, and in this warp's lanes.
-  __device__ uint32_t memory() const { return memory_; }
-  __device__ uint32_t own_lanes() const { return memory_ + 32 * warp_ * kLane; }
-
-  // Orders each warp's finished loads and stores of tensor memory before the next instructions.
-  __device__ void synchronize() const {
-    fence_before_barrier();
-    NamedBarrier::sync(kWarpgroup, kChunkWritten + consumer_.index);
-    fence_after_barrier();
-  }
-
-  // Frees the previous stage, once the instructions that were issued have finished.
-  __device__ void release_previous() const {
-    const uint64_t* empty = &consumer_.shared.empty[this->previous_];
-    if (peers(consumer_.params.tiles) > 1) {
-      cutlass::arch::umma_arrive_multicast(empty, peers_);
-    } else {
-      cutlass::arch::umma_arrive(empty);
-    }
-  }
-
-  __device__ void acquire_half(int half) {
-    Barrier::wait(&shared().half_empty[consumer_.index][half], half_phase_);
-    if (half == kHalves - 1) half_phase_ ^= 1;
-    fence_after_barrier();
-  }
-
-  __device__ void release_half(int half) const {
-    cutlass::arch::umma_arrive(&shared().half_empty[consumer_.index][half]);
-  }
-
-  __device__ void finish_tile() {
-    uint64_t* finished = &shared().finished[consumer_.index];
-    if (issues()) cutlass::arch::umma_arrive(finished);
-    __syncwarp();
-    this->pass_turn();
-    Barrier::wait(finished, tile_phase_);
-    tile_phase_ ^= 1;
-    fence_after_barrier();
-  }
-
- private:
-  __device__ Tcgen05Shared& shared() const { return consumer_.shared.mainloop; }
-  __device__ bool owns_memory() const { return consumer_.index == 0 && issues(); }
-
-  const int warp_ = cutlass::canonical_warp_idx_sync() % 4;
-  uint32_t memory_, tile_phase_ = 0, half_phase_ = 1;
-  uint16_t peers_ = 0;
-};
-
 template <class Spec, int Atoms>
 class TensorMemorySums {
-  using Weight = Loaded<typename Spec::ElementA>;
-  using Token = Loaded<typename Spec::ElementB>;
+  using Weight = elastic::Weight<Spec>;
+  using Token = elastic::Token<Spec>;
   using Accumulator = typename Spec::Accumulator;
   using Major = cute::UMMA::Major;
   static constexpr Major kMajor = kTransposesWeights<Spec> ? Major::MN : Major::K;
   // An instruction of 128 rows runs at twice the rate, but in shared memory its rows would have to
   // alternate between the atoms. In tensor memory they do.
   static constexpr int kRows = kIsNarrow<Spec> ? 2 * kAtomRows : kAtomRows;
-  // CuTe only checks an instruction's width. The descriptor decides it.
-  static constexpr int kAnyWidth = 16;
   static constexpr int kTokens = kMostTokens<Spec, Atoms>;
+  static constexpr int kHalfInstructions = narrow::kInstructions / kHalves, kInstructionColumns = 8;
   static constexpr int kHalfColumns = kHalfInstructions * kInstructionColumns;
   static_assert(Atoms <= 2 && kTokens + (kIsNarrow<Spec> ? kHalves * kHalfColumns : 0) <=
                                   kTensorColumns / kConsumers);
@@ -157,10 +31,10 @@ class TensorMemorySums {
 
   // Multiplies at least one step.
   __device__ __forceinline__ void multiply(int tokens, int steps, Tcgen05Pipeline<Spec>& pipeline) {
-    auto descriptor = cute::UMMA::make_instr_desc<Weight, Token, Accumulator, kRows, kAnyWidth,
-                                                  kMajor, Major::K>();
-    descriptor.n_dim_ = (tokens + Spec::kTokenStep - 1) / Spec::kTokenStep * Spec::kTokenStep / 8;
-    const uint64_t instruction = uint64_t{descriptor.desc_} << 32;
+    const uint64_t instruction =
+        with_width<Spec>(cute::UMMA::make_instr_desc<Weight, Token, Accumulator, kRows, kAnyWidth,
+                                                     kMajor, Major::K>(),
+                         tokens);
     own_lanes_ = pipeline.own_lanes();
     // Every warp has read the last tile's sums.
     pipeline.synchronize();
@@ -173,12 +47,7 @@ class TensorMemorySums {
   }
 
   __device__ __forceinline__ Chunk<Spec> chunk(int atom, int index) const {
-    Chunk<Spec> chunk;
-    __syncwarp();
-    load(own_lanes_ + atom * kAtomLanes * kLane + index * kChunkTokens,
-         reinterpret_cast<uint32_t*>(chunk.data()), std::make_index_sequence<kChunkRegisters>{});
-    cutlass::arch::fence_view_async_tmem_load();
-    return chunk;
+    return load_chunk<Spec>(own_lanes_ + atom * kAtomLanes * kLane + index * kChunkTokens);
   }
 
   __device__ __forceinline__ Chunk<Spec> select(int atom, int index) const {
@@ -188,13 +57,13 @@ class TensorMemorySums {
  private:
   static __device__ __forceinline__ void accumulate(uint64_t instruction, int steps,
                                                     Tcgen05Pipeline<Spec>& pipeline) {
-    constexpr int kInstructions = 4, kBytes = kSpanBytes / kInstructions;
+    constexpr int kBytes = kInstructionBytes;
     constexpr int kWeightBytes = kMajor == Major::K ? kBytes : kBytes / sizeof(Weight) * kSpanBytes;
     CUTLASS_PRAGMA_NO_UNROLL
     for (int step = 0; step == 0 || step < steps; ++step) {
       const auto [weights, tokens] = pipeline.acquire();
       CUTLASS_PRAGMA_UNROLL
-      for (int k = 0; k < kInstructions; ++k) {
+      for (int k = 0; k < kStageInstructions; ++k) {
         CUTLASS_PRAGMA_UNROLL
         for (int atom = 0; atom < Atoms; ++atom) {
           decltype(from_shared_memory())::fma(
@@ -268,18 +137,6 @@ class TensorMemorySums {
     } else {
       return cute::SM100_MMA_F8F6F4_SS{};
     }
-  }
-
-  // Lines of 128 swizzled bytes. Every field counts 16 bytes.
-  static __device__ __forceinline__ uint64_t describe(uint32_t address) {
-    constexpr uint64_t kEightLines = 8 * kSpanBytes / 16, kVersion = 1, kSwizzle128 = 2;
-    return kSwizzle128 << 61 | kVersion << 46 | kEightLines << 32 | address / 16;
-  }
-
-  template <size_t... Indices>
-  static __device__ __forceinline__ void load(uint32_t address, uint32_t* words,
-                                              std::index_sequence<Indices...>) {
-    cute::SM100::TMEM::LOAD::SM100_TMEM_LOAD_16dp256b4x::copy(address, words[Indices]...);
   }
 
   template <size_t... Indices>

@@ -1,7 +1,7 @@
 // The collectives of a grouped sm100 kernel.
 #pragma once
 
-#include "cutlass_rs/gemm/grouped.h"
+#include "cutlass_rs/gemm/array_mainloop.h"
 #include "cutlass_rs/gemm/sm100/dense.h"
 
 namespace cutlass_rs {
@@ -30,7 +30,7 @@ class Sm100GroupedEpilogue
                                         Pipeline pipeline, State state, Shape shape, Tile,
                                         Coordinates tile, MmaTile, Mma,
                                         const Accumulators& accumulators, Staged& staged, Map) {
-    const auto params = params_of(tile);
+    const Ending<Spec> params = this->ending(tile);
     pipeline.consumer_wait(state);
     const auto [next] =
         Direct(params, staged)
@@ -45,15 +45,9 @@ class Sm100GroupedEpilogue
   __device__ __forceinline__ auto store(Loads, LoadState load_state, Stores, StoreState store_state,
                                         Shape shape, Tile, Coordinates tile, MmaTile, Mma,
                                         Sums& sums, Staged& staged, Map, Load load) {
-    const auto params = params_of(tile);
+    const Ending<Spec> params = this->ending(tile);
     Direct(params, staged)(shape, Tile{}, cute::replace<3>(tile, 0), sums, staged, load);
     return cute::make_tuple(load_state, store_state);
-  }
-
- private:
-  template <class Coordinates>
-  __device__ typename Direct::Params params_of(Coordinates tile) const {
-    return {this->ending(tile).fusion, this->ending(tile).store};
   }
 };
 
@@ -65,11 +59,9 @@ struct Sm100ArrayMainloop {
                              typename Spec::ElementB, typename Spec::LayoutB*>;
 };
 
-template <class Spec, template <class> class Pair>
-struct Sm100ArrayMainloop<Spec, Microscaled<Pair>> {
-  using Type = StockMainloop<Spec, cutlass::arch::Sm100, cutlass::arch::OpClassBlockScaledTensorOp,
-                             Pair<typename Spec::ElementA>, typename Spec::LayoutA*,
-                             Pair<typename Spec::ElementB>, typename Spec::LayoutB*>;
+template <class Spec, class Arch>
+struct Sm100ArrayMainloop<Spec, Microscaled<Arch>> {
+  using Type = typename Microscaled<Arch>::template ArrayMainloop<Spec>;
 };
 
 template <class Spec>
@@ -82,51 +74,16 @@ struct Sm100ArrayMainloop<Spec, Blockwise> {
       cute::tuple<typename Spec::LayoutB*, decltype(GroupTables<Spec>::b.scale_layouts)>>;
 };
 
-// Takes the descriptors' extents from a table of their own.
-template <class Array>
-struct WithLoadedShapes : Array {
-  using Array::Array;
-  using Shapes = cutlass::gemm::GroupProblemShape<GroupShape>;
-
-  struct Arguments : Array::Arguments {
-    GroupShape* loaded_shapes;
-  };
-
-  struct Params : Array::Params {
-    GroupShape* loaded_shapes;
-  };
-
-  static Params to_underlying_arguments(const Shapes& shapes, const Arguments& from,
-                                        void* workspace,
-                                        const cutlass::KernelHardwareInfo& hardware) {
-    return {Array::to_underlying_arguments(shapes, from, workspace, hardware), from.loaded_shapes};
-  }
-
-  template <bool... Waits, class Storage, class Maps>
-  __device__ __forceinline__ void tensormaps_perform_update(Storage& shared, const Params& params,
-                                                            const Maps& maps, Shapes shapes,
-                                                            int group) {
-    shapes.problem_shapes = params.loaded_shapes;
-    Array::template tensormaps_perform_update<Waits...>(shared, params, maps, shapes, group);
-  }
-};
-
 template <class Spec>
 struct Sm100GroupedCollectives {
-  using Mainloop = WithLoadedShapes<typename Sm100ArrayMainloop<Spec>::Type>;
+  using Mainloop = TableMainloop<Spec, typename Sm100ArrayMainloop<Spec>::Type>;
   using Epilogue =
       Sm100GroupedEpilogue<Spec, cute::size<0>(typename Spec::Tile{}) / (Spec::kIsPaired ? 2 : 1),
                            cute::size<1>(typename Spec::Tile{})>;
 
   static void translate(const ProductArguments&, const GroupTables<Spec>& tables,
                         typename Mainloop::Arguments& to) {
-    to.loaded_shapes = tables.loaded_shapes;
-    if constexpr (Spec::kScaleGroup != 0) {
-      to.ptr_SFA = reinterpret_cast<decltype(to.ptr_SFA)>(tables.a.scales);
-      to.ptr_SFB = reinterpret_cast<decltype(to.ptr_SFB)>(tables.b.scales);
-      to.layout_SFA = tables.a.scale_layouts;
-      to.layout_SFB = tables.b.scale_layouts;
-    }
+    Mainloop::translate(tables, to);
   }
 };
 

@@ -1,5 +1,6 @@
 //! The 1-SM and 2-SM mainloops, for many problems in a launch.
 
+use super::common::collective::cycles_besides_steps;
 use super::common::{grouped, tiles};
 use super::sm100::{self, Sm100};
 use super::{Block, Family, Features};
@@ -49,7 +50,7 @@ impl GroupedSm100 {
 
 impl Family for GroupedSm100 {
     fn cpp(spec: &KernelSpec) -> Cpp {
-        let members = [sm100::members(spec), SetupSpec::of(spec).scale_members()].concat();
+        let members = [sm100::members(spec), vec![SetupSpec::of(spec).scale_layouts()]].concat();
         Cpp::new("gemm/sm100/grouped", "GroupedSm100", members)
     }
 
@@ -64,11 +65,8 @@ impl Family for GroupedSm100 {
             Scaling::Nvfp4 | Scaling::Mx => (64, 256),
         };
         let tile = |schedule, m, n| tiles(signature)(schedule, m, n, 1);
-        vec![
-            tile(OneSm, 128, few_tokens).with_swap(),
-            tile(OneSm, 128, width),
-            tile(TwoSm, 256, width),
-        ]
+        let swapped = (!signature.stores_nvfp4()).then(|| tile(OneSm, 128, few_tokens).with_swap());
+        swapped.into_iter().chain([tile(OneSm, 128, width), tile(TwoSm, 256, width)]).collect()
     }
 
     fn grid_y(_: &KernelSpec, _: &Tiling) -> u64 {
@@ -77,6 +75,6 @@ impl Family for GroupedSm100 {
 
     fn estimate(case: &Case<'_>) -> Estimate {
         let Case { spec, tiling, .. } = *case;
-        case.with_fixed_tile(Costs::new(sm100::RATE, grouped::exposed_cycles(spec, tiling, 0.0)))
+        case.with_fixed_tile(Costs::new(sm100::RATE, cycles_besides_steps(spec, tiling, 0.0)))
     }
 }

@@ -1,6 +1,6 @@
 //! The pingpong and cooperative mainloops, for many problems in a launch.
 
-use super::common::collective::schedule_tag;
+use super::common::collective::{cycles_besides_steps, schedule_tag};
 use super::common::{grouped, tiles, wgmma};
 use super::sm90::{self, Sm90, consumers, is_cooperative};
 use super::{Block, Family, Features, Outputs};
@@ -70,8 +70,8 @@ impl Family for GroupedSm90 {
             vec![
                 alias("MainloopSchedule", schedule_tag(true, &mainloop)),
                 alias("DenseSchedule", schedule_tag(false, &mainloop)),
+                SetupSpec::of(spec).scale_layouts(),
             ],
-            SetupSpec::of(spec).scale_members(),
         ];
         wgmma::cpp("gemm/sm90/grouped", "GroupedSm90", &[spec.config().tile.n], members.concat())
     }
@@ -110,6 +110,6 @@ impl Family for GroupedSm90 {
         let Case { spec, tiling, .. } = *case;
         let further_tiles = tiling.waves() as f32 - 1.0;
         let unhidden = when(is_cooperative(spec), further_tiles * COOPERATIVE_ELEMENT.get());
-        case.with_fixed_tile(consumers(spec).costs(grouped::exposed_cycles(spec, tiling, unhidden)))
+        case.with_fixed_tile(consumers(spec).costs(cycles_besides_steps(spec, tiling, unhidden)))
     }
 }

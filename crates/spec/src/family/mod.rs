@@ -8,6 +8,7 @@ pub(crate) mod grouped_sm100;
 pub(crate) mod grouped_sm90;
 pub(crate) mod multistage;
 pub(crate) mod sm100;
+pub(crate) mod sm120;
 pub(crate) mod sm90;
 pub(crate) mod streaming;
 
@@ -53,6 +54,7 @@ families! {
     grouped_sm100::GroupedSm100,
     multistage::Multistage,
     streaming::Streaming,
+    sm120::Sm120,
 }
 
 /// The cost model's constants that these modules declare.
@@ -73,7 +75,8 @@ impl FamilyId {
         use Schedule::*;
         match (schedule, signature.grouped) {
             (Multistage, _) => Self::Multistage,
-            (Streaming | StreamingWgmma, _) => Self::Streaming,
+            (Streaming | StreamingWgmma | StreamingBlockScaled, _) => Self::Streaming,
+            (BlockScaled, _) => Self::Sm120,
             (Decode, _) => Self::Decode,
             (Elastic | ElasticTcgen05, _) => Self::Elastic,
             (WarpSpecialized | Pingpong | Cooperative, false) => Self::Sm90,

@@ -124,6 +124,7 @@ impl Family for Multistage {
         };
         let is_only_family = match abilities.arch {
             Arch::Sm80 => true,
+            Arch::Sm120 => !signature.scaling.is_micro(),
             Arch::Sm90 => !signature.grouped && !wgmma::serves(abilities, signature),
             Arch::Sm100 => !signature.grouped && is_wide_float(input),
         };

@@ -8,7 +8,7 @@ use crate::cpp::{Cpp, alias, constant};
 use crate::resources::{WARPGROUP, min};
 use crate::rules::{Verdict, cluster, is_multiple_up_to, nearest_multiple, options, tile, types};
 use crate::select::{Case, Costs, Estimate, Tiling};
-use crate::shared_memory::{BARRIER_PAIR, Extent, operand_stages, vectors};
+use crate::shared_memory::{BARRIER_PAIR, Extent, microscale_bytes, operand_stages, vectors};
 use crate::{Abilities, Arch, Config, DataType, KernelSpec, Order, Scaling, Signature};
 
 const TENSOR_MEMORY_COLUMNS: u32 = 512;
@@ -21,8 +21,8 @@ impl Sm100 {
     pub const fn normalize(signature: &mut Signature, config: &mut Config) {
         // Blackwell's FP8 sums are accurate at full speed.
         signature.fast_accumulation = false;
-        // CUTLASS's TMA epilogue stores one element for each accumulator.
-        config.direct_store |= signature.gated;
+        // CUTLASS's TMA epilogue stores one element for each accumulator, and nothing else.
+        config.direct_store |= signature.gated || signature.stores_nvfp4();
     }
 
     pub const fn features(_: &KernelSpec) -> Features {
@@ -94,11 +94,11 @@ impl Family for Sm100 {
         let (general, for_linear_layers) = match signature.scaling {
             Scaling::Blockwise => (
                 [tile(TwoSm, 256, 128, 1), tile(OneSm, 64, 128, 1)],
-                vec![tile(OneSm, 128, 16, 1).with_swap().with_direct_store()],
+                [16, 32, 64].map(|n| tile(OneSm, 128, n, 1).with_swap().with_direct_store()).into(),
             ),
             Scaling::Nvfp4 | Scaling::Mx => (
                 [tile(TwoSm, 256, 256, 1), tile(OneSm, 128, 128, 1)],
-                vec![tile(OneSm, 128, 64, 1).with_swap().with_direct_store()],
+                vec![tile(OneSm, 128, 64, 1).with_direct_store()],
             ),
             Scaling::Unscaled | Scaling::Rows => {
                 // The elastic kernel takes few tokens.
@@ -183,9 +183,9 @@ pub(super) const fn mainloop_storage(spec: &KernelSpec, stages: u64) -> Extent {
             Extent::new(stages * tokens as u64 * 4, 16)
                 .then(Extent::new(stages * scales as u64 * 4, 16))
         }
-        Some(group) => {
-            let rows = 128 + tile.n.next_multiple_of(128) as u64;
-            Extent::new(stages * tile.k.div_ceil(group) as u64 * rows, 16)
+        Some(_) => {
+            let lines = 128 + tile.n.next_multiple_of(128);
+            Extent::new(stages * microscale_bytes(spec, lines) as u64, 16)
         }
     };
     operand_stages(spec, stages).then(scales)
@@ -193,15 +193,14 @@ pub(super) const fn mainloop_storage(spec: &KernelSpec, stages: u64) -> Extent {
 
 pub(super) fn members(spec: &KernelSpec) -> Vec<String> {
     let (config, signature) = (spec.config(), spec.signature());
+    const MICROSCALED: &str = "Microscaled<cutlass::arch::Sm100>";
     let blocks = config.schedule.blocks_per_tile();
     let (scaling, mainloop) = match (signature.scaling, signature.a) {
         (Scaling::Unscaled | Scaling::Rows, _) => ("WithoutBlockScales", format!("{blocks}Sm")),
         (Scaling::Blockwise, _) => ("Blockwise", format!("Blockwise{blocks}Sm")),
-        (Scaling::Nvfp4, _) => ("Microscaled<cutlass::nv_float4_t>", format!("{blocks}SmNvf4")),
-        (Scaling::Mx, DataType::E2m1) => {
-            ("Microscaled<cutlass::mx_float4_t>", format!("{blocks}SmMxf4"))
-        }
-        (Scaling::Mx, _) => ("Microscaled<cutlass::mx_float8_t>", format!("{blocks}SmMxf8f6f4")),
+        (Scaling::Nvfp4, _) => (MICROSCALED, format!("{blocks}SmNvf4")),
+        (Scaling::Mx, DataType::E2m1) => (MICROSCALED, format!("{blocks}SmMxf4")),
+        (Scaling::Mx, _) => (MICROSCALED, format!("{blocks}SmMxf8f6f4")),
     };
     let Subtile { rows, columns, warps_along_n, .. } = subtile(spec);
     let subtile = format!(
@@ -330,6 +329,11 @@ const fn check_microscaled(spec: &KernelSpec) -> Verdict {
         "a tile's scales split between at most 4 blocks, so #x# is too large; use sides up to 4",
         config.cluster.m,
         config.cluster.n,
+    );
+    require!(
+        !config.swapped || !spec.signature().stores_nvfp4(),
+        OperandLayout,
+        "a thread finds an NVFP4 scale from its own 16 columns; remove Swapped",
     );
     Ok(())
 }

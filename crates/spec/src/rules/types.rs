@@ -2,7 +2,7 @@
 
 use super::Verdict;
 use crate::DataType::{B1And, B1Xor, Bf16, E2m1, E4m3, E5m2, F16, F32, F64, I4, I8, I32, Tf32};
-use crate::{KernelSpec, Scaling};
+use crate::{KernelSpec, Order, Scaling};
 
 /// All the rules on types, for a mainloop that feeds tensor cores by TMA.
 pub(crate) const fn for_tma_mainloop(spec: &KernelSpec) -> Verdict {
@@ -20,9 +20,9 @@ pub(crate) const fn inputs(spec: &KernelSpec) -> Verdict {
     let signature = spec.signature();
     let (a, b, scaling) = (signature.a, signature.b, signature.scaling);
     require!(
-        a as u32 == b as u32 || (a.is_fp8() && b.is_fp8()),
+        a as u32 == b as u32 || (a.is_fp8() && (b.is_fp8() || matches!((b, scaling), (E2m1, Scaling::Mx)))),
         Types about a.name(),
-        "only the two FP8 types multiply each other; make B @ like A",
+        "only FP8 multiplies the other FP8, and MXFP8 multiplies MXFP4; make B @ like A",
     );
     let is_narrow = signature.packing.is_some();
     require!(
@@ -61,7 +61,7 @@ pub(crate) const fn inputs(spec: &KernelSpec) -> Verdict {
     require!(
         !scaling.is_micro() || spec.arch().abilities().has_block_scaled_mma,
         Types about scaling.name(),
-        "only sm100's tensor cores apply @ scales; use Sm100, or FP8 with blockwise scales",
+        "only Blackwell's tensor cores apply @ scales; use Sm100 or Sm120, or FP8 with blockwise scales",
     );
     Ok(())
 }
@@ -73,14 +73,20 @@ pub(crate) const fn output(spec: &KernelSpec) -> Verdict {
         match (signature.a, signature.scaling) {
             (F64, _) => matches!(d, F64),
             (I8 | I4 | B1And | B1Xor, Scaling::Unscaled) => matches!(d, I32),
+            (_, Scaling::Nvfp4 | Scaling::Mx) => matches!(d, F16 | Bf16 | F32 | E4m3 | E5m2 | E2m1),
             _ => matches!(d, F16 | Bf16 | F32 | E4m3 | E5m2),
         },
         Types about d.name(),
         "these inputs cannot be stored as @; use f64 for f64, i32 for unscaled integers, and otherwise \
-         f16, bf16, f32 or FP8",
+         f16, bf16, f32 or FP8, or NVFP4 if the inputs are NVFP4 or MX",
     );
     require!(
-        !signature.source || !(d.is_fp8() || matches!(d, I32)),
+        !signature.stores_nvfp4() || matches!(signature.d_order, Order::RowMajor),
+        OperandLayout,
+        "NVFP4's scales lie along its rows; use a row-major D",
+    );
+    require!(
+        !signature.source || !(d.is_fp8() || matches!(d, I32 | E2m1)),
         Types about d.name(),
         "a C of @ is not offered; use an output of f16, bf16 or f32",
     );

@@ -5,7 +5,7 @@
 use std::fmt;
 
 use super::{Hardware, Raster, Shape, Swizzle, Tiling};
-use crate::KernelSpec;
+use crate::{Arch, KernelSpec};
 
 fitted! {
     /// What a step along K costs whatever its size.
@@ -17,7 +17,7 @@ fitted! {
     BYTE_FROM_L2 = 0.0215;
     /// Clusters that follow one another along their own direction share nothing that they do not multicast.
     WITH_NO_SHARING = 1.1;
-    /// TMA is slower to fill a row with zeros than to load it.
+    /// Hopper's TMA is slower to fill a row with zeros than to load it.
     OVERHANG_PENALTY = 1.9;
 }
 
@@ -39,6 +39,11 @@ impl Costs {
     pub fn new(rate: f32, exposed: f32) -> Self {
         Self { rate, promotion: 0.0, least_step: 0.0, weight_passes: 1.0, exposed }
     }
+}
+
+/// Cycles of the highest clock, for these of busy tensor cores.
+pub(crate) fn throttled(cycles: f32) -> f32 {
+    cycles * THROTTLING.get()
 }
 
 pub(crate) fn when(applies: bool, cycles: f32) -> f32 {
@@ -122,10 +127,11 @@ fn step_bytes(kernel: &KernelSpec) -> [f32; 2] {
 
 fn compute_cycles(kernel: &KernelSpec, tiling: &Tiling, costs: &Costs) -> f32 {
     let (config, [a, b]) = (kernel.config(), step_bytes(kernel));
-    let multiply =
-        (config.block_rows() * config.tile.n) as f32 * a.max(b) / costs.rate * THROTTLING.get();
+    let multiply = throttled((config.block_rows() * config.tile.n) as f32 * a.max(b) / costs.rate);
     let loaded = tiling.partition.rows as f32 * a + tiling.partition.columns as f32 * b;
-    let load = loaded * BYTE_INTO_AN_SM.get() * (1.0 + OVERHANG_PENALTY.get() * tiling.overhang);
+    let has_penalty = !matches!(kernel.arch(), Arch::Sm100 | Arch::Sm120);
+    let overhang = when(has_penalty, OVERHANG_PENALTY.get() * tiling.overhang);
+    let load = loaded * BYTE_INTO_AN_SM.get() * (1.0 + overhang);
     let step = STEP.get() + overlapped([multiply, load, costs.promotion, costs.least_step]);
     tiling.waves() as f32 * tiling.steps as f32 * step
 }

@@ -39,7 +39,7 @@ pub fn choose_grouped_for(
         let one_cluster = Shape { m: 1, ..typical };
         let one_cluster = Tiling::new(candidate, candidate.partition(1, one_cluster), one_cluster);
         let blocks = (one_cluster.blocks as f32 * clusters) as u64;
-        let tiling = Tiling { blocks, overhang: 0.0, ..one_cluster };
+        let tiling = Tiling { blocks, working: 1.0, overhang: 0.0, ..one_cluster };
         Plan {
             swizzle: Swizzle::Off,
             ..Plan::from_tiling(candidate.spec, &tiling, typical, hardware)

@@ -13,7 +13,7 @@ mod typical;
 pub use crate::fitted::Fitted;
 pub use candidate::Candidate;
 pub use cost::Estimate;
-pub(crate) use cost::{Case, Costs, overlapped, when};
+pub(crate) use cost::{Case, Costs, overlapped, throttled, when};
 pub use grouped::choose_grouped;
 #[doc(hidden)]
 pub use grouped::choose_grouped_for;

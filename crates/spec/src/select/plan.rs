@@ -6,7 +6,7 @@ use super::{Candidate, Case, Estimate, Hardware, Partition, Raster, Shape, Swizz
 use crate::family::Family;
 use crate::{Arch, KernelSpec};
 
-/// The streaming and sm100 kernels serve cards that the model was not fitted on, whose SMs may each draw less
+/// The streaming and Blackwell kernels serve cards that the model was not fitted on, whose SMs may each draw less
 /// from memory. So a plan that has a block for under this share of the SMs must be clearly faster.
 const BUSY_SHARE: f32 = 0.85;
 const IDLE_RISK: f32 = 0.35;
@@ -76,9 +76,6 @@ impl Plan {
         with_family!(kernel.family(), F => {
             let (raster, swizzle) = F::traversal(spec, tiling, shape, hardware);
             let estimate = F::estimate(&Case { spec, tiling, raster, swizzle, shape, hardware });
-            let is_sparse = (spec.features().shares_sms || spec.arch() == Arch::Sm100)
-                && (tiling.blocks as f32) < BUSY_SHARE * hardware.sm_count as f32;
-            let risk = when(is_sparse, IDLE_RISK * estimate.compute.max(estimate.memory));
             Self {
                 kernel,
                 splits: tiling.partition.splits,
@@ -90,7 +87,7 @@ impl Plan {
                 partition: tiling.partition,
                 stages: F::stages(spec, tiling),
                 grid_y: F::grid_y(spec, tiling),
-                cost: estimate.total + risk,
+                cost: estimate.total + risk(spec, tiling, hardware, estimate),
             }
         })
     }
@@ -99,6 +96,18 @@ impl Plan {
     pub fn follows_traversal(&self) -> bool {
         self.kernel.features().follows_traversal
     }
+}
+
+/// What a plan must win by, in microseconds, for relying on what has not been timed on such a card.
+fn risk(spec: &KernelSpec, tiling: &Tiling, hardware: &Hardware, estimate: Estimate) -> f32 {
+    let is_blackwell = spec.arch() != Arch::Sm90 && spec.features().uses_tma;
+    let shortfall =
+        1.0 - tiling.working * tiling.blocks as f32 / (BUSY_SHARE * hardware.sm_count as f32);
+    let is_sparse = shortfall > 0.0 && (is_blackwell || spec.features().shares_sms);
+    let idling = when(is_sparse, IDLE_RISK + when(is_blackwell, shortfall));
+    // On Hopper, TMA is slower to fill a row with zeros than to load it.
+    let overhanging = when(is_blackwell && !spec.features().chooses_tile, tiling.overhang);
+    idling * estimate.compute.max(estimate.memory) + overhanging * estimate.compute
 }
 
 impl fmt::Display for Plan {

@@ -36,6 +36,8 @@ pub(crate) struct Tiling {
     pub blocks_n: u64,
     /// All of them, over the batch and the splits.
     pub blocks: u64,
+    /// The share of those that have a tile. The others only complete a cluster.
+    pub working: f32,
     /// Blocks that run at once.
     pub slots: u64,
     /// Steps along K in one block.
@@ -66,6 +68,8 @@ impl Tiling {
             blocks: [blocks_n, batch, splits.into()]
                 .into_iter()
                 .fold(blocks_m, u64::saturating_mul),
+            working: (m.div_ceil(rows) as f32 / blocks_m.max(1) as f32)
+                * (n.div_ceil(columns) as f32 / blocks_n.max(1) as f32),
             slots: (candidate.active(partition).max(1) * size).into(),
             steps: k.div_ceil((candidate.spec.config().tile.k * splits).into()),
             overhang: outside(m, blocks_m, rows).max(outside(n, blocks_n, columns)),

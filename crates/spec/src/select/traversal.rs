@@ -47,9 +47,9 @@ pub(crate) fn traversal(
 ) -> (Raster, Swizzle) {
     // Across the shorter side, so that the larger operand is read once and the smaller stays in L2.
     let [mut raster, mut other] = [Raster::AlongM, Raster::AlongN];
-    // On sm100 the side that is rastered along becomes the grid's first dimension, which has no limit.
-    let is_too_long =
-        kernel.arch() == Arch::Sm100 && tiling.blocks_m.max(tiling.blocks_n) > MAX_GRID_YZ.into();
+    // On Blackwell the side that is rastered along becomes the grid's first dimension, which has no limit.
+    let is_too_long = matches!(kernel.arch(), Arch::Sm100 | Arch::Sm120)
+        && tiling.blocks_m.max(tiling.blocks_n) > MAX_GRID_YZ.into();
     if (shape.m > shape.n) != is_too_long {
         (raster, other) = (other, raster);
     }

@@ -6,7 +6,7 @@ use cutlass_rs_spec::DataType::{
 use cutlass_rs_spec::Order::{ColMajor, RowMajor};
 use cutlass_rs_spec::{Arch, DataType, Scaling, Signature};
 
-pub const ARCHES: [Arch; 3] = [Arch::Sm80, Arch::Sm90, Arch::Sm100];
+pub const ARCHES: [Arch; 4] = [Arch::Sm80, Arch::Sm90, Arch::Sm100, Arch::Sm120];
 
 /// Most are nonsense.
 pub fn every_signature() -> impl Iterator<Item = Signature> {
@@ -34,17 +34,19 @@ pub fn every_signature() -> impl Iterator<Item = Signature> {
 pub fn is_offered(arch: Arch, signature: Signature) -> bool {
     let Signature { a, b, d, scaling, source, gated, fast_accumulation, .. } = signature;
     let is_fp8 = |data_type| matches!(data_type, E4m3 | E5m2);
+    let is_blackwell = matches!(arch, Arch::Sm100 | Arch::Sm120);
     let has_inputs = match (a, scaling) {
         (F16 | Bf16 | Tf32 | F32 | F64, Scaling::Unscaled) => true,
         (I8, Scaling::Unscaled | Scaling::Rows)
         | (E4m3 | E5m2, Scaling::Rows | Scaling::Blockwise) => true,
-        (E4m3 | E5m2 | E2m1, Scaling::Mx) | (E2m1, Scaling::Nvfp4) => arch == Arch::Sm100,
+        (E4m3 | E5m2 | E2m1, Scaling::Mx) | (E2m1, Scaling::Nvfp4) => is_blackwell,
         (I4 | B1And | B1Xor, Scaling::Unscaled) => arch != Arch::Sm100,
         _ => false,
     };
     let has_output = match (a, scaling) {
         (F64, _) => d == F64,
         (I8 | I4 | B1And | B1Xor, Scaling::Unscaled) => d == I32 && !source && !gated,
+        (_, Scaling::Nvfp4 | Scaling::Mx) if d == E2m1 => !source && signature.d_order == RowMajor,
         _ => matches!(d, F16 | Bf16 | F32) || (is_fp8(d) && !source),
     };
     let input_orders = (signature.a_order, signature.b_order);
@@ -58,7 +60,7 @@ pub fn is_offered(arch: Arch, signature: Signature) -> bool {
     has_inputs
         && (!signature.grouped || has_grouped)
         && has_output
-        && (a == b || (is_fp8(a) && is_fp8(b)))
+        && (a == b || (is_fp8(a) && (is_fp8(b) || (b, scaling) == (E2m1, Scaling::Mx))))
         && (a.bits() > 8 || input_orders == (RowMajor, ColMajor))
         && (!gated || (signature.d_order == RowMajor && !source))
         // Other kernels ignore the request.

@@ -7,15 +7,16 @@ use cudarc::driver::{CudaSlice, CudaStream, CudaViewMut};
 use cutlass_rs::config::{KernelSpec, Signature};
 use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::{bf16, f16};
-use cutlass_rs::quant::{Blockwise, Mxfp8, Nvfp4, Scaled};
+use cutlass_rs::quant::{Blockwise, Mxfp4, Mxfp8, Nvfp4, Scaled};
 use cutlass_rs::weights::WeightFormat;
 use cutlass_rs::{
     ColMajor, FastAccumulation, Gemm, GroupedGemm, Inputs, Layout, Layouts, MatRef, RowMajor,
     Shape, WeightOnly,
 };
 
+use crate::harness::destination::Sink;
 use crate::harness::erased::{Call, KnownEpilogue, TakesOptions, with_packing_of};
-use crate::harness::factor::{DeviceMatrix, Elements, Factor};
+use crate::harness::factor::{DeviceMatrix, Factor};
 use crate::harness::rig::Rig;
 use crate::oracle::host_input::HostInput;
 
@@ -72,7 +73,10 @@ impl ErasedGrouped {
             Experts: Scaled<i8> => bf16;
             Experts: Nvfp4 => bf16;
             Experts: Nvfp4 => F8E4M3, gated;
+            Experts: Nvfp4 => Nvfp4, gated;
+            Experts: Mxfp4 => bf16;
             Experts: Mxfp8<F8E4M3> => bf16;
+            Experts: (Mxfp8<F8E4M3>, Mxfp4) => bf16, gated;
         }
         bail!("add {signature:?} to the list in {}", file!())
     }
@@ -85,7 +89,7 @@ impl ErasedGrouped {
     }
 }
 
-impl<I: Inputs, D: TakesOptions, L: Layouts, E: KnownEpilogue> AnyGrouped
+impl<I: Inputs, D: TakesOptions + Sink<L::D>, L: Layouts, E: KnownEpilogue> AnyGrouped
     for GroupedGemm<I, D, L, E>
 where
     I::A: Factor<L::A>,
@@ -103,13 +107,13 @@ where
         let (a, weights): (Vec<_>, Vec<_>) =
             calls.iter().map(|call| (call.a, call.weights)).unzip();
         let c: Vec<_> = calls.iter().map(|call| call.c.map(DeviceMatrix::elements)).collect();
-        let c = c.iter().map(|c| c.as_ref().map(Elements::view).transpose());
+        let c = c.iter().map(|c| c.as_ref().map(D::source).transpose());
         let c: Vec<_> = c.collect::<Result<_, _>>()?;
         let (mut d, options): (Vec<_>, Vec<_>) =
             calls.into_iter().map(|call| (call.d, (call.options, call.beta))).unzip();
         lend_all::<I::A, _>(&a, &[], place.stream, &mut |a| {
             lend_all::<I::B, _>(&weights, &[], place.stream, &mut |weights| {
-                DeviceMatrix::lend_all_mut(std::mem::take(&mut d), |d| {
+                D::lend_all(std::mem::take(&mut d), |d| {
                     let problems = d.iter_mut().enumerate().map(|(index, d)| {
                         let problem = self.problem(a[index], weights[index].t(), d.reborrow());
                         let (options, beta) = options[index];
@@ -135,7 +139,7 @@ fn lend_all<T: Factor<L>, L>(
     T::lend(first, stream, &mut |view| lend_all(rest, &[lent, &[view]].concat(), stream, read))
 }
 
-impl<I: Inputs, D: TakesOptions, B: Layout, E: KnownEpilogue> AnyExperts
+impl<I: Inputs, D: TakesOptions + Sink<RowMajor>, B: Layout, E: KnownEpilogue> AnyExperts
     for GroupedGemm<I, D, (RowMajor, B, RowMajor), E>
 where
     I::A: Factor<RowMajor>,
@@ -143,10 +147,10 @@ where
 {
     fn launch(&self, call: Call<'_>, offsets: &CudaSlice<i32>, place: Place<'_, '_>) -> Result<()> {
         let c = call.c.map(DeviceMatrix::elements);
-        let c = c.as_ref().map(Elements::view).transpose()?;
+        let c = c.as_ref().map(D::source).transpose()?;
         I::A::lend(call.a, place.stream, &mut |a| {
             I::B::lend(call.weights, place.stream, &mut |weights| {
-                call.d.lend_mut(&mut |mut d| {
+                D::lend(call.d, |mut d| {
                     let experts = self.experts(a, weights.t(), d.reborrow(), offsets);
                     let experts =
                         E::apply(D::apply(experts, call.options), c, call.beta, call.options);

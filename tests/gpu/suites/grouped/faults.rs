@@ -6,7 +6,7 @@ use cutlass_rs::half::bf16;
 use cutlass_rs::internal::Replay;
 use cutlass_rs::{Error, Gemm, GroupedGemm, MatMut, MatRef, OffsetReport, Shape};
 
-use super::AUTOMATIC;
+use super::BF16;
 use crate::harness::backend::Backend;
 use crate::harness::rig::Rig;
 use crate::harness::trial::Trial;
@@ -87,7 +87,7 @@ impl<'a> Layer<'a> {
 }
 
 fn build(rig: &Rig) -> Result<GroupedGemm<bf16>> {
-    rig.grouped_if(AUTOMATIC, Gemm::builder::<bf16>(), None)?.context("another signature")
+    rig.grouped_if(BF16, Gemm::builder::<bf16>(), None)?.context("another signature")
 }
 
 const ROUTINGS: [[i32; EXPERTS + 1]; 3] =

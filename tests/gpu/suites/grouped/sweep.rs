@@ -6,8 +6,8 @@ use cutlass_rs::{Operand, Shape};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::AUTOMATIC;
 use super::erased::{AnyExperts, AnyGrouped, ErasedGrouped, Place};
+use super::unconfigured;
 use crate::harness::case::Case;
 use crate::harness::check::with_guarded_workspace;
 use crate::harness::rig::Rig;
@@ -73,7 +73,8 @@ pub fn run(rig: &Rig, spec: KernelSpec) -> Result<()> {
 
 /// From one token in all to many for each expert, so that every kernel has its turn.
 pub fn automatically(rig: &Rig) -> Result<()> {
-    let ErasedGrouped::Experts(gemm) = ErasedGrouped::build(rig, AUTOMATIC, None)? else {
+    let types = unconfigured(rig.backend.arch());
+    let ErasedGrouped::Experts(gemm) = ErasedGrouped::build(rig, types, None)? else {
         unreachable!("a linear layer's tokens are row-major");
     };
     let mut random = SmallRng::seed_from_u64(2);
@@ -93,6 +94,7 @@ pub fn automatically(rig: &Rig) -> Result<()> {
 fn ragged_widths(types: Signature) -> Vec<usize> {
     match (types.scaling, types.gated) {
         (Scaling::Blockwise, _) => vec![320, 138],
+        (Scaling::Nvfp4 | Scaling::Mx, _) => vec![320, 138, 24],
         (_, true) => vec![250],
         _ => Vec::new(),
     }

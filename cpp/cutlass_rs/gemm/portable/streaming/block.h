@@ -31,7 +31,9 @@ class Block {
   };
   static_assert(sizeof(Shared) <= Spec::kSharedCapacity, "too much shared memory");
 
-  static __host__ __device__ int steps(int k) { return (k - 1 + Spec::kDepth) / Spec::kDepth; }
+  static __host__ __device__ int steps(int k) {
+    return (k / kPerElement<Spec> - 1 + Spec::kDepth) / Spec::kDepth;
+  }
 
   __device__ Block(const Work& work, const Sums<Spec>& sums, Shared& shared)
       : work_(work), sums_(sums), shared_(shared) {}

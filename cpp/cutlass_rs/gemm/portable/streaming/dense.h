@@ -56,13 +56,18 @@ class Dense {
     const int rows = arguments.block_rows, columns = arguments.block_columns;
     const int row_tiles = (from.m - 1) / rows + 1, column_tiles = (from.n - 1) / columns + 1;
     const int steps = Tile::steps(from.k), last_band = (column_tiles - 1) / kBand;
-    const int share =
-        (std::min(columns, from.n) * Epilogue::kRunsPerLine - 1) / arguments.splits + 1;
-    return {from.a,
-            from.b,
+    constexpr int kTogether = Epilogue::kRunsTogether;
+    const int runs = std::min(columns, from.n) * Epilogue::kRunsPerLine;
+    const int share = ((runs / kTogether - 1) / arguments.splits + 1) * kTogether;
+    const int received = kReceivedRuns / kTogether / arguments.splits * kTogether;
+    const auto in_elements = [](const Matrix& of) {
+      return Matrix{of.address, of.ld / kPerElement<Spec>, of.batch_stride / kPerElement<Spec>};
+    };
+    return {in_elements(from.a),
+            in_elements(from.b),
             from.m,
             from.n,
-            from.k,
+            from.k / kPerElement<Spec>,
             rows,
             columns,
             steps / arguments.splits,
@@ -72,7 +77,7 @@ class Dense {
             row_tiles * std::min(kBand, column_tiles),
             column_tiles - last_band * kBand,
             share,
-            std::min(share, kReceivedRuns / arguments.splits) * Epilogue::kParts,
+            std::min(share, received) * Epilogue::kParts,
             dim3(row_tiles * column_tiles, arguments.splits, from.batch),
             arguments.scratch,
             Epilogue(from),

@@ -43,7 +43,7 @@ class Grouped {
       const Work work = assign(tables, at);
       const Ending<Spec>& ending = tables.endings[at.problem];
       const auto scales =
-          Spec::kBlockwise ? Scales<Spec>(tables.problems[at.problem]) : Scales<Spec>{};
+          Spec::kScaleGroup ? Scales<Spec>(tables.problems[at.problem]) : Scales<Spec>{};
       Pipeline<Spec> pipeline(work, scales, shared.stages);
       pipeline.start();
       if (ending.fusion.is_needed())
@@ -104,8 +104,13 @@ class Grouped {
     const int row = tile / across * Spec::kRows, column = tile % across * Spec::kColumns;
     const auto window = [&](const auto& operand, int extent, int first, int each) {
       const int own = min(each, extent - first);
-      return Window{
-          operand.addresses[at.problem], operand.lds[at.problem], extent, first, own, 0, k};
+      return Window{operand.addresses[at.problem],
+                    operand.lds[at.problem] / kPerElement<Spec>,
+                    extent,
+                    first,
+                    own,
+                    0,
+                    k / kPerElement<Spec>};
     };
     // Otherwise K is zero, and A and B are a few zeros.
     const bool has_operands = tables.loaded_shapes[at.problem] == shape;

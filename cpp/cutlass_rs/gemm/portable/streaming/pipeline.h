@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cutlass_rs/gemm/block_scales.h"
-#include "cutlass_rs/gemm/portable/streaming/loader.h"
+#include "cutlass_rs/gemm/portable/streaming/microscale_loader.h"
 #include "cutlass_rs/gemm/portable/streaming/record_loader.h"
 
 namespace cutlass_rs::streaming {
@@ -17,8 +17,10 @@ struct Work {
 
 // A block's rows start at any multiple of 8, or of 16 if they are gated.
 template <class Spec>
-using Scales = BlockScales<Spec, Spec::kRows, Spec::kColumns, (Spec::kDepth + 127) / 128,
-                           kGateRun * Fusion<Spec>::kParts>;
+using Scales =
+    std::conditional_t<kIsMicroscaled<Spec>, MicroscaleLoader<Spec>,
+                       BlockScales<Spec, Spec::kRows, Spec::kColumns, (Spec::kDepth + 127) / 128,
+                                   kGateRun * Fusion<Spec>::kParts>>;
 
 template <class Spec>
 class Pipeline {
@@ -35,7 +37,7 @@ class Pipeline {
 
  public:
   static constexpr int kBytes =
-      kFirstScales + (Spec::kBlockwise ? Spec::kStages * sizeof(ScaleStage) : 0);
+      kFirstScales + (Spec::kScaleGroup ? Spec::kStages * sizeof(ScaleStage) : 0);
 
   __device__ Pipeline(const Work& work, const Scales<Spec>& scales, char* memory)
       : work_(work), scales_(scales), memory_(memory), rows_(work.rows), columns_(work.columns) {}
@@ -101,6 +103,8 @@ class Pipeline {
     if constexpr (Spec::kBlockwise) {
       if (exists && threadIdx.x < 32)
         scales_.copy(scales(stage), work_.corner(), work_.first_step + step);
+    } else if constexpr (kIsMicroscaled<Spec>) {
+      if (exists) scales_.copy(scales(stage), work_.rows, work_.columns, work_.first_step + step);
     }
     commit_copies();
   }

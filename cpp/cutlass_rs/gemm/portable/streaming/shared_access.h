@@ -28,7 +28,7 @@ __device__ __forceinline__ void copy_last_async_if(bool is_wanted, uint32_t to, 
       "l"(from), "r"(uint32_t{is_wanted}), "l"(policy));
 }
 
-// Starts to copy a chunk or half of one, of which only the first `valid` bytes may be read. The
+// Starts to copy a chunk or a part of one, of which only the first `valid` bytes may be read. The
 // rest become zeros.
 template <int Bytes>
 __device__ __forceinline__ void copy_part_async(uint32_t to, uint64_t from, int valid) {

@@ -5,10 +5,16 @@
 
 #include <type_traits>
 
+#include "cutlass_rs/gemm/inputs.h"
+
 namespace cutlass_rs::streaming {
 
 // The bytes along K of one mma.sync or wgmma.
 constexpr int kInstructionBytes = 32;
+
+// This kernel's elements of FP4 are bytes. So K and the leading dimensions are divided by this.
+template <class Spec>
+constexpr int kPerElement = kBits<typename Spec::ElementA> == 4 ? 2 : 1;
 
 // Lines keep the direction that they have in global memory. They are cut into slabs of up to 128
 // bytes, and swizzled as TMA would do it, which suits both ldmatrix and wgmma.

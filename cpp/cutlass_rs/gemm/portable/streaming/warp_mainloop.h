@@ -8,33 +8,6 @@
 
 namespace cutlass_rs::streaming {
 
-// A warp's registers for one instruction's part of K, of `Extent` rows or columns.
-template <class Spec, bool IsRows, int Extent>
-struct Fragment {
-  using Tile = Staging<Spec, IsRows>;
-
-  // Of this lane's line in the warp's first fragment. mma.sync wants the rows' halves next to each
-  // other, and for columns the halves of K.
-  static __device__ uint32_t first_offset() {
-    const int lane = threadIdx.x % 32, near = lane / 8 % 2, far = lane / 16;
-    const Position corner = Sums<Spec>::corner();
-    const int index = IsRows ? corner.row + 8 * near : corner.column + 8 * far;
-    const int byte = Sums<Spec>::slice() * Sums<Spec>::kSliceBytes + 16 * (IsRows ? far : near);
-    return Tile::kIsKMajor ? Tile::offset_at(index + lane % 8, byte)
-                           : Tile::offset_at(index, byte + lane % 8 * Tile::kElementBytes);
-  }
-
-  __device__ __forceinline__ void load(uint32_t tile, uint32_t first, int instruction) {
-#pragma unroll
-    for (int index = 0; index < Extent; index += 16) {
-      const uint32_t further = Tile::offset_at(index, instruction * kInstructionBytes);
-      load_matrices<!Tile::kIsKMajor>(words + index / 4, tile + Tile::combine(first, further));
-    }
-  }
-
-  uint32_t words[Extent / 4];
-};
-
 template <class A, class B>
 using Fp8Instruction = std::conditional_t<
     std::is_same_v<A, cutlass::float_e4m3_t>,
@@ -52,15 +25,54 @@ struct WarpInstruction<cutlass::bfloat16_t, B> : cute::SM80_16x8x16_F32BF16BF16F
 template <class B>
 struct WarpInstruction<int8_t, B> : cute::SM80_16x8x32_S32S8S8S32_TN {};
 
-class WarpMainloop {
+// A warp's registers for one instruction's part of K, of `Extent` rows or columns.
+template <class Spec, bool IsRows, int Extent>
+struct Fragment {
+  using Tile = Staging<Spec, IsRows>;
+
+  // Of this lane's line in the warp's first fragment. mma.sync wants the rows' halves next to each
+  // other, and for columns the halves of K.
+  static __device__ uint32_t first_offset() {
+    const int lane = threadIdx.x % 32, near = lane / 8 % 2, far = lane / 16;
+    const Position corner = Sums<Spec>::corner();
+    const int index = IsRows ? corner.row + 8 * near : corner.column + 8 * far;
+    const int byte = Sums<Spec>::slice() * Sums<Spec>::kSliceBytes + 16 * (IsRows ? far : near);
+    return Tile::kIsKMajor ? Tile::offset_at(index + lane % 8, byte)
+                           : Tile::offset_at(index, byte + lane % 8 * Tile::kElementBytes);
+  }
+
+  __device__ __forceinline__ void load(const Pipeline<Spec>& pipeline, uint32_t first,
+                                       int instruction) {
+    const uint32_t tile = IsRows ? pipeline.rows() : pipeline.columns();
+#pragma unroll
+    for (int index = 0; index < Extent; index += 16) {
+      const uint32_t further = Tile::offset_at(index, instruction * kInstructionBytes);
+      load_matrices<!Tile::kIsKMajor>(words + index / 4, tile + Tile::combine(first, further));
+    }
+  }
+
+  // Adds the product of one of these atoms of rows and one of `columns`' to `d`.
+  template <class Columns, class Register>
+  __device__ __forceinline__ void multiply(int atom, const Columns& columns, int column,
+                                           Register* d) const {
+    const uint32_t *a = words + 4 * atom, *b = columns.words + 2 * column;
+    WarpInstruction<typename Spec::ElementA, typename Spec::ElementB>::fma(
+        d[0], d[1], d[2], d[3], a[0], a[1], a[2], a[3], b[0], b[1], d[0], d[1], d[2], d[3]);
+  }
+
+  uint32_t words[Extent / 4];
+};
+
+template <template <class, bool, int> class Registers>
+class FragmentMainloop {
  public:
   // Fragments are loaded one instruction ahead. So a stage is free, and the block synchronizes,
   // while the tensor cores still have its last instruction to do.
   template <class Spec>
   static __device__ __forceinline__ void run(Pipeline<Spec>& pipeline, Sums<Spec>& totals) {
     using Totals = Sums<Spec>;
-    using Rows = Fragment<Spec, true, Totals::kRows>;
-    using Columns = Fragment<Spec, false, Totals::kColumns>;
+    using Rows = Registers<Spec, true, Totals::kRows>;
+    using Columns = Registers<Spec, false, Totals::kColumns>;
     constexpr int kInstructions = Totals::kSliceBytes / kInstructionBytes;
     static_assert(kInstructions % 2 == 0, "two sets of fragments take turns");
 
@@ -68,8 +80,8 @@ class WarpMainloop {
     Rows rows[2];
     Columns columns[2];
     const auto load = [&](int instruction) {
-      rows[instruction % 2].load(pipeline.rows(), first_row, instruction);
-      columns[instruction % 2].load(pipeline.columns(), first_column, instruction);
+      rows[instruction % 2].load(pipeline, first_row, instruction);
+      columns[instruction % 2].load(pipeline, first_column, instruction);
     };
     pipeline.template advance</*IsFirst=*/true>();
     __syncthreads();
@@ -99,20 +111,18 @@ class WarpMainloop {
   static __device__ __forceinline__ void multiply(const Rows& rows, const Columns& columns,
                                                   Sums<Spec>& sums) {
     using Totals = Sums<Spec>;
-    using Instruction = WarpInstruction<typename Spec::ElementA, typename Spec::ElementB>;
 #pragma unroll
     for (int atom = 0; atom < Totals::kRowAtoms; ++atom) {
 #pragma unroll
       for (int turn = 0; turn < Totals::kColumnAtoms; ++turn) {
         // Going to and fro lets each instruction reuse an operand of the one before.
         const int column = atom % 2 ? Totals::kColumnAtoms - 1 - turn : turn;
-        const uint32_t *a = rows.words + 4 * atom, *b = columns.words + 2 * column;
-        auto* d = sums.values[atom] + 4 * column;
-        Instruction::fma(d[0], d[1], d[2], d[3], a[0], a[1], a[2], a[3], b[0], b[1], d[0], d[1],
-                         d[2], d[3]);
+        rows.multiply(atom, columns, column, sums.values[atom] + 4 * column);
       }
     }
   }
 };
+
+using WarpMainloop = FragmentMainloop<Fragment>;
 
 }  // namespace cutlass_rs::streaming

@@ -8,15 +8,20 @@ use crate::staging::swizzle_span;
 use crate::{KernelSpec, Order};
 
 fitted! {
-    pub LAUNCH = 2700.0;
-    pub STORED_ELEMENT = 0.043;
+    LAUNCH = 2700.0;
+    STORED_ELEMENT = 0.043;
     DIRECT_ELEMENT = 0.33;
 }
 
 /// The launch, and the stores that no mainloop hides. Each element takes `unhidden` cycles more.
+pub fn cycles_besides_steps(spec: &KernelSpec, tiling: &Tiling, unhidden: f32) -> f32 {
+    LAUNCH.get() + tiling.elements(spec) * (STORED_ELEMENT.get() + unhidden)
+}
+
+/// The same for a dense kernel, whose direct store is slow.
 pub fn exposed_cycles(spec: &KernelSpec, tiling: &Tiling, unhidden: f32) -> f32 {
     let direct = when(spec.config().direct_store, tiling.waves() as f32 * DIRECT_ELEMENT.get());
-    LAUNCH.get() + tiling.elements(spec) * (STORED_ELEMENT.get() + unhidden + direct)
+    cycles_besides_steps(spec, tiling, unhidden + direct)
 }
 
 /// The part of a tile that the TMA epilogue moves at a time.

@@ -1,10 +1,8 @@
 //! What both grouped families have: CUTLASS's array mainloops and its group scheduler.
 
-use super::collective::{LAUNCH, STORED_ELEMENT};
 use crate::DataType::{Bf16, E2m1, E4m3, E5m2, F16, I8};
 use crate::family::streaming::Streaming;
 use crate::rules::Verdict;
-use crate::select::Tiling;
 use crate::{KernelSpec, Signature};
 
 /// Whether the catalogue has one of those for this product. The streaming kernel takes int8.
@@ -46,9 +44,4 @@ pub const fn overhead(spec: &KernelSpec, barrier_bytes: u64, editors: u64) -> u6
     // The epilogue has none, and is padded to the size of one.
     let descriptors = if spec.signature().scaling.is_micro() { 5 } else { 3 };
     barrier_bytes.next_multiple_of(DESCRIPTOR) + editors * descriptors * DESCRIPTOR
-}
-
-/// The launch, and the stores that no mainloop hides. Each element takes `unhidden` cycles more.
-pub fn exposed_cycles(spec: &KernelSpec, tiling: &Tiling, unhidden: f32) -> f32 {
-    LAUNCH.get() + tiling.elements(spec) * (STORED_ELEMENT.get() + unhidden)
 }

@@ -46,7 +46,7 @@ pub const fn must_swap(signature: Signature) -> bool {
 
 /// Whether the mainloop adds each 128 elements of K to its totals by ordinary instructions.
 pub const fn promotes(signature: Signature) -> bool {
-    signature.a.is_fp8() && !signature.fast_accumulation
+    signature.a.is_fp8() && !signature.fast_accumulation && !signature.scaling.is_micro()
 }
 
 /// The warpgroups that share one tile's rows.

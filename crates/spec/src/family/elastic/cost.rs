@@ -1,7 +1,8 @@
-//! The elastic kernel's cost, in SM cycles. A `tcgen05.mma` of 64 rows has the rate of a `wgmma`.
+//! The elastic kernel's cost, in SM cycles. A `tcgen05.mma` of 64 rows has the rate of a `wgmma`, and
+//! one that applies scales has 128.
 
 use super::partition::{atoms_per_consumer, stages};
-use super::{ATOM_ROWS, CHUNK_TOKENS, Limits, SPAN_BYTES, narrow_cost, slabs};
+use super::{ATOM_ROWS, CHUNK_TOKENS, Limits, SPAN_BYTES, is_microscaled, narrow_cost, slabs};
 use crate::select::{Case, Estimate, Partition, Raster, overlapped, when};
 use crate::shared_memory::row_bytes;
 
@@ -85,7 +86,8 @@ fn occupancy(&Case { tiling, hardware, .. }: &Case<'_>) -> f32 {
 
 fn compute_cycles(&Case { spec, tiling, hardware, .. }: &Case<'_>) -> f32 {
     let Partition { rows, columns, is_pingpong, .. } = tiling.partition;
-    let (atoms, tokens) = ((rows / ATOM_ROWS) as f32, columns as f32);
+    let instructions = if is_microscaled(spec) { 1 } else { rows / ATOM_ROWS };
+    let (atoms, tokens) = (instructions as f32, columns as f32);
     let own_atoms = atoms_per_consumer(rows, is_pingpong) as f32;
     let (waves, steps) = (tiling.waves() as f32, tiling.steps as f32);
     let promotes = Limits::of(spec).promotes;

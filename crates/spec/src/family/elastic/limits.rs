@@ -1,6 +1,6 @@
 //! What bounds the elastic kernel's tile.
 
-use super::{ATOM_ROWS, CHUNK_TOKENS, CONSUMERS};
+use super::{ATOM_ROWS, CHUNK_TOKENS, CONSUMERS, MICROSCALED_SIDE};
 use crate::family::common::wgmma;
 use crate::packing::{Code, Offset, RECORD_DEPTH};
 use crate::resources::min;
@@ -25,7 +25,8 @@ impl Limits {
 
     pub const fn on(arch: Arch, signature: Signature) -> Self {
         let (atoms, tokens, half_chunks) = match (arch, signature.packing) {
-            // A consumer has 256 columns of tensor memory, of which expanded weights take 64.
+            // A consumer has 256 columns of tensor memory, of which scales or expanded weights take some.
+            (Arch::Sm100, None) if signature.scaling.is_micro() => (2, MICROSCALED_SIDE, 16),
             (Arch::Sm100, None) => (2, 256, 32),
             (Arch::Sm100, Some(_)) => (2, 192, 24),
             (_, None) => (3, 256, 25),

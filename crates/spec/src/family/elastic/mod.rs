@@ -18,8 +18,12 @@ use crate::rules::{Verdict, options, types};
 use crate::select::{
     Candidate, Case, Estimate, Hardware, Partition, Problem, Raster, Shape, Swizzle, Tiling,
 };
-use crate::shared_memory::{BARRIER_PAIR, Extent, most_stages, row_bytes, shared_capacity};
-use crate::{Abilities, Arch, Config, DataType, KernelSpec, Order, Schedule, Signature, TileShape};
+use crate::shared_memory::{
+    BARRIER_PAIR, Extent, microscale_bytes, most_stages, row_bytes, shared_capacity,
+};
+use crate::{
+    Abilities, Arch, Config, DataType, KernelSpec, Order, Scaling, Schedule, Signature, TileShape,
+};
 
 /// The rows of one `wgmma`.
 const ATOM_ROWS: u32 = 64;
@@ -30,6 +34,10 @@ const CHUNK_TOKENS: u32 = 32;
 const RING_BUFFERS: u32 = 3;
 /// The bytes of each line of a stage.
 const SPAN_BYTES: u32 = 128;
+/// A chunk's sums.
+const CHUNK_BYTES: u32 = ATOM_ROWS * CHUNK_TOKENS * 4;
+/// NVFP4's and MX's scales come in tiles of this many rows, and so must both operands.
+const MICROSCALED_SIDE: u32 = 128;
 
 pub(crate) struct Elastic;
 
@@ -79,9 +87,14 @@ impl Elastic {
             "the elastic kernel stores by TMA; remove DirectStore"
         );
         require!(
-            !uses_tcgen05(spec) || signature.scaling.group().is_none(),
+            !uses_tcgen05(spec) || !spec.is_blockwise(),
             Scales,
-            "on sm100 the elastic kernel takes no scales along K; use OneSm or TwoSm",
+            "on sm100 the elastic kernel takes no blockwise scales; use OneSm or TwoSm",
+        );
+        require!(
+            !signature.stores_nvfp4(),
+            Types,
+            "the elastic kernel stores by TMA, and so no scales; use OneSm or TwoSm for an NVFP4 D",
         );
         let TileShape { m, n, k: depth } = Limits::of(spec).nominal_tile();
         require!(
@@ -136,7 +149,9 @@ impl Family for Elastic {
 
     fn cpp(spec: &KernelSpec) -> Cpp {
         let limits = Limits::of(spec);
-        let (mainloop, header, widths) = if uses_tcgen05(spec) {
+        let (mainloop, header, widths) = if is_microscaled(spec) {
+            ("MicroscaledTcgen05", "gemm/sm100/elastic_microscaled", Vec::new())
+        } else if uses_tcgen05(spec) {
             ("Tcgen05", "gemm/sm100/elastic_mainloop", Vec::new())
         } else {
             ("Wgmma", "gemm/sm90/elastic_mainloop", Vec::from_iter((8..=256).step_by(8)))
@@ -161,15 +176,18 @@ impl Family for Elastic {
     }
 
     fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Config> {
-        use DataType::{Bf16, E4m3, E5m2, F16, I8, Tf32};
+        use DataType::{Bf16, E2m1, E4m3, E5m2, F16, I8, Tf32};
         let (schedule, serves) = if abilities.arch == Arch::Sm100 {
-            let has_type = matches!(signature.a, F16 | Bf16 | Tf32 | E4m3 | E5m2 | I8);
-            (Schedule::ElasticTcgen05, has_type && signature.scaling.group().is_none())
+            let has_type = matches!(signature.a, F16 | Bf16 | Tf32 | E4m3 | E5m2 | E2m1 | I8);
+            (Schedule::ElasticTcgen05, has_type && signature.scaling != Scaling::Blockwise)
         } else {
             (Schedule::Elastic, wgmma::serves(abilities, signature))
         };
         let TileShape { m, n, k } = Limits::on(schedule.arch(), signature).nominal_tile();
-        let serves = serves && Self::takes_layouts(signature) && !signature.grouped;
+        let serves = serves
+            && Self::takes_layouts(signature)
+            && !signature.grouped
+            && !signature.stores_nvfp4();
         Vec::from_iter(serves.then(|| Config::new(schedule, m, n, k)))
     }
 
@@ -198,7 +216,7 @@ impl Family for Elastic {
         hardware: &Hardware,
     ) -> (Raster, Swizzle) {
         let Partition { rows, columns, cluster, .. } = tiling.partition;
-        let token_bytes = shape.k as f32 * spec.signature().a.bytes() as f32;
+        let token_bytes = shape.k as f32 * spec.signature().a.bits() as f32 / 8.0;
         let fitting = hardware.l2_bytes / 4.0 / token_bytes;
         let square = ((hardware.sm_count * rows * columns) as f32).sqrt();
         let band = fitting.max(square) / (columns * cluster.n) as f32;
@@ -226,6 +244,10 @@ const fn uses_tcgen05(spec: &KernelSpec) -> bool {
     matches!(spec.config().schedule, Schedule::ElasticTcgen05)
 }
 
+const fn is_microscaled(spec: &KernelSpec) -> bool {
+    spec.signature().scaling.is_micro()
+}
+
 /// Its shared memory. On sm100 it leaves a little, without which it could not be emulated.
 const fn own_bytes(spec: &KernelSpec) -> u32 {
     shared_capacity(spec) - if uses_tcgen05(spec) { 1024 } else { 0 }
@@ -250,7 +272,9 @@ const fn slabs(spec: &KernelSpec) -> u32 {
 
 /// The size of a stage of any tile. Its tokens start at a whole period of their swizzle.
 const fn tile_bytes(spec: &KernelSpec, rows: u32, columns: u32) -> u32 {
-    row_bytes(spec, rows).next_multiple_of(8 * SPAN_BYTES) + columns * slabs(spec) * SPAN_BYTES
+    row_bytes(spec, rows).next_multiple_of(8 * SPAN_BYTES)
+        + columns * slabs(spec) * SPAN_BYTES
+        + microscale_bytes(spec, 2 * MICROSCALED_SIDE)
 }
 
 const fn ring_bytes(spec: &KernelSpec) -> u32 {
@@ -270,7 +294,11 @@ const fn pipeline_bytes(spec: &KernelSpec) -> u32 {
     let scales = if spec.is_blockwise() { tokens + channel_scales } else { 0 };
     let per_stage = Extent::new(4 * scales as u64, 16).bytes + BARRIER_PAIR;
     let per_consumer = vectors + BARRIER_PAIR + 8 * RING_BUFFERS as u64;
-    let mainloop = if uses_tcgen05(spec) { 3 * BARRIER_PAIR + 8 } else { 0 };
+    let mainloop = match (uses_tcgen05(spec), is_microscaled(spec)) {
+        (false, _) => 0,
+        (true, false) => 3 * BARRIER_PAIR + 8,
+        (true, true) => 5 * BARRIER_PAIR + (CONSUMERS * CHUNK_BYTES) as u64,
+    };
     let others = stage_limit(spec) as u64 * per_stage
         + CONSUMERS as u64 * per_consumer
         + BARRIER_PAIR

@@ -1,8 +1,8 @@
 //! The partitions that the elastic kernel can run, and those that are worth an estimate.
 
 use super::{
-    ATOM_ROWS, CHUNK_TOKENS, CONSUMERS, Limits, pipeline_bytes, ring_bytes, stage_limit,
-    tile_bytes, token_step,
+    ATOM_ROWS, CHUNK_BYTES, CHUNK_TOKENS, CONSUMERS, Limits, MICROSCALED_SIDE, is_microscaled,
+    pipeline_bytes, ring_bytes, stage_limit, tile_bytes, token_step,
 };
 use crate::select::{Candidate, Partition, Problem, Tiling};
 use crate::{ClusterShape, KernelSpec};
@@ -11,8 +11,6 @@ use crate::{ClusterShape, KernelSpec};
 const CLUSTERS: [(u32, u32); 10] =
     [(1, 1), (1, 2), (2, 1), (1, 3), (3, 1), (1, 4), (2, 2), (4, 1), (2, 4), (4, 2)];
 const SPLITS: [u32; 7] = [1, 2, 3, 4, 6, 8, 16];
-/// A chunk's partial sums from one split.
-const SLOT_BYTES: u32 = ATOM_ROWS * CHUNK_TOKENS * 4;
 /// With this many stages, loading C early is worth more than another stage.
 const AMPLE_STAGES: u32 = 6;
 
@@ -38,14 +36,18 @@ pub(super) fn is_legal(candidate: &Candidate, problem: &Problem, partition: Part
         (&candidate.spec, partition);
     let atoms = atoms_per_consumer(rows, is_pingpong);
     let slots = || (rows / ATOM_ROWS * columns.div_ceil(CHUNK_TOKENS)).next_multiple_of(splits);
+    let starts_with_its_scales = rows == MICROSCALED_SIDE
+        && is_pingpong
+        && (columns == MICROSCALED_SIDE || problem.shape.m <= columns as usize);
     rows.is_multiple_of(ATOM_ROWS)
+        && (starts_with_its_scales || !is_microscaled(spec))
         && (1..=Limits::of(spec).atoms).contains(&atoms)
         && (is_pingpong || rows >= CONSUMERS * ATOM_ROWS)
         && columns.is_multiple_of(token_step(spec))
         && (1..=Limits::of(spec).most_tokens(atoms)).contains(&columns)
         && candidate.active_clusters(cluster.blocks().saturating_mul(splits)) > 0
         && splits <= problem.most_splits(spec)
-        && (splits == 1 || slots() * SLOT_BYTES <= pipeline_bytes(spec))
+        && (splits == 1 || slots() * CHUNK_BYTES <= pipeline_bytes(spec))
 }
 
 /// For each height of tile, cluster and split, it deals the tokens so as to fill whole waves.
@@ -63,7 +65,11 @@ pub(super) fn promising(
     let pingpong = (1..=most_alone).map(|atoms| (atoms * ATOM_ROWS, true));
     let cooperative = (CONSUMERS..=CONSUMERS * most_atoms).map(|atoms| (atoms * ATOM_ROWS, false));
     for (rows, is_pingpong) in pingpong.chain(cooperative) {
-        if u64::from(rows - ATOM_ROWS) >= channels {
+        let is_wanted = match is_microscaled(spec) {
+            true => rows == MICROSCALED_SIDE && is_pingpong,
+            false => u64::from(rows - ATOM_ROWS) < channels,
+        };
+        if !is_wanted {
             continue;
         }
         let row_tiles = channels.div_ceil(rows.into());
@@ -81,7 +87,9 @@ pub(super) fn promising(
                 }
                 let waves = column.saturating_mul(fewest).div_ceil(active);
                 let filling = |waves: u64| (waves.saturating_mul(active) / column).max(fewest);
-                let counts = if splits > 1 {
+                let counts = if is_microscaled(spec) {
+                    [fewest; 3]
+                } else if splits > 1 {
                     [filling(1); 3]
                 } else if waves > 1 {
                     [fewest, filling(waves), filling(waves.saturating_add(1))]
@@ -95,7 +103,9 @@ pub(super) fn promising(
                 let mut last = 0;
                 for count in counts {
                     let share = tokens.div_ceil(count.saturating_mul(n.into())) as u32;
-                    let columns = share.next_multiple_of(token_step(spec));
+                    let is_whole = is_microscaled(spec) && u64::from(share) < tokens;
+                    let columns =
+                        if is_whole { widest } else { share.next_multiple_of(token_step(spec)) };
                     let partition = Partition {
                         rows,
                         columns,

@@ -1,8 +1,9 @@
 //! The streaming kernel's cost, in SM cycles.
 
 use super::tiles::Warps;
-use super::{shifts, uses_wgmma};
-use crate::select::{Case, Estimate, Partition, overlapped, when};
+use super::{depth_bytes, is_block_scaled, shifts, uses_wgmma};
+use crate::family::sm120;
+use crate::select::{Case, Estimate, Partition, overlapped, throttled, when};
 
 fitted! {
     /// For each sum, and each byte along K.
@@ -37,7 +38,7 @@ pub(super) fn estimate(case: &Case<'_>) -> Estimate {
     let Case { spec, tiling, hardware, .. } = *case;
     let (tile, warps) = (spec.config().tile, Warps::of(spec));
     let Partition { rows, columns, splits, .. } = tiling.partition;
-    let depth = (tile.k * spec.signature().a.bytes()) as f32;
+    let depth = depth_bytes(spec) as f32;
     let blocks = tiling.blocks.div_ceil(hardware.sm_count.into()) as f32;
     let (waves, steps) = (tiling.waves() as f32, tiling.steps as f32);
 
@@ -72,7 +73,8 @@ fn step_cycles(&Case { spec, tiling, shape, .. }: &Case<'_>, depth: f32) -> f32 
         (WGMMA.get(), lines * BYTE_BESIDE_WGMMA.get())
     } else {
         let fragments = (tile.m * warps.columns + tile.n * warps.rows) as f32;
-        (MMA_SYNC.get(), fragments * FRAGMENT_BYTE.get())
+        let sum = if is_block_scaled(spec) { throttled(1.0 / sm120::RATE) } else { MMA_SYNC.get() };
+        (sum, fragments * FRAGMENT_BYTE.get())
     };
     depth * overlapped([(tile.m * tile.n) as f32 * multiplied, moved + shifted])
 }

@@ -13,12 +13,12 @@ use super::common::expansion::scales_sums;
 use super::common::wgmma::{self, promotes};
 use super::{Block, Family, Features, Outputs};
 use crate::DataType::{Bf16, F16, I8};
-use crate::Schedule::StreamingWgmma;
+use crate::Schedule::{StreamingBlockScaled, StreamingWgmma};
 use crate::cpp::{Cpp, alias, constant, packing};
 use crate::rules::{Verdict, options, types};
 use crate::select::{Candidate, Case, Estimate, Partition, Problem, Shape, Tiling};
-use crate::shared_memory::{row_bytes, shared_capacity, stage_bytes, vectors};
-use crate::{Abilities, Config, KernelSpec, Order, Scaling, SetupSpec, Signature};
+use crate::shared_memory::{microscale_bytes, row_bytes, shared_capacity, stage_bytes, vectors};
+use crate::{Abilities, Arch, Config, KernelSpec, Order, Scaling, SetupSpec, Signature};
 use tiles::Warps;
 
 /// What one `cp.async` moves.
@@ -30,6 +30,11 @@ impl Streaming {
     /// Whether it has instructions for these inputs.
     pub const fn takes(Signature { a, scaling, .. }: Signature) -> bool {
         (matches!(a, F16 | Bf16 | I8) || a.is_fp8()) && !scaling.is_micro()
+    }
+
+    /// Whether its form for sm120 has.
+    const fn takes_block_scaled(Signature { a, b, scaling, .. }: Signature) -> bool {
+        scaling.is_micro() && a.bits() == b.bits()
     }
 
     pub const fn normalize(signature: &mut Signature, config: &mut Config) {
@@ -71,7 +76,12 @@ impl Streaming {
         let (config, input) = (spec.config(), spec.signature().a);
         attempt!(types::inputs(spec));
         require!(
-            Self::takes(spec.signature()),
+            !is_block_scaled(spec) || Self::takes_block_scaled(spec.signature()),
+            Types,
+            "sm120's streaming kernel takes NVFP4 or MX, and A and B of one width; use no configuration",
+        );
+        require!(
+            is_block_scaled(spec) || Self::takes(spec.signature()),
             Types about input.name(),
             "the streaming kernel has no instruction for @; use f16, bf16, i8 or FP8",
         );
@@ -82,6 +92,12 @@ impl Streaming {
             config.cluster.m == 1 && config.cluster.n == 1,
             ClusterSize,
             "the streaming kernel's blocks share no loads; use 1x1",
+        );
+        require!(
+            !shifts(spec) || !is_block_scaled(spec),
+            Alignment,
+            "NVFP4 and MX rows are always aligned to 16 bytes, and # is no use; use 16",
+            config.load_bytes,
         );
         require!(
             !shifts(spec) || config.load_bytes == input.bytes(),
@@ -121,6 +137,7 @@ impl Family for Streaming {
         let (tile, warps) = (spec.config().tile, Warps::of(spec));
         let narrow = spec.signature().packing;
         let (header, mainloop) = match (uses_wgmma(spec), narrow) {
+            _ if is_block_scaled(spec) => ("gemm/sm120/streaming_mainloop", "BlockScaled"),
             (true, None) => ("gemm/sm90/streaming_mainloop", "Warpgroup"),
             (true, Some(_)) => ("gemm/sm90/streaming_narrow_mainloop", "NarrowWarpgroup"),
             (false, None) => ("gemm/portable/streaming/warp_mainloop", "Warp"),
@@ -130,7 +147,7 @@ impl Family for Streaming {
             packing(spec.signature()),
             constant("kRows", tile.m),
             constant("kColumns", tile.n),
-            constant("kDepth", tile.k),
+            constant("kDepth", depth_bytes(spec) / spec.signature().a.bytes()),
             constant("kRowWarps", warps.rows),
             constant("kColumnWarps", warps.columns),
             constant("kThreads", warps.threads()),
@@ -145,7 +162,7 @@ impl Family for Streaming {
             alias("Mainloop", format!("cutlass_rs::streaming::{mainloop}Mainloop")),
         ];
         let (kernel, class) = if spec.signature().grouped {
-            members.extend(SetupSpec::of(spec).scale_members());
+            members.push(SetupSpec::of(spec).scale_layouts());
             ("gemm/portable/streaming/grouped", "streaming::Grouped")
         } else {
             ("gemm/portable/streaming/dense", "streaming::Dense")
@@ -159,6 +176,9 @@ impl Family for Streaming {
         match signature.packing {
             Some(packing) => narrow::catalogue(abilities, signature, packing),
             None if Self::takes(signature) => tiles::catalogue(abilities, signature),
+            None if Self::takes_block_scaled(signature) && abilities.arch == Arch::Sm120 => {
+                tiles::block_scaled_catalogue(signature)
+            }
             None => Vec::new(),
         }
     }
@@ -174,7 +194,7 @@ impl Family for Streaming {
         if let Some(packing) = signature.packing {
             return narrow::least_threads_per_sm(spec, packing) / threads;
         }
-        let demands = [shifts(spec), signature.grouped, promotes(signature)];
+        let demands = [shifts(spec), signature.grouped, promotes(signature), is_block_scaled(spec)];
         let is_demanding = demands.into_iter().filter(|&applies| applies).count() > 1
             || (shifts(spec) && !signature.is_k_major());
         let is_small = accumulator_registers <= 32 && !is_demanding;
@@ -210,12 +230,21 @@ const fn uses_wgmma(spec: &KernelSpec) -> bool {
     matches!(spec.config().schedule, StreamingWgmma)
 }
 
+const fn is_block_scaled(spec: &KernelSpec) -> bool {
+    matches!(spec.config().schedule, StreamingBlockScaled)
+}
+
+/// Those of A in one step along K.
+const fn depth_bytes(spec: &KernelSpec) -> u32 {
+    spec.config().tile.k.saturating_mul(spec.signature().a.bits()) / 8
+}
+
 /// Whether it takes lines of any alignment, which it shifts in shared memory.
 const fn shifts(spec: &KernelSpec) -> bool {
     spec.config().load_bytes != CHUNK_BYTES
 }
 
-/// A stage's tiles, the chunk by which each of their lines can overflow, and its blockwise scales.
+/// A stage's tiles, the chunk by which each of their lines can overflow, and its scales along K.
 const fn whole_stage_bytes(spec: &KernelSpec) -> u32 {
     let (tile, [a, b]) = (spec.config().tile, spec.template_signature().inputs());
     let lines =
@@ -224,7 +253,7 @@ const fn whole_stage_bytes(spec: &KernelSpec) -> u32 {
     let scales = (tile.k.div_ceil(128) * (tokens + channels / 8) * 4).next_multiple_of(16);
     stage_bytes(spec)
         + if shifts(spec) { lines * CHUNK_BYTES } else { 0 }
-        + if spec.is_blockwise() { scales } else { 0 }
+        + if spec.is_blockwise() { scales } else { microscale_bytes(spec, tile.m + tile.n) }
 }
 
 /// The columns whose sums fit in the stages' place at once.

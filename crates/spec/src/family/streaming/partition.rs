@@ -1,5 +1,6 @@
 //! How the streaming kernel's blocks share a problem.
 
+use crate::Signature;
 use crate::packing::RECORD_ROWS;
 use crate::select::{Candidate, Partition, Problem, SCRATCH_BYTES, Shape};
 use crate::shared_memory::stage_bytes;
@@ -8,6 +9,11 @@ use crate::shared_memory::stage_bytes;
 const GRANULE: u64 = 8;
 /// The scratch memory's lock counts its holders in 12 bits.
 const MOST_SPLIT_BLOCKS: u64 = (1 << 12) - 1;
+
+/// The runs of four elements that are stored together.
+fn runs_together(signature: Signature) -> u64 {
+    if signature.stores_nvfp4() { 4 } else { 1 }
+}
 
 /// Whole tiles along the rows, and those of all the columns and matrices.
 fn tiles(candidate: &Candidate, shape: Shape) -> (u64, u64) {
@@ -30,7 +36,8 @@ pub(super) fn deal(candidate: &Candidate, splits: u32, shape: Shape) -> (u32, u3
     let blocks = row_tiles.saturating_mul(passes).div_ceil(sms).saturating_mul(sms);
     let share = m.div_ceil((blocks / passes).max(row_tiles));
     let (signature, whole_records) = (spec.signature(), |_| RECORD_ROWS.into());
-    let whole_runs = GRANULE * u64::from(signature.columns_per_output());
+    let whole_runs =
+        GRANULE.max(4 * runs_together(signature)) * u64::from(signature.columns_per_output());
     let rows = share.next_multiple_of(signature.packing.map_or(whole_runs, whole_records));
     let columns = n.div_ceil(n.div_ceil(tile.n.into())).next_multiple_of(GRANULE);
     (rows as u32, columns as u32)
@@ -48,8 +55,9 @@ pub(super) fn can_split(candidate: &Candidate, problem: &Problem, splits: u32) -
     let blocks = blocks.div_ceil(sms).saturating_mul(sms);
     let slots = SCRATCH_BYTES / u64::from(tile.m * tile.n * 4);
     let room = slots.min(MOST_SPLIT_BLOCKS).min(candidate.resident_blocks().into());
-    // A block must have room for every split's part of one run.
-    let run_bytes = 16 * spec.signature().columns_per_output();
+    // A block must have room for every split's part of those runs.
+    let run_bytes =
+        16 * runs_together(spec.signature()) as u32 * spec.signature().columns_per_output();
     let most = problem.most_splits(spec).min(spec.stages() * stage_bytes(spec) / run_bytes);
     splits == 1 || (spec.features().splits_k && (2..=most).contains(&splits) && blocks <= room)
 }

@@ -1,11 +1,11 @@
 //! The streaming kernel's tiles, how its warps divide each, and which of them a GPU is offered.
 
-use super::{narrow, shifts, uses_wgmma};
-use crate::Schedule::{Streaming, StreamingWgmma};
+use super::{depth_bytes, narrow, shifts, uses_wgmma};
+use crate::Schedule::{Streaming, StreamingBlockScaled, StreamingWgmma};
 use crate::family::common::wgmma::{self, promotes};
 use crate::packing::RECORD_DEPTH;
 use crate::rules::Verdict;
-use crate::{Abilities, Arch, Config, DataType, KernelSpec, Scaling, Signature};
+use crate::{Abilities, Config, DataType, KernelSpec, Scaling, Signature};
 
 /// How many warps share a tile's rows, its columns, and each of its steps along K.
 #[derive(Clone, Copy)]
@@ -35,11 +35,16 @@ const fn layout(spec: &KernelSpec) -> Option<[u32; 3]> {
     if signature.packing.is_some() {
         return narrow::layout(spec);
     }
-    let tile = (tile.m, tile.n, tile.k.saturating_mul(signature.a.bytes()));
-    // Partial sums, and lines that are being shifted, leave no registers for 64×64 sums in a warp.
-    let is_lean = !promotes(signature) && !shifts(spec);
+    let tile = (tile.m, tile.n, depth_bytes(spec));
+    if signature.a.bits() == 4 && spec.config().tile.k % 2 == 1 {
+        return None;
+    }
+    // Partial sums, scales, and lines that are being shifted leave no registers for 64×64 sums in a warp.
+    let is_lean = !promotes(signature) && !shifts(spec) && !signature.scaling.is_micro();
     Some(match (uses_wgmma(spec), tile) {
-        (false, (16 | 32, 16, 512)) => [1, 1, 8],
+        // 16 gated rows make only half of an NVFP4 group.
+        (false, (16, 16, 512)) if !signature.scaling.is_micro() => [1, 1, 8],
+        (false, (32, 16, 512)) => [1, 1, 8],
         (false, (32, 16, 256)) => [1, 1, 4],
         (false, (64, 32, 256)) => [2, 1, 4],
         (false, (32, 64, 256)) => [1, 2, 4],
@@ -77,7 +82,7 @@ pub(super) fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Confi
     let large = |m, n| {
         Config::new(if has_wgmma { StreamingWgmma } else { Streaming }, m, n, input.per_span())
     };
-    let is_only_family = abilities.arch == Arch::Sm80
+    let is_only_family = abilities.arch.has_only_mma_sync()
         || !abilities.multiplies(abilities.arch, input)
         || (signature.grouped && input == DataType::I8);
     // A square tile's sums, partial sums and scales leave no registers for finding a group's tiles.
@@ -112,4 +117,17 @@ pub(super) fn catalogue(abilities: Abilities, signature: Signature) -> Vec<Confi
     shifting.push(largest);
     let any_alignment = |config: Config| config.with_load_bytes(input.bytes());
     aligned.into_iter().chain(shifting.into_iter().map(any_alignment)).collect()
+}
+
+/// For few tokens. CUTLASS's kernel takes the rest, and lines that are not whole chunks.
+pub(super) fn block_scaled_catalogue(signature: Signature) -> Vec<Config> {
+    let tiles: &[_] = match signature.grouped {
+        true => &[(32, 16, 256), (64, 32, 256), (128, 64, 128)],
+        false => &[(32, 16, 512), (32, 16, 256), (64, 32, 256), (64, 64, 128), (128, 64, 128)],
+    };
+    let depth = |bytes: u32| 8 * bytes / signature.a.bits();
+    tiles
+        .iter()
+        .map(|&(m, n, bytes)| Config::new(StreamingBlockScaled, m, n, depth(bytes)))
+        .collect()
 }
