@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::path::Path;
 
 use cutlass_rs_build::digest;
-use cutlass_rs_spec::{ArgumentLayout, ClusterShape, Instantiation, KernelSpec, Target};
+use cutlass_rs_spec::{Arch, ArgumentLayout, ClusterShape, Instantiation, KernelSpec, Target};
 
 use super::{Parameters, Source};
 use crate::Result;
@@ -22,6 +22,7 @@ const NARROWING: u32 = 2361;
 pub(crate) struct Generated<A> {
     name: String,
     prelude: String,
+    instructions: Arch,
     definition: String,
     arguments: PhantomData<fn(A)>,
 }
@@ -47,7 +48,7 @@ impl Generated<CustomArguments> {
         let parameters = [vec!["::Kernel".to_owned(), "cutlass_rs_construct".to_owned()], types];
         let definition =
             format!("using {name} = cutlass_rs::Custom<{}>;\n", parameters.concat().join(", "));
-        Ok(Self { name, prelude, definition, arguments: PhantomData })
+        Ok(Self { name, prelude, instructions: Arch::Sm80, definition, arguments: PhantomData })
     }
 }
 
@@ -70,7 +71,8 @@ impl Generated<ProductArguments> {
         let elementwise =
             format!("cutlass_rs::Elementwise<{}>", after("cutlass_rs_function", types));
         let definition = spec.cpp_with_elementwise(&name, &elementwise);
-        Ok(Self { name, prelude: spec.cpp_prelude() + &user, definition, arguments: PhantomData })
+        let prelude = spec.cpp_prelude() + &user;
+        Ok(Self { name, prelude, instructions: spec.arch(), definition, arguments: PhantomData })
     }
 }
 
@@ -123,6 +125,10 @@ impl<A: Arguments> Spec for Generated<A> {
 
 impl<A: Arguments> Instantiation for &Generated<A> {
     const LAYOUT: ArgumentLayout = A::LAYOUT;
+
+    fn instructions(&self) -> Arch {
+        self.instructions
+    }
 
     fn cpp_prelude(&self) -> String {
         self.prelude.clone()

@@ -172,12 +172,18 @@ impl Quantized<Nvfp4> {
     /// [output](crate::Builder::output) is `Nvfp4`. That rounds its results as a
     /// [`Quantizer`](super::Quantizer) with this [tensor scale](super::Quantize::tensor_scale) would.
     ///
+    /// The scale is that of every row, so calls that each write some rows must pass the same one.
+    ///
     /// # Errors
-    /// If it lacks the capacity, or the scale is not finite or is too small to divide by.
+    /// If it lacks the capacity or holds a stacked or interleaved weight, or if the scale is not finite
+    /// or is too small to divide by.
     pub fn as_output(&mut self, rows: usize, tensor_scale: f32) -> Result<MatMut<'_, Nvfp4>> {
         checks::at_most(Operand::Quantized, "rows", rows as u128, self.capacity as u64)?;
         check_tensor_scale(Scheme::Nvfp4, tensor_scale)?;
-        (self.rows, self.has_tensor_scale_per_row) = (rows, false);
+        if self.has_tensor_scale_per_row {
+            checks::at_most(Operand::Quantized, "tensor scales", self.rows as u128, 1)?;
+        }
+        self.rows = rows;
         let (geometry, [row_stride, _]) = (self.geometry(), self.layout.strides(false).rows);
         let scales = ScalesMut {
             blocks: &mut self.scales,

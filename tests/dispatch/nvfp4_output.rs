@@ -1,6 +1,6 @@
 //! The checks of a D that is stored as NVFP4.
 
-use cutlass_rs::quant::{Nvfp4, Quantized};
+use cutlass_rs::quant::{Checkpoint, Nvfp4, Quantized};
 use cutlass_rs::{Gemm, Result};
 
 use crate::recorder::{assert_refused, context, journal};
@@ -19,6 +19,22 @@ fn a_refused_output_keeps_its_rows() -> Result<()> {
         assert!(matches!(outcome, Err(cutlass_rs::Error::BadScale { .. })), "{scale}");
     }
     assert_eq!(d.rows(), 3);
+    Ok(())
+}
+
+#[test]
+fn a_stacked_weight_is_no_output() -> Result<()> {
+    let expert = |scale| {
+        Checkpoint::new(2, 16, vec![0; 16], vec![0; 2])
+            .map(|one: Checkpoint<Nvfp4>| one.with_tensor_scale(scale))
+    };
+    let stack = Checkpoint::stack(&[expert(1.0)?, expert(2.0)?])?;
+    let mut weight = Quantized::upload(&context(120).default_stream(), &stack)?;
+    journal();
+    assert_refused(
+        weight.as_output(4, 1.0),
+        "the quantized matrix has 4 tensor scales, and this kernel takes at most 1",
+    );
     Ok(())
 }
 

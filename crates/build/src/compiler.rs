@@ -124,6 +124,10 @@ impl Compiler {
     /// # Errors
     /// As for [`compile`](Self::compile).
     pub fn gather(&self, specs: &[impl Instantiation], target: Target) -> Result<Vec<Unit>, Error> {
+        // DGX Spark's own target needs a newer nvcc than its base does.
+        let takes_base = self.nvcc.require_support_for(target).is_err()
+            && specs.iter().all(|spec| target.base().runs(spec.instructions()));
+        let target = if takes_base { target.base() } else { target };
         let key = |spec: &_| format!("{spec} for {target}");
         let (mut units, mut missing) = (Vec::<Unit>::new(), specs.to_vec());
         while !missing.is_empty() {

@@ -31,6 +31,10 @@ impl Cpp {
 impl Instantiation for KernelSpec {
     const LAYOUT: crate::ArgumentLayout = crate::ArgumentLayout::PRODUCT;
 
+    fn instructions(&self) -> crate::Arch {
+        self.arch()
+    }
+
     fn cpp_prelude(&self) -> String {
         let Cpp { define, header, second_header, .. } = Cpp::of(self);
         let headers = [header].into_iter().chain(second_header);

@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use crate::Arch;
+
 /// One instantiation of a C++ kernel family. It prints as the kernel's name.
 pub trait Instantiation: Display + Copy + PartialEq + Sync {
     /// The arguments that the kernel reads, if it is compiled now.
@@ -12,6 +14,11 @@ pub trait Instantiation: Display + Copy + PartialEq + Sync {
 
     /// Defines a C++ type that has the kernel's name.
     fn cpp_definition(&self) -> String;
+
+    /// The tensor-core instructions that it needs.
+    fn instructions(&self) -> Arch {
+        Arch::Sm80
+    }
 }
 
 /// One version of the struct that a kernel's host half reads. Manifests store its name, so a layout

@@ -28,7 +28,8 @@ pub struct ByExpert<'a> {
 
 impl<I: Inputs, D: Storable, B: Layout, E: Epilogue> GroupedGemm<I, D, (RowMajor, B, RowMajor), E> {
     /// Describes a call in which expert `e` multiplies rows `offsets[e]..offsets[e + 1]` of `a` by its
-    /// own weights, into the same rows of `d`. Other rows are untouched.
+    /// own weights, into the same rows of `d`. Other rows are untouched, though those of an NVFP4 `d`
+    /// share its tensor scale.
     ///
     /// `b` has each expert's N columns after the last one's, so it is the transpose of a buffer of
     /// `[E, N, K]` viewed as E·N rows. If it has no scales, or [block scales](MatRef::with_block_scales)

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{env, fmt, fs, thread};
 
-use cutlass_rs_build::{Artifact, Compiler, Shipped, Unit};
+use cutlass_rs_build::{Artifact, Compiler, Nvcc, Shipped, Unit};
 use cutlass_rs_spec::{ArgumentLayout, Instantiation, Target};
 
 use crate::sandbox::{compiler, sandboxed, write, write_script};
@@ -49,6 +49,18 @@ fn stores(unit: &Unit, answer: u32) -> bool {
 fn write_host_compiler(first: &str) {
     let root = env::current_dir().unwrap();
     write_script("bin/g++-old", &format!("(cd {root:?} && {first})\nexec g++ \"$@\""));
+}
+
+#[test]
+fn dgx_spark_gets_portable_code_from_an_nvcc_that_lacks_its_target() {
+    // Only the parent process finds it.
+    let real = Nvcc::locate().map(|nvcc| nvcc.command().get_program().display().to_string());
+    sandboxed(&[("NVCC", "{root}/bin/nvcc"), ("REAL", &real.unwrap_or_default())], || {
+        write_script("bin/nvcc", r#"[ "$1" = --version ] && echo , V12.8.93 || exec "$REAL" "$@""#);
+        let unit = compiler().unwrap().gather(&[PLAIN], Target::Sm121a).unwrap().remove(0);
+        let ptx = fs::read_to_string(unit.path(Artifact::Ptx)).unwrap();
+        assert!(ptx.contains(".target sm_120\n"), "{ptx}");
+    });
 }
 
 #[test]
