@@ -18,6 +18,7 @@ fn printed_by_cutlass(specs: &[KernelSpec]) -> Result<String> {
         "#ifndef __CUDA_ARCH__\n#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED\n\
          #include \"cutlass_rs/common/host_unit.h\"\n\
          #include \"cutlass_rs/gemm/sm90/dense.h\"\n#include \"cutlass_rs/gemm/sm100/dense.h\"\n\
+         #include \"cutlass_rs/gemm/sm120/dense.h\"\n\
          template <class Mainloop> void show() {\n\
            cute::print(typename Mainloop::SmemLayoutA{}), puts(\"\");\n\
            cute::print(typename Mainloop::SmemLayoutB{}), puts(\"\");\n\
@@ -26,6 +27,7 @@ fn printed_by_cutlass(specs: &[KernelSpec]) -> Result<String> {
     for spec in specs {
         let mainloop = match spec.arch() {
             Arch::Sm90 => format!("cutlass_rs::StockMainloop<{spec}_spec, cutlass::arch::Sm90>"),
+            Arch::Sm120 => format!("cutlass_rs::Sm120Collectives<{spec}_spec>::Mainloop"),
             _ => format!("{spec}_spec::Scaling::Mainloop<{spec}_spec>"),
         };
         program.insert_str(program.find("template <").context("no start")?, &spec.cpp_definition());

@@ -62,8 +62,8 @@ fn a_run_time_configuration_gets_the_same_rules() {
 #[test]
 fn types_that_the_hardware_lacks_are_refused_with_its_name() {
     let nvfp4 = Gemm::builder::<Nvfp4>().forbid_compiling();
-    let refusal = "cannot run this product: types: only sm100's tensor cores apply nvfp4 scales; \
-                   use Sm100, or FP8 with blockwise scales";
+    let refusal = "cannot run this product: types: only Blackwell's tensor cores apply nvfp4 scales; \
+                   use Sm100 or Sm120, or FP8 with blockwise scales";
     assert_refused(nvfp4.kernels(Target::Sm90a), &format!("sm_90a {refusal}"));
     assert_refused(nvfp4.build(&context(90)), &format!("Recorder {refusal}"));
     let fp8 = Gemm::builder::<Scaled<F8E4M3>>().forbid_compiling();

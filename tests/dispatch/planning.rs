@@ -1,6 +1,6 @@
 //! `plan` and `workspace_bytes` against what `launch` does.
 
-use cutlass_rs::config::{Gpu, Target};
+use cutlass_rs::config::{Arch, Gpu, Target};
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::{Builder, Error, Gemm, MatMut, MatRef, Result, Shape, Traversal};
 
@@ -81,7 +81,9 @@ fn a_named_gpu_is_planned_with_its_own_figures() -> Result<()> {
     assert_eq!([waves(Gpu::L4)?, waves(Gpu::L40s)?], [1.0, 58.0 / 142.0]);
     for &gpu in Gpu::ALL {
         let plan = Gemm::builder::<bf16>().plan_on(gpu, Shape::new(512, 4096, 4096))?;
-        assert_eq!(plan.kernel.arch(), gpu.target().arch(), "{gpu:?}");
+        // sm120's own instructions are only for block scales.
+        let own = Some(gpu.target().arch()).filter(|&arch| arch != Arch::Sm120);
+        assert_eq!(plan.kernel.arch(), own.unwrap_or(Arch::Sm80), "{gpu:?}");
     }
     assert!(Target::ALL.iter().all(|&target| Gpu::typical(target).target() == target));
     Ok(())

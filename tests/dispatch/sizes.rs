@@ -92,7 +92,7 @@ fn misplaced(has: usize, needs: usize) -> String {
     )
 }
 
-const RAGGED: &str = "blockwise experts whose N is not a multiple of 128";
+const RAGGED: &str = "experts with scales along K whose N is not a multiple of 128";
 
 #[test]
 fn a_batch_of_experts_has_block_scales_for_each() -> Result<()> {

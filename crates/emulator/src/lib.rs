@@ -13,6 +13,7 @@ use anyhow::Result;
 use cutlass_rs_build::{Artifact, Nvcc, digest, run};
 use cutlass_rs_spec::{DataType, KernelSpec, Order, Target};
 pub use lower::isolate;
+use regex::Regex;
 use tempfile::NamedTempFile;
 pub use tensor_map::encode_tiled;
 
@@ -70,7 +71,10 @@ impl<'a> Emulator<'a> {
             // Relocatable, or nvcc would drop functions that nothing calls yet.
             let flags = ["-std=c++17", "--ptx", "-rdc=true", "-arch=compute_90a", stream_k];
             run(nvcc.command().args(flags).arg("instructions.cu").current_dir(&folder))?;
-            Ok(fs::read_to_string(folder.path().join("instructions.ptx"))?)
+            let ptx = fs::read_to_string(folder.path().join("instructions.ptx"))?;
+            // Private names hold a hash of the folder's path, which would defeat the cache.
+            let hashed = Regex::new("[0-9a-f]{8}(_15_instructions_cu)")?;
+            Ok(hashed.replace_all(&ptx, "00000000$1").into_owned())
         };
         let libraries = [compile("-DSTREAM_K=0")?, compile("-DSTREAM_K=1")?];
         Ok(Self { nvcc, libraries, cache: None })
