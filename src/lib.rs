@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+pub mod attention;
 pub mod custom;
 mod element;
 mod error;
@@ -17,15 +18,15 @@ pub use element::{EightBit, Element, Float, FloatOutput, Fp8, Number, Output, Si
 pub use error::{Error, Operand, Result, ToolchainError, TuningError};
 pub use gemm::{
     Activation, Alone, AndCount, ByExpert, Configuration, Epilogue, Estimate, FastAccumulation,
-    Gated, Gemm, GroupedGemm, Inputs, Listed, Matmul, OffsetReport, Plain, Plan, Raster, ScaledFp8,
-    Shape, Split, Storable, Swizzle, Tf32, Traversal, WeightOnly, WithSource, XorCount,
+    Gated, Gemm, GroupedGemm, Inputs, Listed, Matmul, Plain, Plan, Raster, ScaledFp8, Shape, Split,
+    Storable, Swizzle, Tf32, Traversal, WeightOnly, WithSource, XorCount,
 };
 pub use interleave::interleave;
 pub use matrix::{
     Bit, Buffer, BufferMut, ColMajor, I4, Layout, Layouts, LinearLayouts, MatMut, MatRef,
     RawBuffer, RowMajor,
 };
-pub use runtime::{Automatic, Builder, built_in_kernels, gpu_count, precompile};
+pub use runtime::{Automatic, Builder, OffsetReport, built_in_kernels, gpu_count, precompile};
 pub use tune::{Progress, Tuning};
 pub use {cudarc, float8, half};
 

@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 
 #[test]
 fn the_crates_modules_are_layered() {
-    let order = "sealed cute error element matrix runtime interleave quant weights gemm tune custom internal";
+    let order = "sealed cute error element matrix runtime interleave quant weights gemm attention tune custom internal";
     assert_layered("src/lib.rs", "crate", order);
 }
 
@@ -21,8 +21,14 @@ fn a_products_modules_are_layered() {
 }
 
 #[test]
+fn attentions_modules_are_layered() {
+    let order = "heads operands sequences mask schedule kernels attend append";
+    assert_layered("src/attention/mod.rs", "super|crate::attention", order);
+}
+
+#[test]
 fn the_runtimes_modules_are_layered() {
-    let order = "abi checks stand_in spec device queue placed values module scratch built_in loaded toolchain \
+    let order = "abi checks report stand_in spec device queue placed values module scratch built_in loaded toolchain \
                  finder builder";
     assert_layered("src/runtime/mod.rs", "super|crate::runtime", order);
 }

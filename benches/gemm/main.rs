@@ -1,5 +1,6 @@
 //! Compares cutlass-rs with cuBLASLt. docs/performance.md gives the method.
 
+mod attention;
 mod mlp;
 mod moe;
 mod options;
@@ -47,6 +48,7 @@ fn main() -> Result<()> {
         Mode::Weights => {
             publish(&weights::layers::run(&harness, &options.formats(), &options.shapes())?, json)
         }
+        Mode::Attention => publish(&attention::run(&harness, options.workloads())?, json),
         Mode::GptOss => publish(&weights::experts::run(&harness)?, json),
         Mode::Quantizers => publish(&quantizers::run(&harness)?, json),
     }

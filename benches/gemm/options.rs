@@ -11,6 +11,8 @@ use cutlass_rs_support::bench::method::{Effort, Method};
 use cutlass_rs_support::bench::shapes::{self, Set};
 use cutlass_rs_support::cublaslt::ScaleMode;
 
+use crate::attention::workloads::{self, Workload};
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Mode {
     /// `Y = X·Wᵀ`, against cuBLASLt.
@@ -23,6 +25,8 @@ pub enum Mode {
     Weights,
     /// gpt-oss-20b's experts in MXFP4, against the copy rate.
     GptOss,
+    /// Causal prefill and paged decode, in bf16 and with an FP8 cache.
+    Attention,
     /// Each quantizer on large bf16 inputs, against the copy rate.
     Quantizers,
     /// Many of this crate's plans for each product, for fitting the cost model.
@@ -61,7 +65,7 @@ pub struct Options {
     /// What to measure.
     #[arg(long, value_enum, ignore_case = true, default_value = "gemm")]
     pub mode: Mode,
-    /// The shapes to measure [default: suite]. An MLP takes only the random set.
+    /// The shapes to measure [default: suite]. An MLP and attention take only the random set.
     #[arg(long, value_enum, ignore_case = true, group = "shapes")]
     set: Option<Set>,
     /// Draws the random set [default: 1].
@@ -123,10 +127,10 @@ pub struct Options {
 impl Options {
     /// Refuses options that do not go together.
     pub fn check(&self) -> Result<()> {
-        use Mode::{Gemm, GptOss, Mlp, Moe, Plans, Weights};
+        use Mode::{Attention, Gemm, GptOss, Mlp, Moe, Plans, Weights};
         let is_random = self.set == Some(Set::Random);
         let restricted: [(_, _, &[Mode]); _] = [
-            ("--set random", is_random, &[Gemm, Mlp, Plans, Weights]),
+            ("--set random", is_random, &[Gemm, Mlp, Plans, Weights, Attention]),
             (
                 "a --set other than random",
                 self.set.is_some() && !is_random,
@@ -138,10 +142,14 @@ impl Options {
             ("a --dtype other than bf16", self.dtype != Dtype::Bf16, &[Gemm, Plans]),
             ("--bias-gelu", self.bias_gelu, &[Gemm]),
             ("--config", self.config.is_some(), &[Gemm, Moe]),
-            ("--stand-in", self.stand_in.is_some(), &[Gemm, Mlp, Moe, Plans, Weights, GptOss]),
+            (
+                "--stand-in",
+                self.stand_in.is_some(),
+                &[Gemm, Mlp, Moe, Plans, Weights, GptOss, Attention],
+            ),
             ("--stock-tiles", self.stock_tiles, &[Gemm]),
             ("--tune", self.tune, &[Gemm, Mlp]),
-            ("--ordinary-kernel", self.ordinary_kernel, &[Gemm, Mlp, Weights]),
+            ("--ordinary-kernel", self.ordinary_kernel, &[Gemm, Mlp, Weights, Attention]),
             ("--format", !self.format.is_empty(), &[Plans, Weights]),
             ("a second --format", self.format.len() > 1, &[Weights]),
             ("--chart", self.chart.is_some(), &[Gemm]),
@@ -181,7 +189,7 @@ impl Options {
     pub fn method(&self) -> Method {
         let effort = match self.mode {
             Mode::Gemm if self.sweep.is_some() => Effort::SWEEP,
-            Mode::Gemm | Mode::Plans | Mode::Weights => Effort::PRODUCTS,
+            Mode::Gemm | Mode::Plans | Mode::Weights | Mode::Attention => Effort::PRODUCTS,
             Mode::Mlp | Mode::Moe | Mode::GptOss | Mode::Quantizers => Effort::LAYERS,
         };
         Method {
@@ -203,8 +211,13 @@ impl Options {
             }
             (Mode::Mlp, _) => shapes::llama_mlp(self.set.map(|_| seed)),
             (Mode::Moe, _) => shapes::qwen_experts(),
-            (Mode::GptOss | Mode::Quantizers, _) => Vec::new(),
+            (Mode::GptOss | Mode::Quantizers | Mode::Attention, _) => Vec::new(),
         }
+    }
+
+    /// Attention's batches.
+    pub fn workloads(&self) -> Vec<Workload> {
+        self.set.map_or_else(workloads::suite, |_| workloads::random(self.seed.unwrap_or(1)))
     }
 
     /// The formats that were asked for, or else plain int4.

@@ -54,6 +54,34 @@ pub enum Operand {
     Up,
     /// The argument at this index of a custom kernel or epilogue.
     Argument(usize),
+    /// Attention's queries.
+    Queries,
+    /// Its keys, or their cache.
+    Keys,
+    /// Its values, or their cache.
+    Values,
+    /// Its result, or the rotated queries.
+    Output,
+    /// The keys to append to a cache.
+    NewKeys,
+    /// The values to append.
+    NewValues,
+    /// Where each sequence's queries begin.
+    QueryOffsets,
+    /// Where its keys begin.
+    KeyOffsets,
+    /// How many keys it has.
+    KeyLengths,
+    /// Which pages hold them.
+    PageTable,
+    /// Each head's sink.
+    Sinks,
+    /// The logarithm of each row's denominator.
+    LogSumExp,
+    /// Those of rotary embeddings.
+    Cosines,
+    /// Those of rotary embeddings.
+    Sines,
 }
 
 impl fmt::Display for Operand {
@@ -76,6 +104,20 @@ impl fmt::Display for Operand {
             Self::Gate => "the gate weight",
             Self::Up => "the up weight",
             Self::Argument(index) => return write!(f, "argument {index}"),
+            Self::Queries => "Q",
+            Self::Keys => "K",
+            Self::Values => "V",
+            Self::Output => "the output",
+            Self::NewKeys => "the new K",
+            Self::NewValues => "the new V",
+            Self::QueryOffsets => "the list of query offsets",
+            Self::KeyOffsets => "the list of key offsets",
+            Self::KeyLengths => "the list of lengths",
+            Self::PageTable => "the page table",
+            Self::Sinks => "the list of sinks",
+            Self::LogSumExp => "the log-sum-exp",
+            Self::Cosines => "the table of cosines",
+            Self::Sines => "the table of sines",
         })
     }
 }
@@ -291,9 +333,7 @@ pub enum Error {
     TooLarge { operand: Operand, what: &'static str, has: u128, limit: u64 },
 
     /// Memory that the kernel writes is also another operand.
-    #[error(
-        "{written} overlaps {other} in memory; only C may share memory with D, and only exactly"
-    )]
+    #[error("{written} overlaps {other} in memory{}", sharing(*written, *other))]
     #[non_exhaustive]
     Aliased { written: Operand, other: Operand },
 
@@ -395,6 +435,28 @@ pub enum Error {
     #[error("a group has 32, 64 or 128 columns, not {has}")]
     #[non_exhaustive]
     BadGroupSize { has: usize },
+
+    /// No attention kernel has such heads.
+    #[error("a head's size must be a multiple of {step} from {step} to {limit}, and is {has}")]
+    #[non_exhaustive]
+    BadHeadSize { has: usize, step: usize, limit: usize },
+
+    /// One of attention's numbers is out of its range.
+    #[error("{what} must be {needs}, and is {has}")]
+    #[non_exhaustive]
+    BadParameter { what: &'static str, has: f32, needs: &'static str },
+
+    /// A kernel found an offset, a length or a page number that is out of order or out of range.
+    #[error(
+        "entry {index} of {operand} is {value}. It must be from 0 to {limit}, and offsets cannot fall"
+    )]
+    #[non_exhaustive]
+    BadIndex { operand: Operand, index: usize, value: i32, limit: i32 },
+}
+
+fn sharing(written: Operand, other: Operand) -> &'static str {
+    let is_of_d = [written, other].contains(&Operand::D);
+    if is_of_d { "; only C may share memory with D, and only exactly" } else { "" }
 }
 
 fn quoted(code: &str) -> String {

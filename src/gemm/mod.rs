@@ -27,7 +27,7 @@ pub use cutlass_rs_spec::select::{Estimate, Plan, Raster, Shape, Swizzle};
 use cutlass_rs_spec::typed::TypedConfig;
 use cutlass_rs_spec::{KernelSpec, Signature};
 pub use epilogue::{Activation, Epilogue, Gated, Plain, WithSource};
-pub use grouped::{ByExpert, GroupedGemm, Listed, OffsetReport};
+pub use grouped::{ByExpert, GroupedGemm, Listed};
 pub use inputs::{AndCount, FastAccumulation, Inputs, ScaledFp8, Tf32, WeightOnly, XorCount};
 pub(crate) use kernel_set::KernelSet;
 pub(crate) use loader::Loader;

@@ -46,12 +46,7 @@ impl Geometry {
     /// The distance from the first element to just past the last.
     pub fn span(&self) -> u128 {
         let (lines, length) = self.lines();
-        if lines == 0 || length == 0 || self.batch == 0 {
-            return 0;
-        }
-        let steps = |count: usize, stride: usize| (count as u128 - 1) * stride as u128;
-        (steps(lines, self.ld) + length as u128)
-            .saturating_add(steps(self.batch, self.batch_stride))
+        span(length, [(self.ld, lines), (self.batch_stride, self.batch)])
     }
 
     pub fn within(self, buffer_len: usize) -> Result<Self> {
@@ -62,18 +57,11 @@ impl Geometry {
         Ok(self)
     }
 
-    /// Requires that the larger stride steps over all that the smaller one covers. Matrices may
-    /// follow one another or, like attention heads, interleave line by line.
+    /// Matrices may follow one another or, like attention heads, interleave line by line.
     pub fn without_overlap(self) -> Result<Self> {
         let (lines, length) = self.lines();
-        let mut dimensions = [(self.ld, lines), (self.batch_stride, self.batch)];
-        dimensions.sort_unstable();
-        let mut covered = length as u128;
-        for (stride, count) in dimensions.into_iter().filter(|&(_, count)| count > 1) {
-            if (stride as u128) < covered && self.span() > 0 {
-                return Err(Error::SelfOverlap { matrix: self.to_string() });
-            }
-            covered = covered.saturating_add((count as u128 - 1) * stride as u128);
+        if may_overlap(length, [(self.ld, lines), (self.batch_stride, self.batch)]) {
+            return Err(Error::SelfOverlap { matrix: self.to_string() });
         }
         Ok(self)
     }
@@ -101,6 +89,32 @@ impl Geometry {
         }
         Ok(part)
     }
+}
+
+/// From the first element to just past the last, of lines of `length`. A dimension is a stride and a count.
+pub(crate) fn span<const N: usize>(length: usize, dimensions: [(usize, usize); N]) -> u128 {
+    if length == 0 || dimensions.iter().any(|&(_, count)| count == 0) {
+        return 0;
+    }
+    let steps = dimensions.map(|(stride, count)| (count as u128 - 1) * stride as u128);
+    steps.into_iter().fold(length as u128, u128::saturating_add)
+}
+
+/// It is false only if each stride steps over all that the smaller ones cover.
+pub(crate) fn may_overlap<const N: usize>(
+    length: usize,
+    mut dimensions: [(usize, usize); N],
+) -> bool {
+    if span(length, dimensions) == 0 {
+        return false;
+    }
+    dimensions.sort_unstable();
+    let mut covered = length as u128;
+    dimensions.into_iter().filter(|&(_, count)| count > 1).any(|(stride, count)| {
+        let is_short = (stride as u128) < covered;
+        covered = covered.saturating_add((count as u128 - 1) * stride as u128);
+        is_short
+    })
 }
 
 impl fmt::Display for Geometry {

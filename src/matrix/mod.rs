@@ -12,7 +12,7 @@ use std::ops::Range;
 
 pub(crate) use buffer::{Access, Extent, Readable, Writable};
 pub use buffer::{Buffer, BufferMut, RawBuffer};
-pub(crate) use geometry::Geometry;
+pub(crate) use geometry::{Geometry, may_overlap, span};
 pub use layout::{ColMajor, Layout, Layouts, LinearLayouts, RowMajor};
 pub use packed::{Bit, I4};
 pub(crate) use scales::{BlockStrides, Narrow, Parts, Scales, ScalesMut, VectorRef};

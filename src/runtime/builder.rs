@@ -81,6 +81,8 @@ pub(crate) struct Options {
     /// A custom kernel's cluster, and the architecture that it needs.
     pub cluster: Option<ClusterShape>,
     pub arch: Option<Arch>,
+    /// Attention's.
+    pub head_size: usize,
 }
 
 impl Options {

@@ -8,6 +8,8 @@ use crate::{Error, Operand, Result};
 pub(crate) const MAX_EXTENT: u64 = (1 << 31) - (1 << 16);
 /// The most that any kernel needs of an address or a stride.
 pub(crate) const TMA_ALIGNMENT: u32 = 16;
+/// The longest stride that TMA takes.
+pub(crate) const MAX_STRIDE_BYTES: u64 = (1 << 40) - 1;
 
 pub(crate) fn at_most(operand: Operand, what: &'static str, has: u128, limit: u64) -> Result<()> {
     if has > limit.into() { Err(Error::TooLarge { operand, what, has, limit }) } else { Ok(()) }

@@ -6,12 +6,10 @@ use cutlass_rs_spec::select::Alignment;
 use cutlass_rs_spec::{DataType, Order};
 
 use super::abi::Matrix;
-use super::checks::{self, Span, TMA_ALIGNMENT};
+use super::checks::{self, MAX_STRIDE_BYTES, Span, TMA_ALIGNMENT};
 use super::queue::Queue;
 use crate::matrix::{Access, Geometry, Writable};
 use crate::{Error, Operand, Result};
-
-const MAX_STRIDE_BYTES: u64 = (1 << 40) - 1;
 
 /// A matrix at an address.
 #[derive(Clone, Debug)]

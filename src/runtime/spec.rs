@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 
+use cutlass_rs_spec::attention::AttentionSpec;
 use cutlass_rs_spec::{GatherSpec, Instantiation, KernelSpec, PackSpec, QuantizerSpec, SetupSpec};
 
+use super::abi::attention::AttentionArguments;
 use super::abi::weights::{GatherArguments, PackArguments};
 use super::abi::{Arguments, ProductArguments, QuantizerArguments};
 
@@ -32,5 +34,6 @@ specs! {
     SetupSpec: ProductArguments,
     QuantizerSpec: QuantizerArguments,
     PackSpec: PackArguments,
-    GatherSpec: GatherArguments
+    GatherSpec: GatherArguments,
+    AttentionSpec: AttentionArguments
 }

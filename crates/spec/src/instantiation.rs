@@ -42,10 +42,12 @@ impl ArgumentLayout {
     pub const PACK: Self = Self { arguments: "PackArguments", version: 1 };
     /// That of the kernel that gathers columns for act-order.
     pub const GATHER: Self = Self { arguments: "GatherArguments", version: 1 };
+    /// That of attention's kernels.
+    pub const ATTENTION: Self = Self { arguments: "AttentionArguments", version: 1 };
 
     /// The layout with this name, if it is a current one or an earlier version of one.
     pub fn named(name: &str) -> Option<Self> {
-        [Self::PRODUCT, Self::QUANTIZER, Self::CUSTOM, Self::PACK, Self::GATHER]
+        [Self::PRODUCT, Self::QUANTIZER, Self::CUSTOM, Self::PACK, Self::GATHER, Self::ATTENTION]
             .into_iter()
             .flat_map(|current| {
                 (1..=current.version).map(move |version| Self { version, ..current })

@@ -13,6 +13,8 @@ mod rules;
 #[macro_use]
 mod family;
 
+#[doc(hidden)]
+pub mod attention;
 pub mod catalogue;
 mod config;
 mod cpp;

@@ -3,12 +3,13 @@
 use cudarc::driver::CudaStream;
 use cutlass_rs_spec::{Order, Scaling, Signature};
 
+use super::GroupedGemm;
 use super::kernels::{Kernels, MAX_PROBLEMS};
-use super::{GroupedGemm, OffsetReport};
 use crate::gemm::call::Call;
 use crate::gemm::{Operands, Role};
 use crate::interleave::GATE_RUN;
 use crate::matrix::{Geometry, Parts, VectorRef, Writable};
+use crate::runtime::OffsetReport;
 use crate::runtime::abi::Constant;
 use crate::runtime::{Workspace, checks};
 use crate::{

@@ -3,7 +3,6 @@
 mod experts;
 mod kernels;
 mod list;
-mod report;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -16,7 +15,6 @@ use cutlass_rs_spec::{KernelSpec, Signature, Target};
 pub use experts::ByExpert;
 use kernels::Kernels;
 pub use list::Listed;
-pub use report::OffsetReport;
 
 use super::{Configuration, Epilogue, Gemm, Inputs, Plain, Plan, Shape, Types};
 use crate::gemm::operands::{Operands, Padding};

@@ -1,9 +1,12 @@
 //! The C++ `Kernel` interface, once for each operation.
 
-pub(super) use ffi::{CustomKernel, GatherKernel, PackKernel, ProductKernel, QuantizerKernel};
+pub(super) use ffi::{
+    AttentionKernel, CustomKernel, GatherKernel, PackKernel, ProductKernel, QuantizerKernel,
+};
 
 use std::panic::RefUnwindSafe;
 
+use super::attention::AttentionArguments;
 use super::weights::{GatherArguments, PackArguments};
 use super::{CustomArguments, Driver, Launch, ProductArguments, QuantizerArguments, Traits};
 
@@ -24,9 +27,11 @@ pub(crate) trait Kernel<A>: Sync + RefUnwindSafe {
 mod ffi {
     // SAFETY: `traits` and `workspace_bytes` only do arithmetic, and throw nothing.
     unsafe extern "C++" {
+        include!("cutlass_rs/attention/kernels.h");
         include!("cutlass_rs/common/kernel.h");
         include!("cutlass_rs/narrow/kernels.h");
 
+        type AttentionArguments = crate::runtime::abi::attention::AttentionArguments;
         type GatherArguments = crate::runtime::abi::weights::GatherArguments;
         type PackArguments = crate::runtime::abi::weights::PackArguments;
         type CustomArguments = crate::runtime::abi::CustomArguments;
@@ -80,6 +85,17 @@ mod ffi {
             launch: &mut Launch,
         );
 
+        type AttentionKernel;
+
+        fn traits(self: &AttentionKernel) -> Traits;
+        fn workspace_bytes(self: &AttentionKernel, arguments: &AttentionArguments) -> usize;
+        unsafe fn prepare(
+            self: &AttentionKernel,
+            arguments: &AttentionArguments,
+            driver: &Driver,
+            launch: &mut Launch,
+        );
+
         type GatherKernel;
 
         fn traits(self: &GatherKernel) -> Traits;
@@ -120,5 +136,6 @@ kernels! {
     QuantizerKernel: QuantizerArguments,
     CustomKernel: CustomArguments,
     PackKernel: PackArguments,
-    GatherKernel: GatherArguments
+    GatherKernel: GatherArguments,
+    AttentionKernel: AttentionArguments
 }

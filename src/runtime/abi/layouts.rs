@@ -4,6 +4,7 @@ use std::mem::offset_of;
 
 use cutlass_rs_spec::ArgumentLayout;
 
+use super::attention::*;
 use super::structs::*;
 use super::weights::*;
 
@@ -53,6 +54,16 @@ pin! {
     }
 }
 
+pin! {
+    AttentionArguments is ATTENTION,
+    version 1 {
+        sequences: 0, queries: 72, keys: 104, values: 136, output: 168, new_keys: 200,
+        new_values: 232, rotation: 264, sinks: 304, log_sum_exp: 312, report: 320,
+        tile_counter: 328, split_headers: 336, partials: 344, key_heads: 352, group: 356,
+        head_size: 360, window: 364, scores: 372, key_scale: 380, value_scale: 384, schedule: 388
+    }
+}
+
 // These cannot grow: they lie inside other structs, or in arrays, or a kernel writes them whole.
 pin! {
     Problem {
@@ -85,6 +96,27 @@ pin! {
         records: 0, factors: 8, order: 16, packing: 24, rows: 28, first_row: 32, run_stride: 36,
         run_offset: 40
     } in 48 bytes
+}
+pin! { Heads { address: 0, batch_stride: 8, token_stride: 16, head_stride: 24 } in 32 bytes }
+pin! {
+    Sequences {
+        query_offsets: 0, key_offsets: 8, key_lengths: 16, page_table: 24, table_stride: 32,
+        count: 40, query_tokens: 44, key_tokens: 48, pages: 52, most_keys: 56, page_size: 60
+    } in 72 bytes
+}
+pin! { Divisor { value: 0, multiplier: 4, shift: 8 } in 12 bytes }
+pin! { Scores { factor: 0, cap: 4 } in 8 bytes }
+pin! { Window { before: 0, after: 4 } in 8 bytes }
+pin! {
+    Schedule {
+        blocks: 0, most_items: 4, packed_heads: 8, short_queries: 20, section_keys: 24,
+        wave_blocks: 28, waves: 32, least_steps: 36, most_splits: 40, partial_rows: 44
+    } in 48 bytes
+}
+pin! {
+    Rotation {
+        cosines: 0, sines: 8, cosine_stride: 16, sine_stride: 24, size: 32, is_interleaved: 36
+    } in 40 bytes
 }
 
 // Format 1 has these too.
@@ -126,4 +158,5 @@ const _: () = {
     // These grow only at their ends.
     assert!(Code::E5m2.repr == 4 && Scale::TwoLevel.repr == 6 && Offset::Minimum.repr == 2);
     assert!(Encoding::KQuantMinimum.repr == 12);
+    assert!(Fault::QueryOffset.repr == 2 && Fault::Page.repr == 5);
 };

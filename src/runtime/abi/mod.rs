@@ -7,6 +7,7 @@
 //! 3. Add their offsets to `layouts.rs`, which does not compile until then.
 //! 4. If an older kernel would get a call wrong without them, refuse it with `LoadedKernel::check_reads`.
 
+pub(crate) mod attention;
 mod format1;
 mod kernel;
 mod layouts;
@@ -15,6 +16,7 @@ pub(crate) mod weights;
 
 use std::ffi::c_void;
 
+use attention::AttentionArguments;
 use cutlass_rs_spec::ArgumentLayout;
 pub(crate) use kernel::Kernel;
 pub(crate) use structs::*;
@@ -54,6 +56,7 @@ arguments! {
     CustomArguments: CUSTOM, CustomKernel, of_format1;
     PackArguments: PACK, PackKernel;
     GatherArguments: GATHER, GatherKernel;
+    AttentionArguments: ATTENTION, AttentionKernel;
 }
 
 /// The host half at `address`, as one that is given `A`. `None` if it reads something else.

@@ -1,5 +1,6 @@
 //! The tests themselves.
 
+mod attention;
 mod automatic;
 mod custom;
 mod elastic;
@@ -66,6 +67,9 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
     }
     if !backend.is_emulated() {
         trials.extend(weight_only::trials(backend));
+    }
+    if matches!(backend, Backend::Sm80 | Backend::Sm90) {
+        trials.extend(attention::trials(backend));
     }
     trials.extend(automatic::bf16_trials(backend));
     trials.extend(elastic::trials(backend));

@@ -1,15 +1,11 @@
-// TMA descriptors whose box is chosen at run time. CuTe's have a fixed one.
+// The TMA descriptors of a product's matrices.
 #pragma once
 
-#include <cute/arch/copy_sm90_desc.hpp>
-
 #include "cutlass_rs/common/kernel.h"
+#include "cutlass_rs/common/tensor_map.h"
 #include "cutlass_rs/gemm/inputs.h"
 
 namespace cutlass_rs {
-
-// The widest swizzle, and so the bytes of each row in a stage.
-constexpr int kSpanBytes = 128;
 
 // Reading `float` as tf32 makes TMA round it.
 template <class Element>
@@ -28,26 +24,10 @@ constexpr int kSpanElements =
 template <class Element, int BoxLength = kSpanElements<Element>>
 CUtensorMap tensor_map(const Matrix& matrix, int length, int rows, int batch, int box_rows) {
   constexpr int kBoxBytes = BoxLength * kSpanBytes / kSpanElements<Element>;
-  constexpr auto kSwizzle = kBoxBytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
-                            : kBoxBytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                            : kBoxBytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
-                                              : CU_TENSOR_MAP_SWIZZLE_NONE;
-  const cuuint64_t extents[] = {cuuint64_t(length), cuuint64_t(rows), cuuint64_t(batch)};
   const auto bytes_of = [](uint64_t elements) { return elements * kBits<Element> / 8; };
-  const cuuint64_t strides[] = {bytes_of(matrix.ld), bytes_of(matrix.batch_stride)};
-  const cuuint32_t box[] = {BoxLength, cuuint32_t(box_rows), 1}, steps[] = {1, 1, 1};
-  CUtensorMap map;
-  cuTensorMapEncodeTiled(&map, cute::TMA::to_CUtensorMapDataType<Element>(), 3u,
-                         reinterpret_cast<void*>(matrix.address), extents, strides, box, steps,
-                         CU_TENSOR_MAP_INTERLEAVE_NONE, kSwizzle,
-                         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-
-  // CuTe's way round a fault of drivers up to 13.1, whose descriptors overread small tensors.
-  int driver = 0;
-  cuDriverGetVersion(&driver);
-  const uint64_t bytes = bytes_of(length) + (rows - 1) * strides[0] + (batch - 1) * strides[1];
-  if (driver <= 13010 && bytes < 128 * 1024) map.opaque[1] &= ~(uint64_t{1} << 21);
-  return map;
+  return encode_tensor_map<Element, kBoxBytes, 3>(
+      matrix.address, {uint64_t(length), uint64_t(rows), uint64_t(batch)}, bytes_of(length),
+      {bytes_of(matrix.ld), bytes_of(matrix.batch_stride)}, {BoxLength, uint32_t(box_rows), 1});
 }
 
 }  // namespace cutlass_rs

@@ -126,10 +126,10 @@ fn sorted<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
 }
 
 /// Random extents. The generator is named, so that a seed means the same in every version of rand.
-struct Draw(Xoshiro256PlusPlus);
+pub struct Draw(Xoshiro256PlusPlus);
 
 impl Draw {
-    fn new(seed: u64) -> Self {
+    pub fn new(seed: u64) -> Self {
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
 
@@ -142,7 +142,7 @@ impl Draw {
         128 * self.log_uniform(4.0, 256.0)
     }
 
-    fn log_uniform(&mut self, least: f64, most: f64) -> usize {
+    pub fn log_uniform(&mut self, least: f64, most: f64) -> usize {
         (least * (most / least).powf(self.0.random())).round() as usize
     }
 }

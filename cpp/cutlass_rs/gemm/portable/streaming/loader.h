@@ -3,7 +3,7 @@
 
 #include "cutlass_rs/common/global_memory.h"
 #include "cutlass_rs/common/kernel.h"
-#include "cutlass_rs/gemm/portable/streaming/shared_access.h"
+#include "cutlass_rs/common/shared_access.h"
 #include "cutlass_rs/gemm/portable/streaming/staging.h"
 
 namespace cutlass_rs::streaming {

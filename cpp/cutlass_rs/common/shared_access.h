@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-namespace cutlass_rs::streaming {
+namespace cutlass_rs {
 
 // What one cp.async moves, from and to addresses that are aligned to as much.
 constexpr int kChunk = 16;
@@ -74,4 +74,4 @@ __device__ __forceinline__ void load_matrices(uint32_t* words, uint32_t line) {
   }
 }
 
-}  // namespace cutlass_rs::streaming
+}  // namespace cutlass_rs

@@ -1,0 +1,109 @@
+// Brings a tile's queries, keys and values into shared memory, with no TMA.
+#pragma once
+
+#include "cutlass_rs/attention/output.h"
+#include "cutlass_rs/common/shared_access.h"
+
+namespace cutlass_rs::attention {
+
+// Where a chunk of a row lies, so that the same chunk of 8 rows covers every bank.
+template <int RowBytes>
+__device__ __forceinline__ uint32_t swizzled(uint32_t row, uint32_t chunk) {
+  return row * RowBytes + (chunk ^ (RowBytes < 128 ? row / 2 % 4 : row % 8)) * kChunk;
+}
+
+// Spare rows repeat the last query, and spare columns are zeros. With an FP8 cache, each 16 columns
+// take the order in which `ldmatrix` hands out a key's bytes.
+template <class Spec>
+__device__ __forceinline__ void load_queries(const Call& call, const Tile& tile, uint32_t to) {
+  constexpr int kRowBytes = 2 * Spec::kHeadSize, kAcross = kRowBytes / (2 * kChunk);
+  constexpr int kDown = 32 * Spec::kWarps / kAcross, kTurns = divide_up(Spec::kRows, kDown);
+  const int chunk = threadIdx.x % kAcross * 2, own = threadIdx.x / kAcross;
+  if (own >= Spec::kRows) return;
+  uint4 loaded[kTurns][2] = {};
+#pragma unroll
+  for (int turn = 0; turn < kTurns; ++turn) {
+    Row row = tile.row(call, own + turn * kDown);
+    row.query = min(row.query, tile.sequence.queries - 1);
+    const uint4* from = global<uint4>(address_of(call.queries, call.sequences, tile.sequence, row));
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      if (8 * (chunk + i) < call.head_size) loaded[turn][i] = from[chunk + i];
+    }
+  }
+#pragma unroll
+  for (int turn = 0; turn < kTurns; ++turn) {
+    const auto [a, b] = loaded[turn];
+    const uint32_t plain[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+    const uint32_t woven[] = {a.x, a.z, b.x, b.z, a.y, a.w, b.y, b.w};
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      store_shared(to + swizzled<kRowBytes>(own + turn * kDown, chunk + i),
+                   (kHasFp8Cache<Spec> ? woven : plain) + 4 * i);
+    }
+  }
+}
+
+// Copies a step's keys, then its values, then the next step's keys. Each warp copies consecutive
+// rows. What the tile does not need becomes zeros, so that a NaN there does no harm.
+template <class Spec>
+class CacheLoader {
+  // Every page is a whole number of these.
+  static constexpr int kRun = 16;
+  static constexpr int kRuns = Spec::kKeys / Spec::kWarps / kRun;
+
+ public:
+  static constexpr int kRowBytes = Spec::kHeadSize * sizeof(typename Spec::Cache);
+  static constexpr int kStageBytes = Spec::kKeys * kRowBytes;
+
+  __device__ CacheLoader(const Call& call, const Tile& tile, int first_step)
+      : call_(call), tile_(tile), first_key_(first_step * Spec::kKeys + first_row()) {
+    look_up();
+  }
+
+  template <bool IsValues>
+  __device__ __forceinline__ void load(uint32_t stage) {
+    constexpr int kAcross = kRowBytes / kChunk, kDown = 32 / kAcross;
+    const Heads& heads = IsValues ? call_.values : call_.keys;
+    const int chunk = lane_index() % kAcross, own = lane_index() / kAcross;
+    const bool has_column = chunk * kChunk < call_.head_size * sizeof(typename Spec::Cache);
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      const int key = first_key_ + run * kRun;
+      const int token = call_.sequences.page_table ? key % call_.sequences.page_size
+                                                   : tile_.sequence.first_key + key;
+      const bool is_there = has_column && is_page(call_.sequences, pages_[run]);
+      const uint32_t wanted = is_there ? max(tile_.keys.size(), 0) : 0;
+      uint64_t from = address_of(heads, pages_[run], token + own, tile_.key_head) + chunk * kChunk;
+#pragma unroll
+      for (int row = 0; row < kRun; row += kDown) {
+        const uint32_t to = stage + (first_row() + run * kRun + row / 8 * 8) * kRowBytes +
+                            swizzled<kRowBytes>(own + row % 8, chunk);
+        copy_async_if(true, to, from, uint32_t(key + own + row - tile_.keys.first) < wanted);
+        from += kDown * heads.token_stride;
+      }
+    }
+    commit_copies();
+    if constexpr (IsValues) {
+      first_key_ += Spec::kKeys;
+      look_up();
+    }
+  }
+
+ private:
+  static __device__ int first_row() { return threadIdx.x / 32 * kRuns * kRun; }
+
+  // It runs ahead of the copies, which would otherwise wait for the table.
+  __device__ __forceinline__ void look_up() {
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      pages_[run] = tile_.page(call_, first_key_ + run * kRun, kRun);
+    }
+  }
+
+  const Call& call_;
+  const Tile& tile_;
+  int first_key_, pages_[kRuns];
+};
+
+}  // namespace cutlass_rs::attention

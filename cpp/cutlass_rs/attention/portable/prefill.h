@@ -1,0 +1,30 @@
+// Attention for many queries, on any GPU. A block has one tile.
+#pragma once
+
+#include "cutlass_rs/attention/family.h"
+#include "cutlass_rs/attention/portable/mainloop.h"
+
+namespace cutlass_rs::attention {
+
+template <class Spec>
+struct Prefill : Family<Spec> {
+  using Mainloop = WarpMainloop<Spec>;
+  static_assert(Mainloop::kSharedBytes == Spec::kSharedBytes);
+
+  static __device__ __forceinline__ void run(const Call& call, char* memory) {
+    start_next_kernel();
+    wait_for_previous_kernel();
+    Cursor cursor;
+    const Tile tile = PrefillTiles<Spec::kRows>::find(call, cursor, blockIdx.x);
+    if (tile.sequence.queries == 0) return;
+    Mainloop mainloop;
+    mainloop.run(call, tile, memory);
+#pragma unroll
+    for (int atom = 0; atom < Mainloop::kAtoms; ++atom) {
+      store_rows<Spec>(call, tile, Mainloop::first_row(atom), mainloop.softmax[atom],
+                       mainloop.outputs[atom]);
+    }
+  }
+};
+
+}  // namespace cutlass_rs::attention

@@ -1,0 +1,169 @@
+//! Divides a call among the kernels and their blocks, from what the host knows of it.
+//!
+//! Each sequence goes to the decode kernel or the prefill kernel by its own number of queries. Only
+//! the device knows those of a ragged batch, so that runs both, and each skips the other's sequences.
+
+use cutlass_rs_spec::attention::{AttentionSpec, DECODE_ROWS, Role};
+use cutlass_rs_spec::select::Hardware;
+
+use crate::Operand;
+use crate::Result;
+use crate::runtime::abi::attention::{Divisor, Schedule};
+use crate::runtime::checks;
+
+/// The decode kernel takes a sequence with at most this many queries, and rows for each key head.
+pub(super) const SHORT_QUERIES: usize = 16;
+const SHORT_ROWS: usize = 64;
+/// The most heads in a prefill tile. Every tile's rows are a multiple of it.
+const PACKED_HEADS: usize = 16;
+/// The part of L2 that the keys and values of one section of heads may take.
+const L2_SHARE: f32 = 2.0 / 3.0;
+/// The counter of tiles, padded to the alignment of what follows.
+const COUNTER_BYTES: usize = 16;
+const HEADER_BYTES: usize = 8;
+
+/// How the decode kernel splits keys.
+struct Splitting {
+    least_keys: u32,
+    most_splits: usize,
+    /// With none, the rest of the batch plays no part.
+    waves: u32,
+}
+
+const BALANCED: Splitting = Splitting { least_keys: 128, most_splits: 64, waves: 3 };
+const INVARIANT: Splitting = Splitting { least_keys: 256, most_splits: 16, waves: 0 };
+
+/// A call, or the bounds of one.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Extents {
+    pub sequences: usize,
+    /// Those of each sequence, or if they are ragged, of all together.
+    pub queries: usize,
+    pub is_ragged: bool,
+    pub key_heads: usize,
+    pub group: usize,
+    /// The most that one sequence can have, and that its queries can see between them.
+    pub keys: usize,
+    /// Whether every tile has the same work.
+    pub is_uniform: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Plan {
+    pub decode: Option<Schedule>,
+    pub merge: Option<Schedule>,
+    pub prefill: Option<Schedule>,
+    /// Whether the prefill's blocks take their tiles from a counter at the start of the workspace.
+    pub counts_tiles: bool,
+    /// Where these lie in the workspace.
+    pub split_headers: usize,
+    pub partials: usize,
+    pub workspace_bytes: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Scheduler {
+    pub prefill: AttentionSpec,
+    pub hardware: Hardware,
+    /// Those of the decode kernel that run at once.
+    pub wave_blocks: u32,
+    pub is_batch_invariant: bool,
+}
+
+impl Scheduler {
+    /// `call` is within the limits on sizes.
+    pub fn plan(&self, call: Extents) -> Result<Plan> {
+        let mut plan = Plan::default();
+        if call.sequences * call.queries * call.key_heads * call.group == 0 {
+            return Ok(plan);
+        }
+        let short_queries = (SHORT_ROWS / call.group).clamp(1, SHORT_QUERIES);
+        if call.queries > short_queries {
+            self.plan_prefill(call, short_queries, &mut plan)?;
+        }
+        if call.queries <= short_queries || call.is_ragged {
+            self.plan_decode(call, short_queries, &mut plan)?;
+        }
+        Ok(plan)
+    }
+
+    fn plan_prefill(&self, call: Extents, short_queries: usize, plan: &mut Plan) -> Result<()> {
+        let packed_heads = PACKED_HEADS.min(1 << call.group.trailing_zeros());
+        let tile_queries = self.prefill.tiling().rows as usize / packed_heads;
+        let down = if call.is_ragged {
+            call.queries / tile_queries + call.sequences.min(call.queries / (short_queries + 1))
+        } else {
+            call.queries.div_ceil(tile_queries) * call.sequences
+        };
+        let most_items = countable(down * call.key_heads * call.group / packed_heads)?;
+        let section_keys =
+            L2_SHARE * self.hardware.l2_bytes / (2 * self.prefill.key_bytes()) as f32;
+
+        let is_persistent = self.prefill.role == Role::Sm90Prefill;
+        let blocks =
+            if is_persistent { most_items.min(self.hardware.sm_count) } else { most_items };
+        // Clearing a counter costs a launch. A fixed order does as well if the tiles only get shorter.
+        let only_shortens =
+            call.sequences == 1 && call.keys * call.key_heads <= section_keys as usize;
+        plan.counts_tiles = most_items > 2 * blocks && !only_shortens && !call.is_uniform;
+        plan.workspace_bytes = if plan.counts_tiles { COUNTER_BYTES } else { 0 };
+        plan.prefill = Some(Schedule {
+            blocks,
+            most_items,
+            packed_heads: Divisor::new(packed_heads),
+            short_queries: short_queries as i32,
+            section_keys: section_keys as i32,
+            ..Schedule::default()
+        });
+        Ok(())
+    }
+
+    fn plan_decode(&self, call: Extents, short_queries: usize, plan: &mut Plan) -> Result<()> {
+        let Splitting { least_keys, most_splits, waves } =
+            if self.is_batch_invariant { INVARIANT } else { BALANCED };
+        let tiling = AttentionSpec { role: Role::Decode, ..self.prefill }.tiling();
+        let rows = call.queries.min(short_queries) * call.group;
+        let tiles = call.sequences * call.key_heads * rows.div_ceil(DECODE_ROWS as usize);
+        // A window can start within a step.
+        let steps = call.keys.div_ceil(tiling.keys as usize) + 1;
+        let least_steps = least_keys.div_ceil(tiling.keys);
+        let most_splits = most_splits.min(steps.div_ceil(least_steps as usize));
+        // These bound what `steps_of_a_split` can choose on the device.
+        let wave = self.wave_blocks as usize;
+        let most_items = countable((tiles * most_splits).min(match waves as usize {
+            0 => usize::MAX,
+            _ if tiles <= wave / 2 => wave,
+            waves => tiles + waves * wave,
+        }))?;
+        let partial_rows = rows.min(DECODE_ROWS as usize);
+        let schedule = Schedule {
+            blocks: most_items.min(self.wave_blocks),
+            most_items,
+            packed_heads: Divisor::new(call.group),
+            short_queries: short_queries as i32,
+            wave_blocks: self.wave_blocks,
+            waves,
+            least_steps,
+            most_splits: most_splits as u32,
+            partial_rows: partial_rows as i32,
+            ..Schedule::default()
+        };
+        plan.decode = Some(schedule);
+        if most_splits > 1 {
+            let merge = AttentionSpec { role: Role::Merge, ..self.prefill };
+            let heads_in_a_block = 32 * merge.tiling().warps * 4 / merge.head_size;
+            let heads = (call.sequences * call.key_heads * call.group) as u32;
+            plan.merge = Some(Schedule { blocks: heads.div_ceil(heads_in_a_block), ..schedule });
+            plan.split_headers = COUNTER_BYTES;
+            plan.partials = (COUNTER_BYTES + call.sequences * HEADER_BYTES).next_multiple_of(16);
+            let item_bytes = partial_rows * merge.partial_row_bytes() as usize;
+            plan.workspace_bytes = plan.partials + most_items as usize * item_bytes;
+        }
+        Ok(())
+    }
+}
+
+fn countable(items: usize) -> Result<u32> {
+    checks::at_most(Operand::Queries, "tiles", items as u128, 1 << 30)?;
+    Ok(items as u32)
+}
