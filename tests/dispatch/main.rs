@@ -2,6 +2,7 @@
 //! C++ host code over a driver that only records, so they need no GPU and show nothing of results.
 
 mod ada;
+mod attention;
 mod automatic;
 mod buffers;
 mod building;

@@ -46,6 +46,7 @@ fn its_rows_are_whole_groups() -> Result<()> {
     let launch = |n| {
         let zeros = |rows, cols| Quantized::<Nvfp4>::zeros(&stream, rows, cols);
         let (x, w, mut d) = (zeros(8, 64)?, zeros(n, 64)?, zeros(8, n)?);
+        journal();
         gemm.matmul(x.view(), w.view().t(), d.as_output(8, 1.0)?).launch(&stream)
     };
     assert_refused(launch(24), "D has 24 columns, and needs a multiple of 16");

@@ -85,6 +85,8 @@ fn a_named_gpu_is_planned_with_its_own_figures() -> Result<()> {
         let own = Some(gpu.target().arch()).filter(|&arch| arch != Arch::Sm120);
         assert_eq!(plan.kernel.arch(), own.unwrap_or(Arch::Sm80), "{gpu:?}");
     }
-    assert!(Target::ALL.iter().all(|&target| Gpu::typical(target).target() == target));
+    for &target in Target::ALL {
+        assert!(Gpu::typical(target).target().served_by().any(|code| code == target), "{target}");
+    }
     Ok(())
 }

@@ -1,8 +1,11 @@
 //! What the machine code shows of the built-in kernels, and of some narrow and grouped ones, with no GPU.
 
+mod attention;
 mod ladder;
 mod listing;
 mod packed;
+
+use std::fmt::Display;
 
 use anyhow::{Context, Result};
 use cutlass_rs::config::{Arch, DataType, KernelSpec, Scaling, Schedule, Target};
@@ -52,7 +55,7 @@ fn ptx(spec: &KernelSpec, unit: &Unit) -> Result<String> {
     isolate(&String::from_utf8(unit.read(Artifact::Ptx)?)?, &spec.to_string())
 }
 
-fn sass(spec: &KernelSpec, unit: &Unit) -> Result<String> {
+fn sass(spec: &impl Display, unit: &Unit) -> Result<String> {
     let mut cuobjdump = compiler()?.nvcc().tool("cuobjdump");
     cuobjdump.args(["--dump-sass", "--function", &spec.to_string()]);
     Ok(run(cuobjdump.arg(unit.path(Artifact::Cubin)))?)

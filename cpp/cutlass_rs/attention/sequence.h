@@ -44,9 +44,9 @@ struct Range {
 };
 
 struct Sequence {
-  int index;
+  int index = 0;
   // Along the tokens of Q and of K.
-  int first_query, queries, first_key, keys;
+  int first_query = 0, queries = 0, first_key = 0, keys = 0;
 
   // A sequence with a bad offset or length has no queries, so no kernel works on it. `refuse` is
   // told of each such number.
