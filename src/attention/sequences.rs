@@ -63,11 +63,11 @@ impl<'a> Sequences<'a> {
     }
 
     pub(super) fn has_lengths(&self) -> bool {
-        self.key_lengths.is_some()
+        self.key_lengths.or(self.key_offsets).is_some()
     }
 
     pub(super) fn is_dense(&self) -> bool {
-        self.query_offsets.or(self.key_offsets).or(self.key_lengths).is_none()
+        !self.has_ragged_queries() && !self.has_lengths()
     }
 
     /// Checks the lists against the shapes of the step's `tokens` and of the keys. The addresses are left out.

@@ -60,13 +60,14 @@ struct Sequence {
       is_good = false;
       return 0;
     };
-    const auto between = [&](Fault fault, uint64_t offsets, int rows) {
-      if (!offsets) return Range{0, rows};
+    const auto between = [&](Fault fault, uint64_t offsets, int rows, int longest) {
+      if (!offsets) return Range{0, longest};
       const int first = number(fault, offsets, index, 0, rows);
-      return Range{first, number(fault, offsets, index + 1, first, rows)};
+      return Range{first, number(fault, offsets, index + 1, first, min(first + longest, rows))};
     };
-    const Range queries = between(Fault::QueryOffset, from.query_offsets, from.query_tokens);
-    Range keys = between(Fault::KeyOffset, from.key_offsets, from.most_keys);
+    const Range queries =
+        between(Fault::QueryOffset, from.query_offsets, from.query_tokens, from.query_tokens);
+    Range keys = between(Fault::KeyOffset, from.key_offsets, from.key_tokens, from.most_keys);
     if (from.key_lengths) {
       keys.end = number(Fault::KeyLength, from.key_lengths, index, 0, from.most_keys);
     }

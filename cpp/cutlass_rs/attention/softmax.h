@@ -108,12 +108,9 @@ class Softmax {
     return {rescales[0], rescales[1]};
   }
 
-  static __device__ bool must_rescale(float2 factors) {
-    return __any_sync(kWholeWarp, factors.x != 1 || factors.y != 1);
-  }
-
   template <int Columns, class Outputs>
   static __device__ __forceinline__ void rescale(Outputs& outputs, float2 factors) {
+    if (__all_sync(kWholeWarp, factors.x == 1 && factors.y == 1)) return;
     for_each<Columns>(outputs,
                       [&](float& output, int r, int) { output *= r ? factors.y : factors.x; });
   }

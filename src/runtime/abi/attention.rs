@@ -54,7 +54,7 @@ mod ffi {
         query_tokens: i32,
         key_tokens: i32,
         pages: i32,
-        /// The largest key offset or length that is good. With neither, it is every sequence's length.
+        /// The most that a sequence may have. With no offsets or lengths, each has this many.
         most_keys: i32,
         /// By `key_tokens`.
         page_size: Divisor,

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
-use cutlass_rs::Gemm;
 use cutlass_rs::half::bf16;
+use cutlass_rs::{Gemm, gpu_count};
 use cutlass_rs_support::examples::ladder::{GRANULE, Kernel, OneSmStep, STEPS, Step, TwoSmStep};
 
 use super::sweep;
@@ -15,9 +15,13 @@ pub fn trials(backend: Backend) -> impl Iterator<Item = Trial> {
     let home = |step: &Step| if step.runs_on.contains(&8) { Backend::Sm80 } else { Backend::Sm90 };
     STEPS.iter().filter(move |step| home(step) == backend).map(move |step| {
         let name = format!("ladder::{}", step.name);
-        backend
-            .trial(&name, None, move || check(&Rig::new(backend)?, step))
-            .compiling(move || build(&Rig::new(backend)?, step))
+        let trial = backend.trial(&name, None, move || check(&Rig::new(backend)?, step));
+        // Its source has the GPU's number of SMs.
+        if gpu_count() == 0 {
+            trial
+        } else {
+            trial.compiling(move || build(&Rig::new(backend)?, step))
+        }
     })
 }
 

@@ -44,7 +44,12 @@ pub fn first_run(backend: Backend) -> Vec<Trial> {
         true => grouped::sweep_trial(backend, spec),
         false => backend.kernel_trial("kernel", spec, move || sweep::run_briefly(backend, spec)),
     };
-    all.into_iter().flatten().filter(is_new).map(trial).collect()
+    let mut trials = Vec::from_iter(all.into_iter().flatten().filter(is_new).map(trial));
+    if matches!(backend, Backend::Sm80 | Backend::Sm90) {
+        let is_sampled = |trial: &Trial| trial.test.name().ends_with("random::bf16_bf16_128");
+        trials.extend(attention::trials(backend).into_iter().filter(is_sampled));
+    }
+    trials
 }
 
 pub fn trials(backend: Backend) -> Vec<Trial> {

@@ -11,6 +11,7 @@ use cutlass_rs::{EightBit, Float, MatRef};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
+use tempfile::tempdir;
 
 use crate::harness::backend::Backend;
 use crate::harness::factor::DeviceMatrix;
@@ -30,7 +31,8 @@ macro_rules! quantizers {
                     let rig = Rig::new(backend)?;
                     $test(&rig, &load::<$input, $format>(&rig)?)
                 });
-                trial.compiling(move || load::<$input, $format>(&Rig::new(backend)?))
+                let builder = Quantizer::builder::<$input, $format>;
+                trial.compiling(move || Ok(builder().precompile(backend.target(), tempdir()?)?))
             }),+),+]
         }
     };

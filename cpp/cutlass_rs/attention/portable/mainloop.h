@@ -71,8 +71,7 @@ class WarpMainloop {
       for (int atom = 0; atom < kAtoms; ++atom) {
         const float2 factors = softmax[atom].template weigh<kKeys>(
             call, scores[atom], step * Spec::kKeys + own_key, tile.sequence.keys);
-        if (Softmax::must_rescale(factors))
-          Softmax::rescale<Spec::kHeadSize>(outputs[atom], factors);
+        Softmax::rescale<Spec::kHeadSize>(outputs[atom], factors);
 #pragma unroll
         for (int i = 0; i < kKeys / 4; ++i) {
           weights[atom][i] = pack<Element>(scores[atom][2 * i], scores[atom][2 * i + 1]);

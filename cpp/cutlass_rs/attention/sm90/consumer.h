@@ -72,10 +72,11 @@ class Consumer {
     round_weights(scores, weights);
     if (keys - first_key < Spec::kKeys) clear_values_from(keys - first_key);
 
+    const auto has_more = [&] { return first_key > steps.first * Spec::kKeys; };
+    if (has_more()) shared_.key_barriers.await_full(turn_ + 1);
 #pragma unroll 1
-    for (; first_key > steps.first * Spec::kKeys; ++turn_) {
+    for (; has_more(); ++turn_) {
       first_key -= Spec::kKeys;
-      shared_.key_barriers.await_full(turn_ + 1);
       await_turn();
       score(scores, turn_ + 1);
       accumulate(weights, outputs);
@@ -83,15 +84,13 @@ class Consumer {
       await<1>(scores);
       shared_.key_barriers.release(turn_ + 1);
       const float2 factors = softmax.weigh<Spec::kKeys>(call_, scores, first_key, keys);
-      // The branch also keeps ptxas from waiting before the exponentials.
+      // Waiting here also keeps ptxas from moving the next wait above the exponentials.
       cute::warpgroup_fence_operand(scores);
-      if (Softmax::must_rescale(factors)) {
-        await<0>(outputs);
-        Softmax::rescale<Spec::kHeadSize>(outputs, factors);
-      }
+      if (has_more()) shared_.key_barriers.await_full(turn_ + 2);
       await<0>(outputs);
       shared_.value_barriers.release(turn_);
       round_weights(scores, weights);
+      Softmax::rescale<Spec::kHeadSize>(outputs, factors);
     }
     shared_.query_barriers.release(round);
     accumulate(weights, outputs);

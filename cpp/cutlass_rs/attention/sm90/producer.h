@@ -80,6 +80,7 @@ class Producer {
     const int key = step * Spec::kKeys + own_row(), column = lane_index() % kSlabs * kSlabColumns;
     const int token = call_.sequences.page_table ? key % call_.sequences.page_size
                                                  : tile.sequence.first_key + key;
+    if (!is_page(call_.sequences, page)) page = -1;
     barriers.await_empty(turn);
     if (lane_index() == 0) barriers.expect(turn, sizeof(stage));
     __syncwarp();

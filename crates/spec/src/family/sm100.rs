@@ -104,6 +104,7 @@ impl Family for Sm100 {
                 // The elastic kernel takes few tokens.
                 let others = vec![
                     tile(TwoSm, 128, 128, 1),
+                    tile(TwoSm, 256, 192, 1),
                     tile(TwoSm, 256, 128, 1).with_cluster(2, 2),
                     tile(OneSm, 128, 256, 1).with_cluster(2, 1),
                 ];

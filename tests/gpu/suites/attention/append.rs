@@ -24,7 +24,9 @@ pub fn writes_rotated_keys<T: SixteenBit + Stored, C: Stored>(tester: &Tester<T,
         (Storage::Paged(16), &mixed[..], false, Some((size / 16 * 8, false))),
         (Storage::Paged(48), &decoding, true, Some((size / 2, true))),
         (Storage::Cached, &mixed, true, Some((size / 32 * 8, false))),
-        (Storage::Ragged, &decoding, false, None),
+        // Together they are longer than the rotary tables.
+        (Storage::Ragged, &decoding, false, Some((size / 2, true))),
+        (Storage::Cached, &decoding, false, None),
     ] {
         let case = Case { is_head_major, ..Case::new(size, storage, lengths) };
         check(tester, &case, rotation).with_context(|| format!("{rotation:?} in {case:?}"))?;

@@ -11,7 +11,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use batch::{Batch, Stored};
-use case::{Answer, Case, cache_scales};
+use case::{Answer, Case, Storage, cache_scales};
 use cutlass_rs::attention::{Attention, Mask};
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::{Builder, SixteenBit};
@@ -121,8 +121,16 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
 
 fn random_cases<T: SixteenBit + Stored, C: Stored>(tester: &Tester<T, C>) -> Result<()> {
     let mut random = SmallRng::seed_from_u64(tester.size as u64);
-    for index in 0..24 {
-        let case = Case::random(tester.size, &mut random);
+    let plain = |lengths| Case::new(tester.size, Storage::Dense, &[lengths]);
+    // These are where conventions differ.
+    let fixed = [
+        plain((40, 300)),
+        plain((300, 40)),
+        Case { mask: Mask::SlidingWindow(17), ..plain((40, 300)) },
+        Case { scale: Some(0.3), ..plain((3, 300)) },
+    ];
+    let random = (0..24).map(|_| Case::random(tester.size, &mut random));
+    for (index, case) in fixed.into_iter().chain(random).enumerate() {
         let answers = tester.check(&case)?;
         if let Some(folder) = env::var_os(SAVED).filter(|_| tester.size == 64) {
             let name = format!("{}_{}_{index}.json", tester.rig.backend.arch(), C::DATA_TYPE);
