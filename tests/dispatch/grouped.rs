@@ -111,7 +111,7 @@ fn a_bad_experts_call_is_refused() {
         ),
         (
             Experts { workspace: (OFFSETS, 1 << 30), ..USUAL },
-            format!("the workspace overlaps the offset buffer {apart}"),
+            "the workspace overlaps the offset buffer in memory".to_owned(),
         ),
     ] {
         assert_refused(experts.launch(), &message);

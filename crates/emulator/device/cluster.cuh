@@ -70,6 +70,12 @@ __device__ uint32_t bits(uint64_t word, uint32_t first, uint32_t count) {
   return word >> first & ((1u << count) - 1);
 }
 
+__device__ uint64_t launch_id() {
+  uint64_t id;
+  asm("mov.u64 %0, %gridid;" : "=l"(id));
+  return id;
+}
+
 __device__ uint64_t nanoseconds() {
   uint64_t now;
   asm volatile("mov.u64 %0, %globaltimer;" : "=l"(now));

@@ -183,7 +183,7 @@ __device__ void run_queue_if_stalled() {
   TensorCore& core = tensor_core(rank());
   if (__ldcv(&core.is_running)) {
     __nanosleep(2'000);
-  } else if (core.started != core.issued && has_stalled(core)) {
+  } else if (core.started != core.issued && core.launch == launch_id() && has_stalled(core)) {
     run_queue(core);
   }
 }
@@ -203,6 +203,7 @@ __device__ void issue(const Operation& operation) {
     own.active_at = nanoseconds();
   }
   core.queue[number % kQueueLength] = operation;
+  core.launch = launch_id();
   fence();
   core.issued = number;
   fence();

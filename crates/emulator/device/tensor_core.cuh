@@ -41,6 +41,8 @@ struct TensorCore {
   // Operation n is at n % kQueueLength, and the first is 1.
   Operation queue[kQueueLength];
   volatile uint32_t issued, started;
+  // The launch that issued them. Blocks of a dependent launch can share the slot before it ends.
+  volatile uint64_t launch;
   // When an operation was last issued or finished, here or by the pair's leader.
   volatile uint64_t active_at;
   // The locks of its two ends.
