@@ -35,7 +35,8 @@ struct Layer {
     rotated: CudaSlice<bf16>,
     output: CudaSlice<bf16>,
     workspace: CudaSlice<u8>,
-    report: OffsetReport,
+    /// Whether `append` and `attend` found their lengths and pages good.
+    reports: [OffsetReport; 2],
 }
 
 impl Layer {
@@ -58,6 +59,7 @@ impl Layer {
         self.attention
             .append(new, [keys.reborrow(), values.reborrow()], sequences)
             .rotary(rotary, queries, rotated.reborrow())
+            .report(&mut self.reports[0])
             .launch(stream)?;
 
         let output = HeadsMut::token_major(&mut self.output, queries.shape())?;
@@ -65,7 +67,7 @@ impl Layer {
             .attend(rotated.as_ref(), keys.as_ref(), values.as_ref(), output)
             .sequences(sequences)
             .mask(Mask::Causal)
-            .report(&mut self.report)
+            .report(&mut self.reports[1])
             .launch(&mut self.workspace, stream)
     }
 }
@@ -103,7 +105,7 @@ fn main() -> Result<()> {
         output: stream.alloc_zeros(tokens * HEADS * SIZE)?,
         workspace: stream
             .alloc_zeros(attention.workspace_bytes(BATCH, tokens, HEADS, KEY_HEADS)?)?,
-        report: OffsetReport::new(&stream)?,
+        reports: [OffsetReport::new(&stream)?, OffsetReport::new(&stream)?],
         attention,
     };
     // An engine would hand out pages as its sequences grow.
@@ -131,7 +133,7 @@ fn main() -> Result<()> {
         stream.memcpy_htod(&positions.map(|position| position as i32 + 1), &mut lengths)?;
         graph.launch()?;
         let output = stream.clone_dtoh(&layer.output.slice(..BATCH * HEADS * SIZE))?;
-        layer.report.check(&stream)?;
+        layer.reports.iter().try_for_each(|report| report.check(&stream))?;
         for (position, row) in positions.into_iter().zip(output.chunks(HEADS * SIZE)) {
             let mean = position as f32 / 2.0;
             ensure!(row.iter().all(|number| number.to_f32() == mean), "the mean is not {mean}");
