@@ -81,7 +81,6 @@ fn the_weights_can_be_a_batch() {
 #[test]
 fn a_bad_experts_call_is_refused() {
     let aligned = "bytes, and this kernel needs a multiple of";
-    let apart = "in memory; only C may share memory with D, and only exactly";
     for (experts, message) in [
         (
             Experts { offsets: (OFFSETS, 1), ..USUAL },
