@@ -11,6 +11,7 @@ use crate::sass;
 fn attention_uses_each_targets_own_instructions() -> Result<()> {
     for (target, cache, head_size) in [
         (Target::Sm90a, DataType::Bf16, 128),
+        (Target::Sm90a, DataType::Bf16, 256),
         (Target::Sm80, DataType::E4m3, 64),
         (Target::Sm100a, DataType::Bf16, 256),
         (Target::Sm120, DataType::Bf16, 64),

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::family::macro_for_widths;
 use crate::{Arch, ArgumentLayout, DataType, Instantiation};
 
 /// The head sizes that kernels are compiled for. Each also serves the smaller ones.
@@ -123,11 +124,13 @@ impl Instantiation for AttentionSpec {
     const LAYOUT: ArgumentLayout = ArgumentLayout::ATTENTION;
 
     fn cpp_prelude(&self) -> String {
-        let headers: &[_] = match self.role {
-            Role::Sm90Prefill => &["sm90/prefill"],
-            _ => &["portable/prefill", "portable/decode", "merge", "append", "check"],
+        let (define, headers): (_, &[_]) = match self.role {
+            Role::Sm90Prefill => (macro_for_widths(&[self.tiling().keys]), &["sm90/prefill"]),
+            _ => (None, &["portable/prefill", "portable/decode", "merge", "append", "check"]),
         };
-        headers.iter().map(|name| format!("#include \"cutlass_rs/attention/{name}.h\"\n")).collect()
+        let include = |name| format!("#include \"cutlass_rs/attention/{name}.h\"\n");
+        let define = define.map(|name| format!("#define {name}\n"));
+        define.into_iter().chain(headers.iter().map(include)).collect()
     }
 
     fn cpp_definition(&self) -> String {

@@ -1,9 +1,6 @@
 // The shared memory through which Hopper's producer warp feeds its consumer warpgroups.
 #pragma once
 
-// A tile may have 80 keys.
-#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED
-
 #include <cute/tensor.hpp>
 #include <cutlass/arch/barrier.h>
 

@@ -18,6 +18,7 @@ use crate::select::{
     Tiling,
 };
 use crate::{Abilities, Config, KernelSpec, Schedule, Signature};
+pub(crate) use common::wgmma::macro_for_widths;
 
 /// Declares the enum and the macro that choose among the families.
 macro_rules! families {

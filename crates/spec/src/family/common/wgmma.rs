@@ -260,8 +260,11 @@ const fn a_in_registers(spec: &KernelSpec) -> Verdict {
 
 /// `widths` are those of the instructions that CuTe has to declare for the kernel.
 pub fn cpp(header: &'static str, class: &'static str, widths: &[u32], members: Vec<String>) -> Cpp {
-    // CuTe declares the others only on request, as they are slow to parse.
+    Cpp { define: macro_for_widths(widths), ..Cpp::new(header, class, members) }
+}
+
+/// CuTe declares the unusual widths only under a macro, as they are slow to parse.
+pub fn macro_for_widths(widths: &[u32]) -> Option<&'static str> {
     let is_usual = |width: &u32| matches!(width, 8 | 16 | 32 | 64 | 96 | 128 | 192 | 256);
-    let define = (!widths.iter().all(is_usual)).then_some("CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED");
-    Cpp { define, ..Cpp::new(header, class, members) }
+    (!widths.iter().all(is_usual)).then_some("CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED")
 }
