@@ -1,8 +1,8 @@
 //! Every way in which the crate refuses.
 
+mod operand;
 mod tuning;
 
-use std::fmt;
 use std::path::PathBuf;
 
 use cudarc::driver::DriverError;
@@ -11,116 +11,11 @@ use cutlass_rs_spec::{
     Arch, ClusterShape, ComputeCapability, KernelSpec, Target, Violation, WeightFormat,
 };
 use cutlass_rs_weights::{Error as CheckpointError, SliceError};
+pub use operand::Operand;
 pub use tuning::TuningError;
 
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// One of the buffers of a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Operand {
-    /// The left factor.
-    A,
-    /// The right factor.
-    B,
-    /// The addend.
-    C,
-    /// The result.
-    D,
-    /// The caller's scratch memory.
-    Workspace,
-    /// The scales of A.
-    ScalesOfA,
-    /// The scales of B.
-    ScalesOfB,
-    /// What is added to each column.
-    Bias,
-    /// An alpha in device memory.
-    Alpha,
-    /// The scale of an FP8 result.
-    OutputScale,
-    /// Where each expert's rows begin.
-    Offsets,
-    /// Where a kernel says whether the offsets were good.
-    Report,
-    /// What a quantizer reads.
-    Input,
-    /// A matrix that a quantizer or a checkpoint fills.
-    Quantized,
-    /// The first of two weights to interleave.
-    Gate,
-    /// The second.
-    Up,
-    /// The argument at this index of a custom kernel or epilogue.
-    Argument(usize),
-    /// Attention's queries.
-    Queries,
-    /// Its keys, or their cache.
-    Keys,
-    /// Its values, or their cache.
-    Values,
-    /// Its result, or the rotated queries.
-    Output,
-    /// The keys to append to a cache.
-    NewKeys,
-    /// The values to append.
-    NewValues,
-    /// Where each sequence's queries begin.
-    QueryOffsets,
-    /// Where its keys begin.
-    KeyOffsets,
-    /// How many keys it has.
-    KeyLengths,
-    /// Which pages hold them.
-    PageTable,
-    /// Each head's sink.
-    Sinks,
-    /// The logarithm of each row's denominator.
-    LogSumExp,
-    /// Those of rotary embeddings.
-    Cosines,
-    /// Those of rotary embeddings.
-    Sines,
-}
-
-impl fmt::Display for Operand {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::A => "A",
-            Self::B => "B",
-            Self::C => "C",
-            Self::D => "D",
-            Self::Workspace => "the workspace",
-            Self::ScalesOfA => "the buffer of A's scales",
-            Self::ScalesOfB => "the buffer of B's scales",
-            Self::Bias => "the bias",
-            Self::Alpha => "alpha",
-            Self::OutputScale => "the output's scale",
-            Self::Offsets => "the offset buffer",
-            Self::Report => "the report",
-            Self::Input => "the input",
-            Self::Quantized => "the quantized matrix",
-            Self::Gate => "the gate weight",
-            Self::Up => "the up weight",
-            Self::Argument(index) => return write!(f, "argument {index}"),
-            Self::Queries => "Q",
-            Self::Keys => "K",
-            Self::Values => "V",
-            Self::Output => "the output",
-            Self::NewKeys => "the new K",
-            Self::NewValues => "the new V",
-            Self::QueryOffsets => "the list of query offsets",
-            Self::KeyOffsets => "the list of key offsets",
-            Self::KeyLengths => "the list of lengths",
-            Self::PageTable => "the page table",
-            Self::Sinks => "the list of sinks",
-            Self::LogSumExp => "the log-sum-exp",
-            Self::Cosines => "the table of cosines",
-            Self::Sines => "the table of sines",
-        })
-    }
-}
 
 /// Why a view, a `build` or a `launch` was refused. A refused launch has enqueued no kernel.
 #[derive(Debug, thiserror::Error)]
