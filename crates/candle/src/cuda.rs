@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use candle_core::{Device, Error, Result, Shape, Storage, Tensor, WithDType, bail};
-use cutlass_rs::cudarc::driver::{CudaSlice, CudaStream, CudaView};
+use cutlass_rs::cudarc::driver::{CudaSlice, CudaStream, CudaView, DeviceRepr};
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::{Float, Inputs};
 
@@ -16,6 +16,10 @@ mod backend {
 
     pub fn stream(device: &CudaDevice) -> Result<Arc<CudaStream>> {
         Ok(device.cuda_stream())
+    }
+
+    pub fn cache_uploads(device: &CudaDevice) -> impl Sized + use<> {
+        device.enable_cuda_graph_htod_cache()
     }
 
     pub fn slice<T: Stored>(storage: &CudaStorage) -> Result<&CudaSlice<T>> {
@@ -40,6 +44,8 @@ mod backend {
         bail!("{ABSENT}")
     }
 
+    pub fn cache_uploads(_: &CudaDevice) -> impl Sized + use<> {}
+
     pub fn slice<T>(_: &CudaStorage) -> Result<&CudaSlice<T>> {
         bail!("{ABSENT}")
     }
@@ -49,8 +55,13 @@ mod backend {
     }
 }
 
-/// An element type that both libraries have.
-pub trait Scalar: Float + Inputs<A = Self, B = Self> + WithDType + backend::Stored {}
+/// A type that candle keeps on a CUDA device.
+pub trait Element: WithDType + DeviceRepr + backend::Stored {}
+
+impl<T: WithDType + DeviceRepr + backend::Stored> Element for T {}
+
+/// One that both libraries multiply.
+pub trait Scalar: Float + Inputs<A = Self, B = Self> + Element {}
 
 impl Scalar for bf16 {}
 impl Scalar for f16 {}
@@ -85,15 +96,20 @@ pub fn stream(device: &Device) -> Result<Arc<CudaStream>> {
     }
 }
 
+/// While the guard lives, candle serves this thread's small uploads from a cache on the device.
+pub fn cache_uploads(device: &Device) -> Result<impl Sized + use<>> {
+    Ok(backend::cache_uploads(device.as_cuda_device()?))
+}
+
 /// The elements of `storage` from `start` on. An empty tensor can start past the end.
-pub fn view<T: Scalar>(storage: &Storage, start: usize) -> Result<CudaView<'_, T>> {
+pub fn view<T: Element>(storage: &Storage, start: usize) -> Result<CudaView<'_, T>> {
     let Storage::Cuda(storage) = storage else { bail!("cutlass-rs needs a CUDA tensor") };
     let slice = backend::slice::<T>(storage)?;
     Ok(slice.slice(start.min(slice.len())..))
 }
 
 /// A contiguous tensor that owns `slice`, and is not part of any graph of gradients.
-pub fn tensor<T: Scalar>(
+pub fn tensor<T: Element>(
     slice: CudaSlice<T>,
     shape: impl Into<Shape>,
     device: &Device,

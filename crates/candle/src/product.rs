@@ -1,23 +1,35 @@
 //! A product of tensors, with all that is fused into it.
 
-use candle_core::{Device, Error, Result, Tensor, bail};
+use candle_core::{DType, Device, Error, Result, Tensor, bail};
 use cutlass_rs::config::Order;
-use cutlass_rs::cudarc::driver::CudaView;
+use cutlass_rs::cudarc::driver::{CudaSlice, CudaView};
 use cutlass_rs::{Activation, ColMajor, Inputs, Layout, MatMut, MatRef, Plain, RowMajor};
 
 use crate::cuda::{self, InCandle, Scalar, with_scalar};
 use crate::kernels::{self, Ending};
+use crate::memory;
 use crate::walk::{A, B, RESIDUAL, Walk};
 
 /// The product of `[.., M, K]` and `[.., K, N]`, as `Tensor::broadcast_matmul` gives it.
 ///
-/// The tensors are read where they are, however they were narrowed, transposed or broadcast.
+/// On a CUDA device the tensors are read where they are, however they were narrowed, transposed or
+/// broadcast. On any other, candle multiplies them.
 ///
 /// # Errors
-/// If the tensors differ in device or type, are not floats on a CUDA device, or do not make a product.
+/// If the tensors differ in device or type, are not floats, or do not make a product.
 /// Also if neither of a matrix's dimensions is contiguous, or if a kernel cannot be had.
 pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    multiply::<Plain>(a, b, &Fused::new(None, Activation::Identity), None)
+    check_alike(a, b, "matmul")?;
+    match (a.device(), a.dtype()) {
+        (Device::Cuda(_), _) => {
+            multiply::<Plain>(a, b, &Fused::new(None, Activation::Identity), None)
+        }
+        // candle has no such product.
+        (Device::Cpu, DType::BF16) => {
+            matmul(&a.to_dtype(DType::F32)?, &b.to_dtype(DType::F32)?)?.to_dtype(DType::BF16)
+        }
+        _ => a.broadcast_matmul(b),
+    }
 }
 
 /// What a layer applies to its sums.
@@ -105,7 +117,7 @@ impl Product {
         tensors: [&Tensor; 2],
     ) -> Result<Tensor> {
         let Walk { rows, n, k, storage: [(_, a_ld), (_, b_ld)], .. } = self.walk;
-        let [a, b] = tensors.map(|tensor| tensor.storage_and_layout().0);
+        let [a, b] = tensors.map(|tensor| memory::input(tensor).storage);
         self.run::<T, T, LA, LB, E>(|starts, launch| {
             let (a, b) = (cuda::view(&a, starts[A])?, cuda::view(&b, starts[B])?);
             launch(self.matrix(&a, A, [rows.size, k], a_ld)?, self.matrix(&b, B, [k, n], b_ld)?)
@@ -116,21 +128,29 @@ impl Product {
     /// It may hand B on in pieces, from left to right, but must hand on all of it.
     pub fn run<I: Inputs, T: Scalar, LA: Layout, LB: Layout, E: Ending>(
         &self,
-        mut with_factors: impl FnMut([usize; 3], &mut Launch<'_, I, LA, LB>) -> Result<()>,
+        with_factors: impl FnMut([usize; 3], &mut Launch<'_, I, LA, LB>) -> Result<()>,
     ) -> Result<Tensor> {
+        memory::output(&self.walk.shape, &self.device, |result| {
+            self.write::<I, T, LA, LB, E>(result, with_factors)
+        })
+    }
+
+    fn write<I: Inputs, T: Scalar, LA: Layout, LB: Layout, E: Ending>(
+        &self,
+        result: &mut CudaSlice<T>,
+        mut with_factors: impl FnMut([usize; 3], &mut Launch<'_, I, LA, LB>) -> Result<()>,
+    ) -> Result<()> {
         let (Self { walk, fused, .. }, stream) = (self, cuda::stream(&self.device)?);
         let len = walk.shape.elem_count();
-        // SAFETY: the launches below write every element before the tensor exists.
-        let mut result = unsafe { stream.alloc::<T>(len.max(1)) }.in_candle()?;
         if len == 0 {
-            return cuda::tensor(result, walk.shape.clone(), &self.device);
+            return Ok(());
         }
         let gemm = kernels::gemm::<I, T, LA, LB, E>(stream.context())?;
-        let [bias, residual] = [&fused.bias, &self.residual]
-            .map(|tensor| tensor.as_ref().map(Tensor::storage_and_layout));
+        let [bias, residual] =
+            [&fused.bias, &self.residual].map(|tensor| tensor.as_ref().map(memory::input));
         let bias = bias
             .as_ref()
-            .map(|(storage, layout)| cuda::view::<T>(storage, layout.start_offset()))
+            .map(|bias| cuda::view::<T>(&bias.storage, bias.layout.start_offset()))
             .transpose()?;
 
         let each = len / walk.launches().len();
@@ -139,7 +159,7 @@ impl Product {
         for (index, starts) in walk.launches().enumerate() {
             let residual = residual
                 .as_ref()
-                .map(|(storage, _)| cuda::view(storage, starts[RESIDUAL]))
+                .map(|residual| cuda::view(&residual.storage, starts[RESIDUAL]))
                 .transpose()?;
             let mut part = result.slice_mut(index * each..);
             let mut first = 0;
@@ -164,7 +184,7 @@ impl Product {
                 call.launch(&stream).in_candle()
             })?;
         }
-        cuda::tensor(result, walk.shape.clone(), &self.device)
+        Ok(())
     }
 
     fn matrix<'a, T: Scalar, L: Layout>(
