@@ -66,10 +66,7 @@ impl Description {
 
     /// The weight at a row and a column, which must be in range.
     pub(crate) fn expand(&self, tensors: &[&[u8]], row: u32, column: u32) -> f64 {
-        let row = self.first_row
-            + row / self.expert_rows * self.expert_stride
-            + row % self.expert_rows * self.row_step;
-        let column = self.first_column + column;
+        let (row, column) = (self.stored_row(row), self.first_column + column);
         let bits = |field: &Field, column| field.bits(tensors, row, column);
         let group = if self.has_act_order() {
             bits(&self.group_index, column)
@@ -85,6 +82,13 @@ impl Description {
         let second = shared(&self.second_scale, 1.0);
         let scaled = if self.second_scale_divides { scaled / second } else { scaled * second };
         scaled - shared(&self.minimum, 0.0) * shared(&self.minimum_scale, 1.0)
+    }
+
+    /// The stored row that is `row`, which must be in range.
+    pub fn stored_row(&self, row: u32) -> u32 {
+        self.first_row
+            + row / self.expert_rows * self.expert_stride
+            + row % self.expert_rows * self.row_step
     }
 
     pub(crate) fn has_act_order(&self) -> bool {

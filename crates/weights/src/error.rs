@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use cutlass_rs_spec::WeightFormat;
+
 use crate::tensor::MAX_EXTENT;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -52,6 +54,41 @@ pub enum Cause {
     /// A scale that divides is zero.
     #[error("it divides the other scales, and is zero")]
     ZeroDivisor,
+    /// The layer's quantization has such a tensor, and the checkpoint does not.
+    #[error("it is missing, and a layer of {of} has one")]
+    Missing { of: &'static str },
+    /// The tensors are not those that the configuration describes.
+    #[error("it is {has}, and the configuration says {needs}")]
+    NotAsConfigured { has: WeightFormat, needs: WeightFormat },
+    /// The tensors alone do not say what they stand for.
+    #[error("it needs the model's quantization_config, because {why}")]
+    NeedsConfig { why: &'static str },
+    /// The activations' calibrated scale is not a positive number.
+    #[error("it scales the activations, and is not a positive, finite number")]
+    BadInputScale,
+}
+
+/// A configuration that is damaged, or asks for what this crate cannot do.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the fields")]
+pub enum ConfigError {
+    /// The text is not JSON.
+    #[error("the configuration is not JSON: {cause}")]
+    #[non_exhaustive]
+    Json { cause: String },
+    /// The text is over the limit.
+    #[error("the configuration has {has} bytes, and can have at most {limit}")]
+    #[non_exhaustive]
+    TooLong { has: usize, limit: usize },
+    /// A key is missing, or has a value that cannot be honoured.
+    #[error("`{key}` is {has}, and must be {needs}")]
+    #[non_exhaustive]
+    Unsupported { key: String, has: String, needs: String },
+    /// A pattern for layers' names cannot be read.
+    #[error("`{key}` has the pattern {pattern:?}, which cannot be used: {cause}")]
+    #[non_exhaustive]
+    Pattern { key: String, pattern: String, cause: String },
 }
 
 /// A slice that cannot be taken.

@@ -90,9 +90,14 @@ impl Field {
         self.laid_out(columns, rows)
     }
 
+    /// The bit at which the field starts.
+    pub(crate) fn position(&self, row: u32, column: u32) -> u64 {
+        u64::from(self.offset) + self.rows.offset(row) + self.columns.offset(column)
+    }
+
     /// The field's bits. An absent field's are 0.
     pub(crate) fn bits(&self, tensors: &[&[u8]], row: u32, column: u32) -> u32 {
-        let bit = u64::from(self.offset) + self.rows.offset(row) + self.columns.offset(column);
+        let bit = self.position(row, column);
         let (bytes, byte) = (tensors[usize::from(self.tensor)], (bit / 8) as usize);
         let mask = ((1u64 << self.width) - 1) as u32;
         mask & match self.encoding {

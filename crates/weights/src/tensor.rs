@@ -29,6 +29,7 @@ pub(crate) struct Dtype(pub &'static str, pub u8, pub Encoding);
 
 impl Dtype {
     pub const U8: Self = Self("U8", 8, Encoding::Unsigned);
+    pub const I8: Self = Self("I8", 8, Encoding::Int8);
     pub const I32: Self = Self("I32", 32, Encoding::Unsigned);
     pub const I64: Self = Self("I64", 64, Encoding::Unsigned);
     pub const E4M3: Self = Self("F8_E4M3", 8, Encoding::E4m3);

@@ -15,6 +15,9 @@ use crate::{Description, SliceError};
 pub struct Weights<'a> {
     pub(crate) description: Description,
     pub(crate) tensors: [&'a [u8]; 4],
+    /// What the scales are packed as, if that is not their stored type.
+    pub(crate) packed_scale: Option<Scale>,
+    pub(crate) input_scale: Option<f32>,
 }
 
 impl<'a> Weights<'a> {

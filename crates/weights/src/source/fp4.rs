@@ -30,6 +30,24 @@ impl<'a> Weights<'a> {
         Ok(weights)
     }
 
+    /// Reads MXFP4 as compressed-tensors stores it. `weight_packed` is `U8`, N by K/2, and
+    /// `weight_scale` is `U8` or `F8_E8M0`, N by K/32.
+    ///
+    /// # Errors
+    /// If the layer is damaged.
+    pub fn mxfp4_compressed_tensors(
+        weight_packed: Tensor<'_, 'a>,
+        weight_scale: Tensor<'_, 'a>,
+    ) -> Result<Self> {
+        let [n, bytes] = weight_packed.dims("[N, K / 2]")?;
+        let mut weights = Self::over(weight_packed, 1, n, 2 * bytes)?;
+        weights.set_fp4_codes(weight_packed, &[n, bytes], MX_GROUP)?;
+        let groups = (2 * bytes).div_ceil(MX_GROUP);
+        weights.description.scale =
+            weights.add(SCALES, weight_scale, &Dtype::E8M0, &[n, groups])?.row_major(groups);
+        Ok(weights)
+    }
+
     /// Reads NVFP4 as ModelOpt stores it. `weight` is `U8`, N by K/2, and `weight_scale` is
     /// `F8_E4M3`, N by K/16. `weight_scale_2` is one `F32`, which **multiplies**.
     ///

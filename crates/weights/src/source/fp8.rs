@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::tensor::Dtype;
 use crate::{Layout, Tensor, Weights};
 
-const BLOCK: u16 = 128;
+pub(crate) const BLOCK: u16 = 128;
 
 impl<'a> Weights<'a> {
     /// Reads FP8. `weight` is `F8_E4M3` or `F8_E5M2`, N by K. Its codes are not checked for NaNs.

@@ -6,9 +6,11 @@ mod fp8;
 mod gguf;
 mod gptq;
 mod groups;
+mod int8;
 mod pack_quantized;
 
 pub use awq::Awq;
+pub(crate) use fp8::BLOCK;
 pub use gptq::Gptq;
 pub use pack_quantized::PackQuantized;
 
@@ -47,7 +49,8 @@ impl<'a> Weights<'a> {
             fixed_zero: 0,
             second_scale_divides: false,
         };
-        Ok(Self { description, tensors: [codes.bytes, &[], &[], &[]] })
+        let tensors = [codes.bytes, &[], &[], &[]];
+        Ok(Self { description, tensors, packed_scale: None, input_scale: None })
     }
 
     /// Checks a tensor and keeps it at `place`. The result is the field of its first element.
