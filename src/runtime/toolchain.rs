@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::Path;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 
 use cutlass_rs_build::{At, Compiler, Header, digest};
 use cutlass_rs_spec::{Arch, DataType, Instantiation, KernelSpec, SetupSpec, Target};
@@ -31,6 +31,9 @@ pub(super) fn installed_compiler() -> Option<&'static Compiler> {
 fn shared(
     open: fn(Vec<Header>, &Path) -> Result<Compiler, ToolchainError>,
 ) -> Result<&'static Compiler, ToolchainError> {
+    // Threads that start together would each hash all of CUTLASS.
+    static OPENING: Mutex<()> = Mutex::new(());
+    let _turn = OPENING.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(compiler) = COMPILER.get() {
         return Ok(compiler);
     }

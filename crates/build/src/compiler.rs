@@ -5,9 +5,10 @@ use std::env::consts::ARCH;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cutlass_rs_spec::{Arch, Instantiation, Target};
+use cutlass_rs_spec::{Instantiation, Target};
 
 use crate::build_folder::{BuildFolder, FLAGS};
+use crate::cache::{INCLUDES_PREFIX, KERNELS, Lease};
 use crate::claims::Claims;
 use crate::digest::digest;
 use crate::error::Error;
@@ -15,10 +16,7 @@ use crate::includes::Includes;
 use crate::parallel::COMPILER_SLOTS;
 use crate::publish::{open_or_fill, remove_abandoned};
 use crate::settings::IfMissing;
-use crate::{Artifact, Nvcc, Unit, cutlass, generate, map_in_parallel, nvcc, settings};
-
-/// The cache's folder of [`Directory`]s.
-const KERNELS: &str = "kernels";
+use crate::{Artifact, Nvcc, Unit, cutlass, files, generate, map_in_parallel, nvcc, settings};
 
 /// One of the crate's own C++ headers.
 #[derive(Clone, Debug)]
@@ -110,16 +108,26 @@ impl Compiler {
         specs: &[impl Instantiation],
         target: Target,
     ) -> Result<Vec<Unit>, Error> {
+        let lease = Lease::take(&self.cache);
+        // One slot, so that every machine forms the same units.
+        let units = self.compile_for_slots(specs, target, 1)?;
+        Ok(units.into_iter().map(|unit| unit.under(&lease)).collect())
+    }
+
+    fn compile_for_slots<K: Instantiation>(
+        &self,
+        specs: &[K],
+        target: Target,
+        slots: usize,
+    ) -> Result<Vec<Unit>, Error> {
         let families = self.families(specs, target)?;
-        let files: Vec<_> = (families.iter())
-            .flat_map(|(directory, specs)| split(specs, target).map(move |file| (directory, file)))
-            .collect();
+        let files = files::divide(&families, target, slots);
         let unit = |&(directory, specs): &_| self.unit(directory, specs, target);
         map_in_parallel(&files, unit).into_iter().collect()
     }
 
     /// Units that hold `specs` and perhaps more, compiling only what the cache lacks and no other
-    /// thread is compiling.
+    /// thread is compiling. Idle cores make the units smaller.
     ///
     /// # Errors
     /// As for [`compile`](Self::compile).
@@ -129,6 +137,7 @@ impl Compiler {
             && specs.iter().all(|spec| target.base().runs(spec.instructions()));
         let target = if takes_base { target.base() } else { target };
         let key = |spec: &_| format!("{spec} for {target}");
+        let lease = Lease::take(&self.cache);
         let (mut units, mut missing) = (Vec::<Unit>::new(), specs.to_vec());
         while !missing.is_empty() {
             for (directory, specs) in self.families(&std::mem::take(&mut missing), target)? {
@@ -143,14 +152,15 @@ impl Compiler {
             }
             let claim = self.compiling.take(&Vec::from_iter(missing.iter().map(key)));
             let ours: Vec<_> = missing.extract_if(.., |spec| claim.holds(&key(spec))).collect();
-            units.extend(self.compile(&ours, target)?);
+            units.extend(self.compile_for_slots(&ours, target, COMPILER_SLOTS.free())?);
         }
-        Ok(units)
+        Ok(units.into_iter().map(|unit| unit.under(&lease)).collect())
     }
 
     /// The cache's unit that holds `spec`. No kernel is compiled.
     pub fn cached(&self, spec: &impl Instantiation, target: Target) -> Option<Unit> {
-        self.directory(*spec, target).ok()?.find(spec, target)
+        let lease = Lease::take(&self.cache);
+        Some(self.directory(*spec, target).ok()?.find(spec, target)?.under(&lease))
     }
 
     /// The distinct `specs`, grouped by the prelude that lets them share a file.
@@ -191,7 +201,7 @@ impl Compiler {
         if !includes_others {
             return Ok(Directory { path: kernels.join(&key), key, includes: Includes::default() });
         }
-        let record = kernels.join(&key).join(format!("includes-{target}"));
+        let record = kernels.join(&key).join(format!("{INCLUDES_PREFIX}{target}"));
         let includes = open_or_fill(&record, Includes::open, |folder| {
             self.build_folder(folder, &[spec], target)?.list_includes()?;
             Includes::seal(folder)
@@ -269,29 +279,4 @@ impl Directory {
 /// The lines that matter: rewording a comment should not cost an hour of compiling.
 fn code(source: &str) -> impl Iterator<Item = &str> {
     source.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("//"))
-}
-
-/// Parsing CUTLASS costs as much as three kernels, so kernels share as few files as memory allows.
-/// The files are of even size, since the largest sets the time when they compile side by side.
-/// Nothing here depends on the machine, so that every machine forms the same units.
-fn split<K>(mut specs: &[K], target: Target) -> impl Iterator<Item = &[K]> {
-    // Six for sm100 take up to 10 GB to compile, which is more than a job is given.
-    let most = if target.arch() == Arch::Sm100 { 3 } else { 6 };
-    let files = specs.len().div_ceil(most);
-    (1..=files).rev().filter_map(move |left| specs.split_off(..specs.len().div_ceil(left)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn kernels_are_spread_evenly_over_the_fewest_files() {
-        let sizes =
-            |kernels, target| Vec::from_iter(split(&vec![(); kernels], target).map(<[_]>::len));
-        assert_eq!(sizes(6, Target::Sm90a), [6]);
-        assert_eq!(sizes(7, Target::Sm90a), [4, 3]);
-        assert_eq!(sizes(13, Target::Sm90a), [5, 4, 4]);
-        assert_eq!(sizes(4, Target::Sm100a), [2, 2]);
-    }
 }

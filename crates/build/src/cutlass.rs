@@ -10,7 +10,7 @@ use crate::digest::digest;
 use crate::error::{At, Error};
 use crate::publish::open_or_fill;
 use crate::settings::IfMissing;
-use crate::{run, settings};
+use crate::{map_in_parallel, run, settings};
 
 pub(crate) const VERSION: &str = "4.3.5";
 const COMMIT: &str = "4faf1a1568cf1e4ad8ff71846a13e16f2a6a6f6b";
@@ -48,11 +48,12 @@ pub(crate) fn fingerprint(include: &Path) -> Result<String, Error> {
             let path = entry.at(include)?.into_path();
             // CMake generates that header when it installs the rest.
             if path.is_file() && !path.ends_with("version_extended.h") {
-                files.push(digest([fs::read(&path).at(&path)?]));
+                files.push(path);
             }
         }
     }
-    Ok(digest(files))
+    let digests = map_in_parallel(&files, |path| Ok(digest([fs::read(path).at(path)?])));
+    Ok(digest(digests.into_iter().collect::<Result<Vec<_>, Error>>()?))
 }
 
 fn open(folder: &Path) -> Result<PathBuf, Error> {

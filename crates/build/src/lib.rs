@@ -5,12 +5,14 @@
 #![forbid(unsafe_code)]
 
 mod build_folder;
+mod cache;
 mod claims;
 mod compiler;
 mod compute_cap;
 mod cutlass;
 mod digest;
 mod error;
+mod files;
 mod generate;
 mod host_compiler;
 mod includes;
@@ -21,6 +23,7 @@ mod publish;
 pub mod settings;
 mod unit;
 
+pub use cache::{Cache, Usage};
 pub use compiler::{Compiler, Header};
 pub use compute_cap::compute_capabilities;
 pub use digest::digest;

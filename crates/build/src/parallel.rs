@@ -10,7 +10,7 @@ const KIB_PER_JOB: usize = 7 << 20;
 /// Counted once: later, the compilers that other threads run would make the machine look small.
 static WORKERS: LazyLock<usize> = LazyLock::new(workers);
 
-/// Applies `job`, which runs nvcc, to every item. The results are in the items' order.
+/// Applies `job` to every item, on as many threads as may run nvcc. The results keep their order.
 pub fn map_in_parallel<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let next = AtomicUsize::new(0);
     let work = || {
@@ -40,6 +40,11 @@ pub(crate) struct Slots {
 impl Slots {
     fn new(count: usize) -> Self {
         Self { free: Mutex::new(count), freed: Condvar::new() }
+    }
+
+    /// How many jobs could start now.
+    pub(crate) fn free(&self) -> usize {
+        *self.free.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits for a free slot.

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{At, Error};
 
-const SCRATCH_PREFIX: &str = ".partial-";
-const LOCK_SUFFIX: &str = ".lock";
+pub(crate) const SCRATCH_PREFIX: &str = ".partial-";
+pub(crate) const LOCK_SUFFIX: &str = ".lock";
 
 /// Returns `open(folder)`, first having `fill` make the folder if it is missing or does not open.
 ///

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use cutlass_rs_spec::{ArgumentLayout, Instantiation, Target};
 use serde::{Deserialize, Serialize};
 
+use crate::cache::Lease;
 use crate::digest::digest;
 use crate::error::{At, Error};
 use crate::publish::open_or_fill;
@@ -117,6 +118,7 @@ pub struct Unit {
     folder: PathBuf,
     manifest: Manifest,
     layout: Option<ArgumentLayout>,
+    _lease: Lease,
 }
 
 impl Unit {
@@ -158,7 +160,12 @@ impl Unit {
             ArgumentLayout::named(name).ok_or_else(unknown)
         };
         let layout = manifest.layout.as_ref().map(known).transpose()?;
-        Ok(Self { folder: folder.to_owned(), manifest, layout })
+        Ok(Self { folder: folder.to_owned(), manifest, layout, _lease: Lease::default() })
+    }
+
+    /// Keeps the unit's files in the cache for as long as it lives.
+    pub(crate) fn under(self, lease: &Lease) -> Self {
+        Self { _lease: lease.clone(), ..self }
     }
 
     /// Opens each unit under `parent` that holds the kernel, or is too damaged to tell.

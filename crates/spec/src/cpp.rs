@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::family::Family;
+use crate::family::{Family, FamilyId};
 use crate::packing::Packing;
 use crate::{DataType, Instantiation, KernelSpec, Order, Signature};
 
@@ -33,6 +33,14 @@ impl Instantiation for KernelSpec {
 
     fn instructions(&self) -> crate::Arch {
         self.arch()
+    }
+
+    fn is_slow_to_compile(&self) -> bool {
+        use FamilyId::*;
+        match self.family() {
+            Elastic | Sm90 | GroupedSm90 | Sm100 | GroupedSm100 | Sm120 => true,
+            Decode | Multistage | Streaming => false,
+        }
     }
 
     fn cpp_prelude(&self) -> String {

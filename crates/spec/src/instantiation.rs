@@ -19,6 +19,11 @@ pub trait Instantiation: Display + Copy + PartialEq + Sync {
     fn instructions(&self) -> Arch {
         Arch::Sm80
     }
+
+    /// Whether compiling it takes longer than parsing its prelude.
+    fn is_slow_to_compile(&self) -> bool {
+        false
+    }
 }
 
 /// One version of the struct that a kernel's host half reads. Manifests store its name, so a layout

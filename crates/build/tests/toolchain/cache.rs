@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{env, fmt, fs, thread};
 
-use cutlass_rs_build::{Artifact, Compiler, Nvcc, Shipped, Unit};
+use cutlass_rs_build::{Artifact, Cache, Compiler, Nvcc, Shipped, Unit};
 use cutlass_rs_spec::{ArgumentLayout, Instantiation, Target};
 
 use crate::sandbox::{compiler, sandboxed, write, write_script};
@@ -150,5 +150,19 @@ fn what_a_killed_compile_left_is_removed() {
         drop(lock);
         compiler().unwrap();
         assert_eq!(leftovers.map(Path::exists), [false, false]);
+    });
+}
+
+#[test]
+fn cleaning_waits_until_a_build_has_dropped_its_units() {
+    sandboxed(&[], || {
+        let compiler = compiler().unwrap();
+        let unit = build(&compiler, PLAIN);
+        let cubin = unit.path(Artifact::Cubin);
+        let mut last_read = None;
+        let finish_building = || last_read = Some({ unit }.read(Artifact::Cubin).unwrap());
+        let freed = Cache::locate().unwrap().clean(finish_building).unwrap();
+        assert!(freed > last_read.unwrap().len() as u64 && !cubin.exists());
+        assert!(stores(&build(&compiler, PLAIN), 1));
     });
 }
