@@ -6,7 +6,7 @@ use cutlass_rs_spec::{KernelSpec, Target};
 use crate::Result;
 use crate::custom::{Generated, Parameters, Source};
 use crate::runtime::Code;
-pub use crate::runtime::{StandIn, ship};
+pub use crate::runtime::{KernelList, StandIn, ship};
 pub use crate::tune::timing::{Replay, calls_lasting, median, medians, weight_copies};
 
 /// The compiler that `build` would use.

@@ -29,7 +29,7 @@ fn attentions_modules_are_layered() {
 #[test]
 fn the_runtimes_modules_are_layered() {
     let order = "abi checks report stand_in spec device queue placed values module scratch built_in loaded toolchain \
-                 finder builder";
+                 list finder builder";
     assert_layered("src/runtime/mod.rs", "super|crate::runtime", order);
 }
 

@@ -14,6 +14,7 @@ use cutlass_rs_spec::Target;
 
 use super::built_in;
 use super::device::Device;
+use super::list::record;
 use super::loaded::LoadedKernel;
 use super::module::Code;
 use super::spec::Spec;
@@ -104,6 +105,7 @@ impl Finder {
         versions: &[Version<'_>],
         target: Target,
     ) -> Result<Vec<Code<S::Arguments>>> {
+        record(specs, target)?;
         let ready = |(spec, &version)| self.at_hand(spec, version, target);
         let found: Vec<_> = specs.iter().zip(versions).map(ready).collect::<Result<_>>()?;
         let missing: Vec<_> = specs
@@ -139,10 +141,14 @@ impl Finder {
         spec: &S,
         target: Target,
     ) -> Result<Option<Code<S::Arguments>>> {
-        match (self.current(spec, target)?, self.other_versions(spec, target).next()) {
-            (None, Some(other)) => self.precompiled(spec, other, target),
-            (current, _) => Ok(current),
+        let code = match (self.current(spec, target)?, self.other_versions(spec, target).next()) {
+            (None, Some(other)) => self.precompiled(spec, other, target)?,
+            (current, _) => current,
+        };
+        if code.is_some() {
+            record(&[spec], target)?;
         }
+        Ok(code)
     }
 
     /// Whether this version's `spec` can be had with no compiling.

@@ -24,6 +24,7 @@ mod instantiation;
 mod kernel;
 mod layouts;
 mod name;
+mod named;
 #[doc(hidden)]
 pub mod packing;
 mod plain_kernel;
@@ -49,6 +50,8 @@ pub use instantiation::{ArgumentLayout, Instantiation};
 pub use kernel::KernelSpec;
 pub use layouts::SharedLayouts;
 pub use name::ParseConfigError;
+#[doc(hidden)]
+pub use named::Named;
 pub use packing::{ParseFormatError, WeightFormat};
 #[doc(hidden)]
 pub use plain_kernel::{GatherSpec, PackSpec};

@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::cpp::{alias, fusion, operands};
 use crate::name::write_signature;
-use crate::{Arch, Instantiation, KernelSpec, Signature};
+use crate::named::read_signature;
+use crate::{Arch, Instantiation, KernelSpec, Named, Signature, Target};
 
 /// What the tables depend on. Kernels that differ only in their tiles share it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +43,19 @@ impl fmt::Display for SetupSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "setup_{}_{}", self.arch, if self.swapped { "swapped_" } else { "" })?;
         write_signature(f, self.signature)
+    }
+}
+
+impl Named for SetupSpec {
+    fn candidates(name: &str) -> impl IntoIterator<Item = Self> {
+        let signatures =
+            name.match_indices('_').filter_map(|(at, _)| read_signature(&name[at + 1..]));
+        signatures.flat_map(|signature| {
+            let arches = Target::ALL.iter().map(|target| target.arch());
+            arches.flat_map(move |arch| {
+                [false, true].map(|swapped| Self { arch, signature, swapped })
+            })
+        })
     }
 }
 
