@@ -24,7 +24,7 @@ pub use gemm::{
 pub use interleave::interleave;
 pub use matrix::{
     Bit, Buffer, BufferMut, ColMajor, I4, Layout, Layouts, LinearLayouts, MatMut, MatRef,
-    RawBuffer, RowMajor,
+    RawBuffer, RowMajor, as_i32,
 };
 pub use runtime::{Automatic, Builder, OffsetReport, built_in_kernels, gpu_count, precompile};
 pub use tune::{Progress, Tuning};

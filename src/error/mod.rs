@@ -190,6 +190,28 @@ pub enum Error {
     #[non_exhaustive]
     WrongScales { rows: usize, cols: usize, has: usize, needs: String },
 
+    /// The caller's NVFP4 or MX values end where a kernel would go on reading.
+    #[error(
+        "rows of {cols} numbers in this format must be padded with zeros to {needs}, the last one too"
+    )]
+    #[non_exhaustive]
+    UnpaddedRows { cols: usize, needs: usize },
+
+    /// A slice of a quantized matrix would part a block or a tile of scales, or an expert's.
+    #[error(
+        "this matrix's scales can be cut only every {step} {dimension}s, and not at {dimension} {at}"
+    )]
+    #[non_exhaustive]
+    CutInsideScales { dimension: &'static str, at: usize, step: usize },
+
+    /// The tensor cores find a row of tiles of scales from the number of columns.
+    #[error(
+        "a view of NVFP4 or MX keeps all of its columns, as its scales lie in tiles; slice the \
+         Checkpoint before you upload it"
+    )]
+    #[non_exhaustive]
+    TiledColumns {},
+
     /// Blockwise weights are interleaved and the product is not gated, or the reverse.
     #[error(
         "B's blockwise scales do not suit this Gemm: weights from Checkpoint::interleave need a \

@@ -17,7 +17,7 @@ pub(super) struct Call<'a> {
     /// `None` is D itself.
     pub c: Option<Input<'a>>,
     pub d: (&'a mut dyn Writable, Geometry),
-    pub output_scales: Option<ScalesMut<'a>>,
+    pub output_scales: Option<ScalesMut>,
     pub vectors: Vectors<'a>,
     pub scalars: Scalars,
 }

@@ -12,7 +12,7 @@ use super::limits;
 use super::operands::Operands;
 use super::traversal::Traversal;
 use super::vectors::{Role, Vectors};
-use crate::matrix::{ScalesMut, VectorRef, Writable};
+use crate::matrix::{VectorRef, Writable};
 use crate::runtime::{Values, Workspace};
 use crate::{Buffer, BufferMut, Float, FloatOutput, Fp8, MatMut, MatRef, Result, Storable};
 
@@ -77,7 +77,7 @@ impl<'a, D, L, E, K> Matmul<'a, D, L, E, K> {
             b: (b.buffer, b.geometry),
             c: None,
             d: (d.buffer, d.geometry),
-            output_scales: d.scales.map(ScalesMut::shorten),
+            output_scales: d.scales,
             vectors: Vectors::new(a.scales, b.scales),
             scalars: Scalars {
                 activation: Activation::usual(signature.gated),

@@ -49,24 +49,22 @@ impl Operands {
         if let (Some((address, _)), Some((_, geometry))) = (&c, source) {
             operands.c = Placed::new(Operand::C, *address, geometry, types.d);
         }
-        let mut scale_guards = None;
         if let Some(ScalesMut { blocks, tensor, row_stride, tensor_scale }) = call.output_scales {
-            let (blocks, tensor) =
-                (queue.write(Operand::D, blocks)?, queue.write(Operand::D, tensor)?);
+            let (blocks, tensor) = (d.0 + blocks as u64, d.0 + tensor as u64);
+            checks::aligned_address(Operand::D, blocks, TMA_ALIGNMENT)?;
             operands.output_scales = OutputScales {
-                blocks: Blocks { address: blocks.0, row_stride, group_stride: 1 },
-                tensor: tensor.0,
+                blocks: Blocks { address: blocks, row_stride, group_stride: 1 },
+                tensor,
                 tensor_scale,
                 first_row: 0,
             };
-            scale_guards = Some((blocks, tensor));
         }
         if operands.vectors.address(Role::ColumnOrder).is_some() {
             let geometry = gather::geometry(call.a.1);
             let copy = Placed::new(Operand::Workspace, workspace.address, geometry, types.a);
             operands.ungathered = Some(mem::replace(&mut operands.a, copy));
         }
-        Ok((operands, (a, b, c, d, scale_guards, vector_guards)))
+        Ok((operands, (a, b, c, d, vector_guards)))
     }
 
     /// A, B and D, each an address and the geometry there, with no other C and no workspace.

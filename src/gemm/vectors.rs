@@ -115,7 +115,11 @@ impl<'a> Vectors<'a> {
         let mut guards = [const { None }; ROLES.len()];
         for (role, vector) in self.iter() {
             let access = queue.read(role.operand(), vector.buffer)?;
-            placed.set(role, access.0, vector.len, vector.element_bytes);
+            let address = access.0 + vector.start as u64;
+            if vector.alignment > vector.element_bytes {
+                checks::aligned_address(role.operand(), address, vector.alignment.into())?;
+            }
+            placed.set(role, address, vector.len, vector.element_bytes);
             guards[role as usize] = Some(access);
         }
         placed.set_strides(self.strides, gated)?;

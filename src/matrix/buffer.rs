@@ -11,7 +11,8 @@ use cudarc::driver::{
 
 use crate::{Element, Error, Result};
 
-/// Memory that holds `T`s: a `CudaSlice`, a `CudaView`, a `CudaViewMut` or a [`RawBuffer`].
+/// Memory that holds `T`s: a `CudaSlice`, a `CudaView`, a `CudaViewMut` or a [`RawBuffer`], or a `&mut`
+/// to one that can be written.
 ///
 /// cudarc's own `DevicePtr` would not do, as safe code can implement it to return any address.
 pub trait Buffer<T: Element>: Readable {}
@@ -86,6 +87,47 @@ readable! {
 }
 writable!(CudaSlice<T>, CudaViewMut<'_, T>);
 
+impl<T: Element, B: BufferMut<T>> Buffer<T> for &mut B {}
+
+impl<T: Element, B: BufferMut<T>> BufferMut<T> for &mut B {}
+
+impl<B: Writable> Readable for &mut B {
+    fn elements(&self) -> usize {
+        B::elements(self)
+    }
+
+    fn context(&self) -> &CudaContext {
+        B::context(self)
+    }
+
+    fn extent(&self) -> Result<Extent> {
+        B::extent(self)
+    }
+
+    fn read<'a>(&'a self, stream: &'a CudaStream) -> Access<'a> {
+        B::read(self, stream)
+    }
+}
+
+impl<B: Writable> Writable for &mut B {
+    fn write<'a>(&'a mut self, stream: &'a CudaStream) -> Access<'a> {
+        B::write(self, stream)
+    }
+}
+
+/// The same memory as `i32`s, for the offsets of experts and for attention's lists. Nothing is copied.
+/// A number of 2³¹ or more reads as a negative one, which those kernels refuse.
+///
+/// ```no_run
+/// # fn example(offsets: &cutlass_rs::cudarc::driver::CudaSlice<u32>) {
+/// let offsets = cutlass_rs::as_i32(offsets.as_view());
+/// # }
+/// ```
+pub fn as_i32(view: CudaView<'_, u32>) -> CudaView<'_, i32> {
+    // SAFETY: any bits are an `i32`.
+    unsafe { view.transmute(view.len()) }.expect("the two types have one size")
+}
+
 /// Device memory that cudarc did not allocate.
 #[derive(Debug)]
 pub struct RawBuffer<T> {
@@ -131,6 +173,6 @@ impl<T: Element> Readable for RawBuffer<T> {
 
 impl<T: Element> Writable for RawBuffer<T> {
     fn write<'a>(&'a mut self, stream: &'a CudaStream) -> Access<'a> {
-        self.read(stream)
+        Self::read(self, stream)
     }
 }

@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 pub(crate) use buffer::{Access, Extent, Readable, Writable};
-pub use buffer::{Buffer, BufferMut, RawBuffer};
+pub use buffer::{Buffer, BufferMut, RawBuffer, as_i32};
 pub(crate) use geometry::{Geometry, may_overlap, span};
 pub use layout::{ColMajor, Layout, Layouts, LinearLayouts, RowMajor};
 pub use packed::{Bit, I4};
@@ -41,7 +41,7 @@ pub struct MatRef<'a, T, L = RowMajor> {
 pub struct MatMut<'a, T, L = RowMajor> {
     pub(crate) buffer: &'a mut dyn Writable,
     pub(crate) geometry: Geometry,
-    pub(crate) scales: Option<ScalesMut<'a>>,
+    pub(crate) scales: Option<ScalesMut>,
     types: PhantomData<fn() -> (T, L)>,
 }
 
@@ -87,23 +87,19 @@ impl<'a, T, L> MatMut<'a, T, L> {
     pub(crate) fn from_parts(
         buffer: &'a mut dyn Writable,
         geometry: Geometry,
-        scales: Option<ScalesMut<'a>>,
+        scales: Option<ScalesMut>,
     ) -> Self {
         Self { buffer, geometry, scales, types: PhantomData }
     }
 
     /// Lends the matrix to one call, and keeps it for the next.
     pub fn reborrow(&mut self) -> MatMut<'_, T, L> {
-        MatMut::from_parts(
-            self.buffer,
-            self.geometry,
-            self.scales.as_mut().map(ScalesMut::reborrow),
-        )
+        MatMut::from_parts(self.buffer, self.geometry, self.scales)
     }
 
     /// The same matrix, to read.
     pub fn as_ref(&self) -> MatRef<'_, T, L> {
-        let scales = self.scales.as_ref().map(ScalesMut::as_ref);
+        let scales = self.scales.map(|scales| scales.within(self.buffer));
         MatRef::from_parts(self.buffer, self.geometry, scales.unwrap_or_default())
     }
 }

@@ -25,7 +25,7 @@ impl<'a> MatRef<'a, u8> {
         self.packed(8)
     }
 
-    fn packed<T>(self, per_byte: usize) -> MatRef<'a, T> {
+    pub(crate) fn packed<T>(self, per_byte: usize) -> MatRef<'a, T> {
         let Geometry { offset, cols, ld, batch_stride, .. } = self.geometry;
         // A number that overflows is one that no element depends on, such as a single row's stride.
         let [offset, cols, ld, batch_stride] =

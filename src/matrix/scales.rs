@@ -1,23 +1,39 @@
 //! The scales that a view of a quantized matrix carries.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 
 use cutlass_rs_spec::{Scheme, WeightFormat};
 
-use super::{Readable, Writable};
+use super::Readable;
 
-/// The start of a buffer, which a kernel reads as a vector.
+/// A part of a buffer, which a kernel reads as a vector.
 #[derive(Clone, Copy)]
 pub(crate) struct VectorRef<'a> {
     pub buffer: &'a dyn Readable,
-    /// At most the buffer's.
+    /// Its first byte.
+    pub start: usize,
+    /// It ends within the buffer.
     pub len: usize,
     pub element_bytes: u8,
+    /// What its address must be a multiple of.
+    pub alignment: u8,
 }
 
 impl<'a> VectorRef<'a> {
     pub fn whole<T>(buffer: &'a dyn Readable) -> Self {
-        Self { buffer, len: buffer.elements(), element_bytes: size_of::<T>() as u8 }
+        Self::part::<T>(buffer, 0, buffer.elements())
+    }
+
+    pub fn part<T>(buffer: &'a dyn Readable, start: usize, len: usize) -> Self {
+        let element_bytes = size_of::<T>() as u8;
+        Self { buffer, start, len, element_bytes, alignment: element_bytes }
+    }
+
+    pub fn slice(self, elements: Range<usize>) -> Self {
+        assert!(elements.start <= elements.end && elements.end <= self.len);
+        let start = self.start + elements.start * usize::from(self.element_bytes);
+        Self { start, len: elements.len(), ..self }
     }
 }
 
@@ -68,32 +84,23 @@ pub(crate) struct Scales<'a> {
     pub narrow: Option<Narrow<'a>>,
 }
 
-/// Those that a product writes beside an NVFP4 D.
-pub(crate) struct ScalesMut<'a> {
-    pub blocks: &'a mut dyn Writable,
+/// Those that a product writes in the buffer of an NVFP4 D.
+#[derive(Clone, Copy)]
+pub(crate) struct ScalesMut {
+    /// The first byte of the tiles, which reach to `tensor`.
+    pub blocks: usize,
     pub row_stride: i32,
-    /// Its first `f32` gets `tensor_scale`.
-    pub tensor: &'a mut dyn Writable,
+    /// That of the `f32` that gets `tensor_scale`. It is the last that is written.
+    pub tensor: usize,
     pub tensor_scale: f32,
 }
 
-impl<'a> ScalesMut<'a> {
-    pub fn reborrow(&mut self) -> ScalesMut<'_> {
-        ScalesMut { blocks: self.blocks, tensor: self.tensor, ..*self }
-    }
-
-    pub fn shorten<'b>(self) -> ScalesMut<'b>
-    where
-        'a: 'b,
-    {
-        let Self { blocks, row_stride, tensor, tensor_scale } = self;
-        ScalesMut { blocks, row_stride, tensor, tensor_scale }
-    }
-
-    pub fn as_ref(&self) -> Scales<'_> {
+impl ScalesMut {
+    pub fn within(self, buffer: &dyn Readable) -> Scales<'_> {
+        let blocks = VectorRef::part::<u8>(buffer, self.blocks, self.tensor - self.blocks);
         Scales {
-            rows: Some(VectorRef { len: 1, ..VectorRef::whole::<f32>(self.tensor) }),
-            blocks: Some(VectorRef::whole::<u8>(self.blocks)),
+            rows: Some(VectorRef::part::<f32>(buffer, self.tensor, 1)),
+            blocks: Some(VectorRef { alignment: 16, ..blocks }),
             strides: BlockStrides { rows: [Some(self.row_stride); 2], groups: 1 },
             ..Scales::default()
         }

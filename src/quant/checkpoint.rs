@@ -18,10 +18,14 @@ pub(super) const ALL_ROWS: usize = usize::MAX;
 
 /// A quantized matrix on the host, as checkpoints store it: values and scales both row-major, with no
 /// padding. [`Quantized::upload`](super::Quantized::upload) converts it to the kernels' layout.
-pub struct Checkpoint<F: Format> {
+///
+/// `V` holds the values: a `Vec`, or bytes that it [borrows](Self::borrowed).
+pub struct Checkpoint<F: Format, V = Vec<u8>> {
     pub(super) rows: usize,
     pub(super) cols: usize,
-    pub(super) values: Vec<u8>,
+    pub(super) values: V,
+    /// The bytes from row to row. Only a slice has any between them.
+    pub(super) pitch: usize,
     pub(super) scales: Vec<F::Scale>,
     pub(super) rows_per_scale: usize,
     pub(super) parts: Parts,
@@ -36,18 +40,20 @@ impl<F: Format> Checkpoint<F> {
     /// # Errors
     /// If either has the wrong length, or a 4-bit matrix has an odd number of columns.
     pub fn new(rows: usize, cols: usize, values: Vec<u8>, scales: Vec<F::Scale>) -> Result<Self> {
-        ScaleLayout::new(F::SCHEME, rows, cols)?;
-        checks::exactly(Operand::Quantized, "bytes", values.len(), rows * row_bytes::<F>(cols)?)?;
-        let is_per_tensor = F::SCHEME == Scheme::Rows && scales.len() == 1;
-        let rows_per_scale = if is_per_tensor { ALL_ROWS } else { F::SCHEME.rows_per_scale() };
-        let (has, needs) = (scales.len(), rows.div_ceil(rows_per_scale) * F::SCHEME.groups(cols));
-        if F::SCHEME == Scheme::Rows {
-            check_row_scales(has, rows, cols)?;
-        } else if has != needs {
-            return Err(Error::WrongScales { rows, cols, has, needs: needs.to_string() });
-        }
-        let (parts, tensor_scales) = (Parts::default(), vec![1.0]);
-        Ok(Self { rows, cols, values, scales, rows_per_scale, parts, tensor_scales })
+        Checkpoint::checked(rows, cols, values, scales)
+    }
+
+    /// As [`new`](Self::new), over bytes that stay where they are, such as in a mapped file.
+    ///
+    /// # Errors
+    /// As there.
+    pub fn borrowed(
+        rows: usize,
+        cols: usize,
+        values: &[u8],
+        scales: Vec<F::Scale>,
+    ) -> Result<Checkpoint<F, &[u8]>> {
+        Checkpoint::checked(rows, cols, values, scales)
     }
 
     /// Makes the weight of a [`Gated`](crate::Gated) product, as [`interleave`](crate::interleave)
@@ -60,7 +66,10 @@ impl<F: Format> Checkpoint<F> {
     /// # Errors
     /// If the shapes differ, or blockwise halves are themselves interleaved, or are stacks that would
     /// need padding.
-    pub fn interleave(gate: &Self, up: &Self) -> Result<Self> {
+    pub fn interleave<V: AsRef<[u8]>>(
+        gate: &Checkpoint<F, V>,
+        up: &Checkpoint<F, V>,
+    ) -> Result<Self> {
         check_halves([gate.rows, gate.cols], [up.rows, up.cols])?;
         if F::SCHEME == Scheme::Blocks {
             for (operand, half) in [(Operand::Gate, gate), (Operand::Up, up)] {
@@ -110,8 +119,8 @@ impl<F: Format> Checkpoint<F> {
     }
 
     /// As [`from_rows`](Self::from_rows), if blocks of scales start afresh every `each` rows.
-    fn from_experts<'a>(
-        sources: impl Iterator<Item = (&'a Self, usize)> + Clone,
+    fn from_experts<'a, V: AsRef<[u8]> + 'a>(
+        sources: impl Iterator<Item = (&'a Checkpoint<F, V>, usize)> + Clone,
         cols: usize,
         rows_per_scale: usize,
         each: usize,
@@ -135,8 +144,8 @@ impl<F: Format> Checkpoint<F> {
 
     /// Each of `sources` is a matrix and one of its rows. One past its end is zeros, with the last
     /// row's scales.
-    fn from_rows<'a>(
-        sources: impl Iterator<Item = (&'a Self, usize)> + Clone,
+    fn from_rows<'a, V: AsRef<[u8]> + 'a>(
+        sources: impl Iterator<Item = (&'a Checkpoint<F, V>, usize)> + Clone,
         cols: usize,
         rows_per_scale: usize,
     ) -> Self {
@@ -154,6 +163,7 @@ impl<F: Format> Checkpoint<F> {
             rows,
             cols,
             values,
+            pitch: cols * F::DATA_TYPE.bits() as usize / 8,
             scales: scaled.flat_map(|(source, row)| source.row_scales(row)).copied().collect(),
             rows_per_scale,
             parts: Parts::default(),
@@ -166,6 +176,39 @@ impl<F: Format> Checkpoint<F> {
         }
     }
 
+    /// The values' bytes.
+    pub fn values(&self) -> &[u8] {
+        &self.values
+    }
+}
+
+impl<F: Format> Checkpoint<F, &[u8]> {
+    /// A copy that owns its values, as [`stack`](Checkpoint::stack) needs.
+    pub fn into_owned(self) -> Checkpoint<F> {
+        let values = Vec::from_iter((0..self.rows).map(|row| self.row(row))).concat();
+        let Self { rows, cols, scales, rows_per_scale, parts, tensor_scales, .. } = self;
+        let pitch = cols * F::DATA_TYPE.bits() as usize / 8;
+        Checkpoint { rows, cols, values, pitch, scales, rows_per_scale, parts, tensor_scales }
+    }
+}
+
+impl<F: Format, V: AsRef<[u8]>> Checkpoint<F, V> {
+    fn checked(rows: usize, cols: usize, values: V, scales: Vec<F::Scale>) -> Result<Self> {
+        ScaleLayout::new(F::SCHEME, rows, cols)?;
+        let pitch = row_bytes::<F>(cols)?;
+        checks::exactly(Operand::Quantized, "bytes", values.as_ref().len(), rows * pitch)?;
+        let is_per_tensor = F::SCHEME == Scheme::Rows && scales.len() == 1;
+        let rows_per_scale = if is_per_tensor { ALL_ROWS } else { F::SCHEME.rows_per_scale() };
+        let (has, needs) = (scales.len(), rows.div_ceil(rows_per_scale) * F::SCHEME.groups(cols));
+        if F::SCHEME == Scheme::Rows {
+            check_row_scales(has, rows, cols)?;
+        } else if has != needs {
+            return Err(Error::WrongScales { rows, cols, has, needs: needs.to_string() });
+        }
+        let (parts, tensor_scales) = (Parts::default(), vec![1.0]);
+        Ok(Self { rows, cols, values, pitch, scales, rows_per_scale, parts, tensor_scales })
+    }
+
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.rows
@@ -174,11 +217,6 @@ impl<F: Format> Checkpoint<F> {
     /// The number of columns.
     pub fn cols(&self) -> usize {
         self.cols
-    }
-
-    /// The values' bytes.
-    pub fn values(&self) -> &[u8] {
-        &self.values
     }
 
     /// The scales. Interleaved, a blockwise matrix has a row of them for every 8 of its rows.
@@ -199,8 +237,7 @@ impl<F: Format> Checkpoint<F> {
     }
 
     pub(super) fn row(&self, row: usize) -> &[u8] {
-        let bytes = self.values.len() / self.rows;
-        &self.values[row * bytes..][..bytes]
+        &self.values.as_ref()[row * self.pitch..][..self.cols * F::DATA_TYPE.bits() as usize / 8]
     }
 
     fn row_scales(&self, row: usize) -> &[F::Scale] {
@@ -217,7 +254,7 @@ impl<F: Format> Checkpoint<F> {
     }
 }
 
-impl Checkpoint<Nvfp4> {
+impl<V> Checkpoint<Nvfp4, V> {
     /// Sets the scale that multiplies all the others. It starts as 1. Set each half's before you
     /// [`interleave`](Self::interleave), since this replaces both.
     #[must_use]
@@ -272,7 +309,7 @@ fn decode_scale(scheme: Scheme, stored: f64) -> f64 {
     }
 }
 
-impl<F: Format> Clone for Checkpoint<F> {
+impl<F: Format, V: Clone> Clone for Checkpoint<F, V> {
     fn clone(&self) -> Self {
         let Self { values, scales, tensor_scales, .. } = self;
         Self {
@@ -284,7 +321,7 @@ impl<F: Format> Clone for Checkpoint<F> {
     }
 }
 
-impl<F: Format> fmt::Debug for Checkpoint<F> {
+impl<F: Format, V> fmt::Debug for Checkpoint<F, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Checkpoint({}x{} {}, {:?})", self.rows, self.cols, F::DATA_TYPE, F::SCHEME)
     }

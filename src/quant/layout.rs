@@ -3,11 +3,12 @@
 use cutlass_rs_spec::Scheme;
 
 use super::Format;
+use super::arrangement::is_tiled;
 use crate::cute::{Layout, layout_left, make_layout};
 use crate::interleave::GATE_RUN;
-use crate::matrix::BlockStrides;
+use crate::matrix::{BlockStrides, Readable, VectorRef};
 use crate::runtime::abi::Constant;
-use crate::runtime::checks;
+use crate::runtime::checks::{self, TMA_ALIGNMENT};
 use crate::{Operand, Result};
 
 /// The side of a blockwise block, and the rows of a tile of the padded layout.
@@ -16,7 +17,7 @@ const _: () = assert!(BLOCK == Scheme::Blocks.rows_per_scale());
 /// Kernels index scales in an `int`.
 const MAX_SCALES: u64 = (1 << 31) - 1;
 
-/// The layout of any matrix of up to `rows` rows. Its padding holds zeros.
+/// The layout of any matrix of up to `rows` rows.
 ///
 /// - Groups and blocks lie a column of scales after another. A block's scale is repeated for every 8
 ///   of its rows, so that interleaving can part them.
@@ -33,15 +34,10 @@ impl ScaleLayout {
     pub fn new(scheme: Scheme, rows: usize, cols: usize) -> Result<Self> {
         checks::at_most(Operand::Quantized, "rows", rows as u128, checks::MAX_EXTENT)?;
         checks::at_most(Operand::Quantized, "columns", cols as u128, checks::MAX_EXTENT)?;
-        let (row_step, group_step) = match scheme {
-            Scheme::Rows => (1, 1),
-            Scheme::Groups => (4, 1),
-            Scheme::Blocks => (BLOCK, 1),
-            Scheme::Nvfp4 | Scheme::Mx => (BLOCK, 4),
-        };
+        let group_step = if is_tiled(scheme) { 4 } else { 1 };
         let layout = Self {
             scheme,
-            rows: rows.max(1).next_multiple_of(row_step),
+            rows: rows.max(1).next_multiple_of(row_padding(scheme)),
             groups: scheme.groups(cols).max(1).next_multiple_of(group_step),
         };
         checks::at_most(Operand::Quantized, "scales", layout.len() as u128, MAX_SCALES)?;
@@ -55,6 +51,12 @@ impl ScaleLayout {
 
     pub fn len(&self) -> usize {
         self.rows / self.row_step() * self.groups
+    }
+
+    /// The scales along K, which lie in `buffer` from byte `start`. Kernels load several at a time.
+    pub fn vector<'a>(&self, buffer: &'a dyn Readable, start: usize) -> VectorRef<'a> {
+        let (len, element_bytes) = (self.len(), self.scheme.scale_bytes());
+        VectorRef { buffer, start, len, element_bytes, alignment: TMA_ALIGNMENT as u8 }
     }
 
     /// From a row and a group along it to their scale's index.
@@ -90,8 +92,24 @@ impl ScaleLayout {
     }
 }
 
-/// How the device holds the scales of a [`Quantized`](super::Quantized) of this capacity. The layout maps a row,
-/// and a group of elements along it, to their scale's index. Both sides are padded.
+/// The rows whose scales a kernel may load together.
+pub(super) fn row_padding(scheme: Scheme) -> usize {
+    match scheme {
+        Scheme::Rows => 1,
+        Scheme::Groups => 4,
+        Scheme::Blocks | Scheme::Nvfp4 | Scheme::Mx => BLOCK,
+    }
+}
+
+/// Where each scale of a matrix lies on the device: in a [`Quantized`](super::Quantized) of this capacity, or in
+/// the buffer that your kernel fills. The layout maps a row, and a group of elements along it, to their scale's
+/// index. Both sides are padded, and [`scale_count`] is its length.
+///
+/// | Format | The index for `row` and `group` |
+/// |---|---|
+/// | `Scaled` | `row` |
+/// | `Groupwise` | `group·R + row`, where R is the rows rounded up to 4 |
+/// | `Nvfp4`, `Mxfp4`, `Mxfp8` | `(row/128·T + group/4)·512 + row%32·16 + row%128/32·4 + group%4`, where T is ⌈groups / 4⌉ |
 ///
 /// ```
 /// use cutlass_rs::quant::{Nvfp4, scale_layout};
@@ -106,6 +124,14 @@ impl ScaleLayout {
 /// If the matrix is too large.
 pub fn scale_layout<F: Format>(rows: usize, cols: usize) -> Result<Layout> {
     Ok(ScaleLayout::new(F::SCHEME, rows, cols)?.cute())
+}
+
+/// How many scales that layout has, with its padding.
+///
+/// # Errors
+/// If the matrix is too large.
+pub fn scale_count<F: Format>(rows: usize, cols: usize) -> Result<usize> {
+    Ok(ScaleLayout::new(F::SCHEME, rows, cols)?.len())
 }
 
 #[cfg(test)]

@@ -2,7 +2,8 @@
 //!
 //! A [`Format`] says what the numbers are, and which of them share a scale. An operand of one comes
 //! from a [`Quantizer`], from a [`Checkpoint`], or from buffers that you already have, through
-//! [`MatRef::with_scales`](crate::MatRef::with_scales).
+//! [`MatRef::with_scales`](crate::MatRef::with_scales) and its kin. A [`Quantized`] owns its memory, or
+//! lies [in yours](Quantized::new_in).
 //!
 //! ```no_run
 //! use cutlass_rs::float8::F8E4M3;
@@ -24,17 +25,22 @@
 //! # }
 //! ```
 
+mod arrangement;
 mod borrowed;
 mod checkpoint;
+mod destination;
 mod format;
 mod layout;
 mod quantized;
 mod quantizer;
+mod slice;
+mod transfer;
 
 pub use checkpoint::{Checkpoint, decode_e8m0};
 pub(crate) use cutlass_rs_spec::Scheme;
+pub(crate) use destination::Destination;
 pub use format::{Blockwise, Format, Groupwise, Mxfp4, Mxfp8, Nvfp4, Scaled, TensorScaled};
 pub(crate) use layout::ScaleLayout;
-pub use layout::scale_layout;
+pub use layout::{scale_count, scale_layout};
 pub use quantized::Quantized;
 pub use quantizer::{Quantize, Quantizer};

@@ -1,36 +1,27 @@
-//! A quantized matrix that owns its device memory.
+//! A quantized matrix in device memory that it owns, or that the caller lends.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use cudarc::driver::{CudaSlice, CudaStream};
-use cutlass_rs_spec::Order;
 
-use super::checkpoint::{ALL_ROWS, row_bytes};
-use super::{Checkpoint, Format, Nvfp4, ScaleLayout, Scheme};
-use crate::matrix::{Geometry, Parts, Scales, ScalesMut, VectorRef};
-use crate::runtime::abi::Constant;
+use super::arrangement::{Arrangement, Contents};
+use super::{Destination, Format, Nvfp4, Scheme};
+use crate::matrix::{Parts, ScalesMut};
 use crate::runtime::checks;
-use crate::{Error, MatMut, MatRef, Operand, Result};
+use crate::{BufferMut, Error, MatMut, MatRef, Operand, Result};
 
-/// A quantized matrix on the device, with its scales as the kernels read them.
+/// A quantized matrix on the device, with its scales as the kernels read them. All of it lies in one
+/// buffer of bytes, `M`: its own allocation, or [one that you lend](Self::new_in).
 ///
 /// Like a `Vec`, it has a capacity: a [`Quantizer`](super::Quantizer) fills as many rows as its input
 /// has, so one allocation serves every step. Rows are padded, so any number of columns is aligned.
-pub struct Quantized<F: Format> {
-    pub(super) rows: usize,
-    pub(super) rows_per_scale: usize,
-    pub(super) parts: Parts,
-    pub(super) layout: ScaleLayout,
-    pub(super) values: CudaSlice<u8>,
-    pub(super) scales: CudaSlice<F::Scale>,
-    /// NVFP4's second scale: one, or one for each row.
-    pub(super) tensor_scales: CudaSlice<f32>,
-    pub(super) has_tensor_scale_per_row: bool,
-    /// Where a quantizer that needs the whole tensor's largest number collects it.
-    pub(super) maxima: CudaSlice<f32>,
-    capacity: usize,
-    cols: usize,
+pub struct Quantized<F: Format, M = CudaSlice<u8>> {
+    /// It has at least the arrangement's bytes.
+    pub(super) memory: M,
+    pub(super) arrangement: Arrangement,
+    format: PhantomData<fn() -> F>,
 }
 
 impl<F: Format> Quantized<F> {
@@ -42,132 +33,93 @@ impl<F: Format> Quantized<F> {
         Self::allocate(stream, rows, cols, Parts::default())
     }
 
-    fn allocate(stream: &Arc<CudaStream>, rows: usize, cols: usize, parts: Parts) -> Result<Self> {
-        let layout = ScaleLayout::new(F::SCHEME, parts.padded(rows), cols)?;
-        row_bytes::<F>(cols)?;
-        Ok(Self {
-            rows,
-            rows_per_scale: F::SCHEME.rows_per_scale(),
-            parts,
-            layout,
-            values: stream.alloc_zeros((rows * pitch::<F>(cols)).max(1))?,
-            scales: stream.alloc_zeros(layout.len())?,
-            tensor_scales: stream.alloc_zeros(1)?,
-            has_tensor_scale_per_row: false,
-            maxima: stream.alloc_zeros(Constant::Maxima.get())?,
-            capacity: rows,
-            cols,
-        })
+    pub(super) fn allocate(
+        stream: &Arc<CudaStream>,
+        rows: usize,
+        cols: usize,
+        parts: Parts,
+    ) -> Result<Self> {
+        let arrangement =
+            Arrangement { is_zeroed: true, ..Arrangement::new::<F>(rows, cols, parts)? };
+        let memory = stream.alloc_zeros(arrangement.starts.end)?;
+        Ok(Self { memory, arrangement, format: PhantomData })
     }
 
-    /// Copies `checkpoint` to the device, and lays its scales out for the kernels.
+    /// The bytes that [`new_in`](Self::new_in) needs. They are a multiple of 256, so what follows them
+    /// in an arena stays aligned, and they never fall as `rows` grows.
     ///
     /// # Errors
-    /// If the device is out of memory.
-    pub fn upload(stream: &Arc<CudaStream>, checkpoint: &Checkpoint<F>) -> Result<Self> {
-        let Checkpoint { rows, cols, rows_per_scale, parts, .. } = *checkpoint;
-        let mut matrix = Self::allocate(stream, rows, cols, parts)?;
-
-        let mut values = vec![0; matrix.values.len()];
-        for (row, padded) in (0..rows).zip(values.chunks_mut(pitch::<F>(cols).max(1))) {
-            let bytes = checkpoint.row(row);
-            padded[..bytes.len()].copy_from_slice(bytes);
-        }
-        let mut scales = vec![F::Scale::default(); matrix.layout.len()];
-        let index = matrix.layout.indexer();
-        for row in (0..parts.padded(rows)).step_by(matrix.layout.row_step()) {
-            for (group, &scale) in checkpoint.padded_row_scales(row).iter().enumerate() {
-                scales[index(row, group)] = scale;
-            }
-        }
-        stream.memcpy_htod(&values, &mut matrix.values)?;
-        stream.memcpy_htod(&scales, &mut matrix.scales)?;
-        Ok(Self {
-            rows_per_scale,
-            tensor_scales: stream.clone_htod(&checkpoint.tensor_scales)?,
-            has_tensor_scale_per_row: checkpoint.tensor_scales.len() > 1,
-            ..matrix
-        })
+    /// As for [`zeros`](Self::zeros).
+    pub fn bytes(rows: usize, cols: usize) -> Result<usize> {
+        Ok(Arrangement::new::<F>(rows, cols, Parts::default())?.starts.end)
     }
 
-    /// Waits for `stream`, and copies the matrix to the host in a checkpoint's plain layout.
+    /// A matrix in the first [`bytes`](Self::bytes) of `memory`, which is a buffer or a `&mut` to one.
+    /// Nothing is allocated or enqueued. The memory can hold anything, and the matrix stands for
+    /// arbitrary numbers until it is written.
+    ///
+    /// The calls that use it refuse memory that does not start at a multiple of 16 bytes.
+    ///
+    /// ```no_run
+    /// # use cutlass_rs::quant::{Groupwise, Quantized, Quantizer};
+    /// # use cutlass_rs::{MatRef, cudarc::driver::{CudaSlice, CudaStream}, half::bf16};
+    /// # fn step(quantizer: &Quantizer<bf16, Groupwise>, x: MatRef<bf16>, arena: &mut CudaSlice<u8>,
+    /// #         stream: &CudaStream) -> cutlass_rs::Result<()> {
+    /// let (bytes, _rest) = arena.split_at_mut(Quantized::<Groupwise>::bytes(x.rows(), x.cols())?);
+    /// let mut tokens = Quantized::new_in(bytes, x.rows(), x.cols())?;
+    /// quantizer.quantize(x, &mut tokens).launch(stream)?;
+    /// let a: MatRef<Groupwise> = tokens.view();
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
-    /// If the driver fails.
-    pub fn download(&self, stream: &Arc<CudaStream>) -> Result<Checkpoint<F>> {
-        let Self { rows, cols, rows_per_scale, parts, layout, .. } = *self;
-        let (values, scales) = (stream.clone_dtoh(&self.values)?, stream.clone_dtoh(&self.scales)?);
-        let tensor_scales = match F::SCHEME {
-            Scheme::Nvfp4 => stream.clone_dtoh(&self.tensor_scales.slice(..self.row_scales()))?,
-            _ => vec![1.0],
-        };
-        stream.synchronize()?;
-
-        let (bytes, pitch) = (row_bytes::<F>(cols)?, pitch::<F>(cols));
-        let scaled_rows = if rows_per_scale == ALL_ROWS { 1 } else { parts.padded(rows) };
-        let index = &layout.indexer();
-        let places = (0..scaled_rows)
-            .step_by(rows_per_scale)
-            .flat_map(|row| (0..F::SCHEME.groups(cols)).map(move |group| index(row, group)));
-        Ok(Checkpoint {
-            rows,
-            cols,
-            values: (0..rows).flat_map(|row| &values[row * pitch..][..bytes]).copied().collect(),
-            scales: places.map(|index| scales[index]).collect(),
-            rows_per_scale,
-            parts,
-            tensor_scales,
-        })
+    /// If `memory` is too short, and as for [`zeros`](Self::zeros).
+    pub fn new_in<M: BufferMut<u8>>(
+        memory: M,
+        rows: usize,
+        cols: usize,
+    ) -> Result<Quantized<F, M>> {
+        let arrangement = Arrangement::new::<F>(rows, cols, Parts::default())?;
+        let (has, needs) = (memory.elements(), arrangement.starts.end);
+        if has < needs {
+            let matrix = format!("a quantized {rows}x{cols} matrix");
+            return Err(Error::BufferTooShort { matrix, has, needs: needs as u128 });
+        }
+        Ok(Quantized { memory, arrangement, format: PhantomData })
     }
+}
 
+impl<F: Format, M: BufferMut<u8>> Quantized<F, M> {
     /// The matrix as an operand. A weight goes in as its transpose.
     pub fn view(&self) -> MatRef<'_, F> {
-        let own = VectorRef::whole::<F::Scale>(&self.scales);
-        let first = |vector| Some(VectorRef { len: self.row_scales(), ..vector });
-        let (rows, blocks) = match F::SCHEME {
-            Scheme::Rows => (first(own), None),
-            Scheme::Nvfp4 => (first(VectorRef::whole::<f32>(&self.tensor_scales)), Some(own)),
-            Scheme::Groups | Scheme::Blocks | Scheme::Mx => (None, Some(own)),
-        };
-        let strides = self.layout.strides(self.rows_per_scale != F::SCHEME.rows_per_scale());
-        MatRef::from_parts(
-            &self.values,
-            self.geometry(),
-            Scales { rows, blocks, strides, parts: self.parts, narrow: None },
-        )
+        let Self { memory, arrangement, .. } = self;
+        MatRef::from_parts(memory, arrangement.geometry(), arrangement.scales(memory))
     }
 
+    pub(crate) fn destination(&mut self) -> Destination<'_> {
+        let Self { memory, arrangement, .. } = self;
+        Destination { memory, arrangement, is_per_tensor: false }
+    }
+}
+
+impl<F: Format, M> Quantized<F, M> {
     /// The number of rows that it holds now.
     pub fn rows(&self) -> usize {
-        self.rows
+        self.arrangement.contents.rows
     }
 
     /// The number of columns.
     pub fn cols(&self) -> usize {
-        self.cols
+        self.arrangement.cols
     }
 
     /// The most rows that it can hold.
     pub fn capacity(&self) -> usize {
-        self.capacity
-    }
-
-    pub(super) fn geometry(&self) -> Geometry {
-        let ld = pitch::<F>(self.cols) * 8 / F::DATA_TYPE.bits() as usize;
-        Geometry::new(Order::RowMajor, self.rows, self.cols, ld)
-    }
-
-    /// How many `f32`s scale whole rows.
-    fn row_scales(&self) -> usize {
-        let is_per_row = match F::SCHEME {
-            Scheme::Rows => self.rows_per_scale != ALL_ROWS,
-            _ => self.has_tensor_scale_per_row,
-        };
-        if is_per_row { self.rows } else { 1 }
+        self.arrangement.capacity
     }
 }
 
-impl Quantized<Nvfp4> {
+impl<M: BufferMut<u8>> Quantized<Nvfp4, M> {
     /// Makes the matrix `rows` long, and lends it as the D of a product whose
     /// [output](crate::Builder::output) is `Nvfp4`. That rounds its results as a
     /// [`Quantizer`](super::Quantizer) with this [tensor scale](super::Quantize::tensor_scale) would.
@@ -176,22 +128,27 @@ impl Quantized<Nvfp4> {
     ///
     /// # Errors
     /// If it lacks the capacity or holds a stacked or interleaved weight, or if the scale is not finite
-    /// or is too small to divide by.
+    /// or is too small to divide by. A product writes no padding, so in lent memory the columns must be
+    /// a multiple of 64.
     pub fn as_output(&mut self, rows: usize, tensor_scale: f32) -> Result<MatMut<'_, Nvfp4>> {
-        checks::at_most(Operand::Quantized, "rows", rows as u128, self.capacity as u64)?;
+        let Arrangement { capacity, cols, layout, starts, contents, .. } = self.arrangement;
+        checks::at_most(Operand::Quantized, "rows", rows as u128, capacity as u64)?;
         check_tensor_scale(Scheme::Nvfp4, tensor_scale)?;
-        if self.has_tensor_scale_per_row {
-            checks::at_most(Operand::Quantized, "tensor scales", self.rows as u128, 1)?;
+        if contents.has_tensor_scale_per_row {
+            checks::at_most(Operand::Quantized, "tensor scales", contents.rows as u128, 1)?;
         }
-        self.rows = rows;
-        let (geometry, [row_stride, _]) = (self.geometry(), self.layout.strides(false).rows);
+        if self.arrangement.has_stray_padding() {
+            let what = "columns in lent memory";
+            checks::multiple(Operand::Quantized, what, cols, Scheme::Nvfp4.row_step())?;
+        }
+        self.arrangement.contents = Contents::plain(Scheme::Nvfp4, rows);
         let scales = ScalesMut {
-            blocks: &mut self.scales,
-            row_stride: row_stride.unwrap_or_default(),
-            tensor: &mut self.tensor_scales,
+            blocks: starts.scales,
+            row_stride: layout.strides(false).rows[0].unwrap_or_default(),
+            tensor: starts.tensor_scales,
             tensor_scale,
         };
-        Ok(MatMut::from_parts(&mut self.values, geometry, Some(scales)))
+        Ok(MatMut::from_parts(&mut self.memory, self.arrangement.geometry(), Some(scales)))
     }
 }
 
@@ -201,13 +158,8 @@ pub(super) fn check_tensor_scale(scheme: Scheme, scale: f32) -> Result<()> {
     if (least..=f32::MAX).contains(&scale) { Ok(()) } else { Err(Error::BadScale { scale, least }) }
 }
 
-/// The bytes from row to row.
-fn pitch<F: Format>(cols: usize) -> usize {
-    cols.next_multiple_of(F::SCHEME.row_step()) * F::DATA_TYPE.bits() as usize / 8
-}
-
-impl<F: Format> fmt::Debug for Quantized<F> {
+impl<F: Format, M> fmt::Debug for Quantized<F, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Quantized({}x{} {}, {:?})", self.rows, self.cols, F::DATA_TYPE, F::SCHEME)
+        write!(f, "Quantized({}x{} {}, {:?})", self.rows(), self.cols(), F::DATA_TYPE, F::SCHEME)
     }
 }

@@ -8,19 +8,12 @@ use std::sync::Arc;
 use cudarc::driver::{CudaContext, CudaStream};
 use cutlass_rs_spec::{Pass, QuantizerSpec, Target};
 
-use super::checkpoint::ALL_ROWS;
 use super::layout::BLOCK;
 use super::quantized::check_tensor_scale;
-use super::{Format, Quantized, Scaled, Scheme, TensorScaled};
-use crate::matrix::Parts;
-use crate::runtime::abi::{Blocks, Matrix, QuantizerArguments};
-use crate::runtime::{
-    Device, Finder, LaunchStyle, LoadedKernel, Placed, Queue, checks, in_context, ship,
-};
-use crate::{Builder, EightBit, Float, MatRef, Operand, Result};
-
-/// The kernels count chunks of 16 elements in 32 bits, with rows padded to 128.
-const MAX_ELEMENTS: u64 = 1 << 34;
+use super::{Destination, Format, Quantized, Scaled, Scheme, TensorScaled};
+use crate::runtime::abi::QuantizerArguments;
+use crate::runtime::{Device, Finder, LaunchStyle, LoadedKernel, Placed, Queue, in_context, ship};
+use crate::{BufferMut, Builder, EightBit, Float, MatRef, Operand, Result};
 
 /// Turns matrices of `X` into the format `F`. It runs on any supported GPU.
 ///
@@ -94,12 +87,16 @@ impl<X: Float, F: Format> Quantizer<X, F> {
     ///
     /// For [`Blockwise`](super::Blockwise), `input` can be a batch of experts. They are stacked, each with
     /// blocks of its own, and each takes its rows rounded up to 128 of `output`'s capacity.
+    ///
+    /// In [lent memory](Quantized::new_in), NVFP4 whose columns are not a multiple of 64, and MX whose
+    /// columns are not a multiple of 128, are cleared first, because products read their padding.
     pub fn quantize<'a>(
         &'a self,
         input: MatRef<'a, X>,
-        output: &'a mut Quantized<F>,
+        output: &'a mut Quantized<F, impl BufferMut<u8>>,
     ) -> Quantize<'a, X, F> {
-        Quantize { kernels: &self.kernels, input, output, is_per_tensor: false, scale: None }
+        let output = output.destination();
+        Quantize { kernels: &self.kernels, input, output, scale: None, format: PhantomData }
     }
 }
 
@@ -109,23 +106,25 @@ impl<X: Float, F: Format> Quantizer<X, F> {
 pub struct Quantize<'a, X, F: Format> {
     kernels: &'a Kernels,
     input: MatRef<'a, X>,
-    output: &'a mut Quantized<F>,
-    is_per_tensor: bool,
+    output: Destination<'a>,
     scale: Option<f32>,
+    format: PhantomData<fn() -> F>,
 }
 
 impl<X, T: EightBit> Quantize<'_, X, Scaled<T>> {
     /// Finds one scale for the whole tensor, instead of one for each row. That reads the input twice.
-    pub fn per_tensor(self) -> Self {
-        Self { is_per_tensor: true, ..self }
+    pub fn per_tensor(mut self) -> Self {
+        self.output.is_per_tensor = true;
+        self
     }
 }
 
 impl<X, F: TensorScaled> Quantize<'_, X, F> {
     /// Uses this scale for the whole tensor, as calibration found it, and so reads the input once.
     /// Numbers that are too large for it saturate.
-    pub fn tensor_scale(self, scale: f32) -> Self {
-        Self { is_per_tensor: true, scale: Some(scale), ..self }
+    pub fn tensor_scale(mut self, scale: f32) -> Self {
+        (self.output.is_per_tensor, self.scale) = (true, Some(scale));
+        self
     }
 }
 
@@ -136,82 +135,41 @@ impl<X: Float, F: Format> Quantize<'_, X, F> {
     /// # Errors
     /// If the input does not fit the output or is a batch of another format, or a fixed scale is not finite or is too
     /// small to divide by. The output is then untouched.
-    pub fn launch(mut self, stream: &CudaStream) -> Result<()> {
-        self.check()?;
-        self.kernels.device.submit(stream, |queue| self.enqueue(queue))?;
-        let Self { input, output, .. } = self;
-        let is_per_tensor = self.is_per_tensor && F::SCHEME == Scheme::Rows;
-        output.rows_per_scale = if is_per_tensor { ALL_ROWS } else { F::SCHEME.rows_per_scale() };
-        (output.rows, output.has_tensor_scale_per_row) = (input.batch() * input.rows(), false);
-        output.parts = Parts::new(input.batch(), input.rows()).if_ragged();
-        Ok(())
+    pub fn launch(self, stream: &CudaStream) -> Result<()> {
+        self.scale.map_or(Ok(()), |scale| check_tensor_scale(F::SCHEME, scale))?;
+        self.kernels.device.submit(stream, |queue| self.enqueue(queue))
     }
 
-    fn enqueue(&mut self, queue: Queue<'_>) -> Result<()> {
+    fn enqueue(self, queue: Queue<'_>) -> Result<()> {
         let passes = self.passes();
         let Self { kernels, input, output, scale, .. } = self;
-        let (ld, strides) = (output.geometry().ld as i64, output.layout.strides(false));
-        let from = queue.read(Operand::Input, input.buffer)?;
-        let values = queue.write(Operand::Quantized, &mut output.values)?;
-        let scales = queue.write(Operand::Quantized, &mut output.scales)?;
-        let tensor_scales = queue.write(Operand::Quantized, &mut output.tensor_scales)?;
-        let maxima = queue.write(Operand::Quantized, &mut output.maxima)?;
-        if input.rows() == 0 || input.cols() == 0 {
-            return Ok(());
-        }
-
-        let placed = Placed::new(Operand::Input, from.0, input.geometry, X::DATA_TYPE);
+        let (address, _guard) = queue.read(Operand::Input, input.buffer)?;
+        let placed = Placed::new(Operand::Input, address, input.geometry, X::DATA_TYPE);
         placed.check_alignment(size_of::<X>() as u32, false)?;
-        let mut arguments = QuantizerArguments {
-            rows: input.rows() as i32,
-            columns: input.cols() as i32,
-            input: placed.to_abi(),
-            values: Matrix { address: values.0, ld, batch_stride: 0 },
-            blocks: Blocks {
-                address: scales.0,
-                row_stride: strides.rows[0].unwrap_or_default(),
-                group_stride: strides.groups,
-            },
-            scales: if F::SCHEME == Scheme::Rows { scales.0 } else { tensor_scales.0 },
-            maxima: maxima.0,
-            fixed_scale: scale.unwrap_or_default(),
-        };
-        for matrix in 0..input.batch() {
-            if matrix > 0 {
-                // Only blockwise values come in batches: a byte each, with `f32` scales.
-                let scales = input.rows().div_ceil(BLOCK) * arguments.blocks.row_stride as usize;
-                arguments.input.address += (input.geometry.batch_stride * size_of::<X>()) as u64;
-                arguments.values.address += input.rows() as u64 * ld as u64;
-                arguments.blocks.address += (scales * size_of::<f32>()) as u64;
+        output.fill(queue, &placed, [], |mut arguments| {
+            arguments.fixed_scale = scale.unwrap_or_default();
+            for matrix in 0..input.batch() {
+                if matrix > 0 {
+                    // Only blockwise values come in batches: a byte each, with `f32` scales.
+                    let QuantizerArguments { input: from, values, blocks, .. } = &mut arguments;
+                    let scales = input.rows().div_ceil(BLOCK) * blocks.row_stride as usize;
+                    from.address += (input.geometry.batch_stride * size_of::<X>()) as u64;
+                    values.address += input.rows() as u64 * values.ld as u64;
+                    blocks.address += (scales * size_of::<f32>()) as u64;
+                }
+                for (_, kernel) in kernels.passes.iter().filter(|(pass, _)| passes.contains(pass)) {
+                    // SAFETY: the queue is from these kernels' device. The input lies within its
+                    // buffer, and the output has room for it.
+                    unsafe { kernel.launch(&arguments, queue, kernels.style) }?;
+                }
             }
-            for (_, kernel) in kernels.passes.iter().filter(|(pass, _)| passes.contains(pass)) {
-                // SAFETY: the queue is from these kernels' device. The input lies within its buffer,
-                // and the output's buffers were sized for at least this shape.
-                unsafe { kernel.launch(&arguments, queue, kernels.style) }?;
-            }
-        }
-        Ok(())
-    }
-
-    fn check(&self) -> Result<()> {
-        let Self { input, output, .. } = self;
-        if F::SCHEME == Scheme::Blocks && input.batch() > 1 {
-            let each = (input.rows() as u128).next_multiple_of(BLOCK as u128);
-            let (what, rows) = ("rows in whole blocks", each * input.batch() as u128);
-            checks::at_most(Operand::Input, what, rows, output.capacity() as u64)?;
-        } else {
-            checks::exactly(Operand::Input, "matrices", input.batch(), 1)?;
-        }
-        checks::exactly(Operand::Input, "columns", input.cols(), output.cols())?;
-        checks::at_most(Operand::Input, "rows", input.rows() as u128, output.capacity() as u64)?;
-        let padded = input.rows() as u128 * input.cols().next_multiple_of(128) as u128;
-        checks::at_most(Operand::Input, "elements", padded, MAX_ELEMENTS)?;
-        self.scale.map_or(Ok(()), |scale| check_tensor_scale(F::SCHEME, scale))
+            Ok(())
+        })
     }
 
     fn passes(&self) -> &'static [Pass] {
         match (F::SCHEME, self.scale) {
-            (Scheme::Rows, None) if self.is_per_tensor => &[Pass::Largest, Pass::Tensor],
+            (Scheme::Rows, None) if self.output.is_per_tensor => &[Pass::Largest, Pass::Tensor],
             (Scheme::Rows, None) => &[Pass::Rows],
             (Scheme::Rows, Some(_)) => &[Pass::Tensor],
             (Scheme::Nvfp4, None) => &[Pass::Largest, Pass::Nvfp4],
