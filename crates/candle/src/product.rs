@@ -81,6 +81,7 @@ pub(crate) fn check_device(a: &Device, b: &Device, op: &'static str) -> Result<(
 
 /// The tensor, copied only if its rows are not contiguous. Epilogues and quantizers read along rows.
 pub(crate) fn by_rows(tensor: &Tensor) -> Result<Tensor> {
+    memory::keep(tensor);
     if tensor.stride().last() == Some(&1) { Ok(tensor.clone()) } else { tensor.contiguous() }
 }
 
