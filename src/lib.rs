@@ -8,6 +8,7 @@ mod gemm;
 mod interleave;
 #[doc(hidden)]
 pub mod internal;
+pub mod linear;
 mod matrix;
 pub mod quant;
 mod runtime;
@@ -26,7 +27,9 @@ pub use matrix::{
     Bit, Buffer, BufferMut, ColMajor, I4, Layout, Layouts, LinearLayouts, MatMut, MatRef,
     RawBuffer, RowMajor, as_i32,
 };
-pub use runtime::{Automatic, Builder, OffsetReport, built_in_kernels, gpu_count, precompile};
+pub use runtime::{
+    Automatic, Builder, OffsetReport, built_in_kernels, gpu_count, precompile, target_of,
+};
 pub use tune::{Progress, Tuning};
 pub use {cudarc, float8, half};
 

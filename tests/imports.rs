@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 
 #[test]
 fn the_crates_modules_are_layered() {
-    let order = "sealed cute error element matrix runtime interleave quant weights gemm attention tune custom internal";
+    let order = "sealed cute error element matrix runtime interleave quant weights gemm attention tune linear custom internal";
     assert_layered("src/lib.rs", "crate", order);
 }
 

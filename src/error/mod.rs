@@ -10,7 +10,7 @@ pub use cutlass_rs_build::Error as ToolchainError;
 use cutlass_rs_spec::{
     Arch, ClusterShape, ComputeCapability, KernelSpec, Target, Violation, WeightFormat,
 };
-use cutlass_rs_weights::{Error as CheckpointError, SliceError};
+use cutlass_rs_weights::{ConfigError, Error as CheckpointError, SliceError};
 pub use operand::Operand;
 pub use tuning::TuningError;
 
@@ -317,6 +317,27 @@ pub enum Error {
     #[error("B is {has}, and this product was built for {needs}; see Builder::weight_format")]
     #[non_exhaustive]
     WrongWeightFormat { has: WeightFormat, needs: WeightFormat },
+
+    /// A weight is not in the format, or of the type, that its layer takes.
+    #[error("the weight is {has}, and {needs} is needed")]
+    #[non_exhaustive]
+    WrongFormat { has: String, needs: String },
+
+    /// Only the packer rounds a matrix as it loads it.
+    #[error("a matrix that is yet to be rounded can only be packed; use a weight-only format")]
+    #[non_exhaustive]
+    NotStored {},
+
+    /// A scale that is measured over all the rows would make each depend on the others.
+    #[error(
+        "a batch-invariant NVFP4 layer needs its activations' scale; see Weight::with_input_scale"
+    )]
+    #[non_exhaustive]
+    NoInputScale {},
+
+    /// A model's configuration is damaged, or cannot be honoured.
+    #[error(transparent)]
+    ModelConfig(#[from] ConfigError),
 
     /// A listed problem has no workspace of its own to reorder A in.
     #[error("B has act-order, which a list of problems cannot take; use experts, or a Gemm")]

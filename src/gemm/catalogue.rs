@@ -14,7 +14,7 @@ use crate::{Error, Result};
 const MOST_WORDS: usize = 16;
 
 /// This version's kernels for a product. `device` names what runs `target`, for an error.
-pub(super) fn current(
+pub(crate) fn current(
     signature: Signature,
     options: &Options,
     target: Target,

@@ -34,7 +34,11 @@ pub struct Alone<'a> {
     pub(super) custom: Option<Values<'a>>,
 }
 
-impl Alone<'_> {
+impl<'a> Alone<'a> {
+    pub(crate) fn new(kernels: &'a KernelSet) -> Self {
+        Self { kernels, traversal: Traversal::AUTO, workspace: None, custom: None }
+    }
+
     fn launch(self, call: Call<'_>, stream: &CudaStream) -> Result<()> {
         let Self { kernels, traversal, workspace, mut custom } = self;
         let (planner, scalars) = (&kernels.planner, call.scalars);
@@ -87,6 +91,25 @@ impl<'a, D, L, E, K> Matmul<'a, D, L, E, K> {
             },
         };
         Self { kind, call, types: PhantomData }
+    }
+
+    pub(crate) fn map_kind<J>(self, map: impl FnOnce(K) -> J) -> Matmul<'a, D, L, E, J> {
+        Matmul { kind: map(self.kind), call: self.call, types: PhantomData }
+    }
+
+    pub(crate) fn take_kind(self) -> (K, Matmul<'a, D, L, E, ()>) {
+        (self.kind, Matmul { kind: (), call: self.call, types: PhantomData })
+    }
+
+    /// The same call with another A, which must be of the type that its kernels take.
+    pub(crate) fn with_a<'b, A>(self, a: MatRef<'b, A>) -> Matmul<'b, D, L, E, K>
+    where
+        'a: 'b,
+    {
+        let Call { b, c, d: (d, geometry), output_scales, vectors, scalars, .. } = self.call;
+        let (vectors, a) = (vectors.with_a(a.scales), (a.buffer, a.geometry));
+        let call = Call { a, b, c, d: (d, geometry), output_scales, vectors, scalars };
+        Matmul { kind: self.kind, call, types: PhantomData }
     }
 }
 

@@ -85,13 +85,7 @@ impl<I: Inputs, D: Storable, L: Layouts, E: Epilogue> Gemm<I, D, L, E> {
         b: MatRef<'a, I::B, L::B>,
         d: MatMut<'d, D, L::D>,
     ) -> Matmul<'a, D, L::D, E> {
-        let alone = Alone {
-            kernels: &self.kernels,
-            traversal: Traversal::AUTO,
-            workspace: None,
-            custom: None,
-        };
-        Matmul::new(alone, Self::SIGNATURE, a, b, d)
+        Matmul::new(Alone::new(&self.kernels), Self::SIGNATURE, a, b, d)
     }
 
     /// The bytes of [workspace](Matmul::workspace) that a call of this shape and traversal needs.

@@ -64,15 +64,21 @@ pub(super) struct Vectors<'a> {
 
 impl<'a> Vectors<'a> {
     pub fn new(a: Scales<'a>, b: Scales<'a>) -> Self {
-        let tokens = a.rows.or(b.narrow.map(|narrow| narrow.one));
         let order = b.narrow.and_then(|narrow| narrow.column_order);
         Self {
-            by_role: [tokens, b.rows, a.blocks, b.blocks, None, None, None, None, order],
+            by_role: [None, b.rows, None, b.blocks, None, None, None, None, order],
             narrow: b.narrow,
-            strides: [a.strides, b.strides],
+            strides: [b.strides; 2],
             parts: b.parts,
             bias_type: DataType::F32,
         }
+        .with_a(a)
+    }
+
+    pub fn with_a(mut self, a: Scales<'a>) -> Self {
+        self.by_role[Role::TokenScales as usize] = a.rows.or(self.narrow.map(|narrow| narrow.one));
+        (self.by_role[Role::TokenBlocks as usize], self.strides[0]) = (a.blocks, a.strides);
+        self
     }
 
     pub fn set(&mut self, role: Role, vector: VectorRef<'a>) {

@@ -176,6 +176,18 @@ impl<F: Format> Checkpoint<F> {
         }
     }
 
+    /// Gives each row of NVFP4 its tensor's scale. Other formats have none.
+    pub(crate) fn with_row_scales(self, mut tensor_scales: Vec<f32>) -> Self {
+        if F::SCHEME != Scheme::Nvfp4 || self.rows == 0 {
+            return self;
+        }
+        assert_eq!(tensor_scales.len(), self.rows);
+        if tensor_scales.iter().all(|&scale| scale == tensor_scales[0]) {
+            tensor_scales.truncate(1);
+        }
+        Self { tensor_scales, ..self }
+    }
+
     /// The values' bytes.
     pub fn values(&self) -> &[u8] {
         &self.values

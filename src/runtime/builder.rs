@@ -28,7 +28,11 @@ impl<G, C> Clone for Builder<G, C> {
 
 impl<G, C> Builder<G, C> {
     pub(crate) fn new() -> Self {
-        Self { options: Options::default(), types: PhantomData }
+        Self::with(Options::default())
+    }
+
+    pub(crate) fn with(options: Options) -> Self {
+        Self { options, types: PhantomData }
     }
 
     pub(crate) fn retype<H, K>(self) -> Builder<H, K> {
@@ -73,6 +77,8 @@ pub(crate) struct Options {
     /// A product's.
     pub config: Option<Config>,
     pub batch_invariant: bool,
+    /// What it multiplies, if its type does not say.
+    pub inputs: Option<Signature>,
     pub weight_format: Option<WeightFormat>,
     /// The target whose kernels it gets, in place of the device's.
     pub restriction: Option<Target>,
@@ -88,7 +94,11 @@ pub(crate) struct Options {
 impl Options {
     /// What a product computes, given the signature of its type.
     pub fn signature(&self, of_type: Signature) -> Signature {
-        self.weight_format.map_or(of_type, |format| of_type.with_packing(format.packing()))
+        let mut signature = of_type;
+        if let Some(Signature { a, b, scaling, .. }) = self.inputs {
+            (signature.a, signature.b, signature.scaling) = (a, b, scaling);
+        }
+        self.weight_format.map_or(signature, |format| signature.with_packing(format.packing()))
     }
 
     pub fn has_act_order(&self) -> bool {

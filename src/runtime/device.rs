@@ -23,6 +23,14 @@ pub fn gpu_count() -> usize {
     count.map_or(0, |count| count as usize)
 }
 
+/// The target whose code a context's device runs.
+///
+/// # Errors
+/// If there are no kernels for the device, or its driver is too old.
+pub fn target_of(context: &Arc<CudaContext>) -> Result<Target> {
+    in_context(context, || Device::query(context))?.target(None)
+}
+
 /// A GPU, and the context through which it is used.
 #[derive(Clone, Debug)]
 pub(crate) struct Device {

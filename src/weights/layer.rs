@@ -18,18 +18,18 @@ use crate::{Error, MatRef, Operand, Result, SixteenBit};
 /// same act-order, as the parts of a fused layer do.
 #[derive(Clone)]
 pub struct Layer<'a> {
-    pub(super) parts: Vec<Part<'a>>,
-    pub(super) experts: usize,
+    pub(crate) parts: Vec<Part<'a>>,
+    pub(crate) experts: usize,
     /// Those of each expert.
     pub(super) rows: usize,
-    pub(super) cols: usize,
+    pub(crate) cols: usize,
     format: WeightFormat,
     pub(super) is_interleaved: bool,
 }
 
 #[derive(Clone)]
-pub(super) struct Part<'a> {
-    pub source: Source<'a>,
+pub(crate) struct Part<'a> {
+    pub(super) source: Source<'a>,
     pub first_expert: usize,
     /// Among the gates or the ups, if it is one of those.
     pub first_row: usize,
@@ -37,10 +37,26 @@ pub(super) struct Part<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Plain,
     Gate,
     Up,
+}
+
+impl<'a> Part<'a> {
+    /// Whether it has rows of this expert, in this role.
+    pub fn has(&self, expert: usize, role: Role) -> bool {
+        let experts = self.first_expert..self.first_expert + self.source.shape()[0];
+        self.role == role && experts.contains(&expert)
+    }
+
+    /// `None` if it is yet to be rounded.
+    pub fn weights(&self) -> Option<Weights<'a>> {
+        match &self.source {
+            Source::Checkpoint(weights) => Some(**weights),
+            Source::Matrix { .. } => None,
+        }
+    }
 }
 
 impl<'a> From<Weights<'a>> for Layer<'a> {
@@ -142,7 +158,7 @@ impl<'a> Layer<'a> {
         Ok(whole)
     }
 
-    pub(super) fn check_size(&self) -> Result<()> {
+    pub(crate) fn check_size(&self) -> Result<()> {
         let rows = self.experts as u128 * self.rows as u128;
         if rows == 0 || self.cols == 0 {
             return Err(Error::EmptyWeight {});

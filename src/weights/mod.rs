@@ -8,9 +8,11 @@ mod source;
 
 pub use cutlass_rs_spec::{ParseFormatError, WeightFormat};
 pub use cutlass_rs_weights::{
-    Awq, Cause, Error as CheckpointError, Gptq, PackQuantized, SliceError, Tensor, Weights,
+    Awq, Cause, ConfigError, Error as CheckpointError, Gptq, PackQuantized, Quantization,
+    QuantizationConfig, SliceError, Tensor, Weights,
 };
 pub use layer::Layer;
+pub(crate) use layer::{Part, Role};
 pub(crate) use packed::records_geometry;
 pub use packed::{Packed, PackedWeight};
 pub use packer::Packer;
