@@ -19,8 +19,8 @@ pub use element::{EightBit, Element, Float, FloatOutput, Fp8, Number, Output, Si
 pub use error::{Error, Operand, Result, ToolchainError, TuningError};
 pub use gemm::{
     Activation, Alone, AndCount, ByExpert, Configuration, Epilogue, Estimate, FastAccumulation,
-    Gated, Gemm, GroupedGemm, Inputs, Listed, Matmul, Plain, Plan, Raster, ScaledFp8, Shape, Split,
-    Storable, Swizzle, Tf32, Traversal, WeightOnly, WithSource, XorCount,
+    Gated, GatedWithSource, Gating, Gemm, GroupedGemm, Inputs, Listed, Matmul, Plain, Plan, Raster,
+    ScaledFp8, Shape, Split, Storable, Swizzle, Tf32, Traversal, WeightOnly, WithSource, XorCount,
 };
 pub use interleave::interleave;
 pub use matrix::{

@@ -8,7 +8,7 @@ use cutlass_rs_spec::select::{Candidate, Plan, Shape};
 use cutlass_rs_spec::typed::TypedConfig;
 use cutlass_rs_spec::{Config, GatherSpec, Gpu, KernelSpec, Signature, Target, WeightFormat};
 
-use super::epilogue::{Epilogue, Gated, WithSource};
+use super::epilogue::{Epilogue, Gated, GatedWithSource, WithSource};
 use super::inputs::{FastAccumulation, Inputs, ScaledFp8, WeightOnly};
 use super::loader::Loader;
 use super::operands::Padding;
@@ -115,11 +115,12 @@ impl<I: Inputs, D: Storable, L: Layouts, E: Epilogue, C: Configuration>
 
     /// Lets calls add `beta·C`, such as a residual, after the activation.
     ///
-    /// A gated product has no C, so this undoes [`gated`](Self::gated), and logs a warning.
+    /// It undoes [`gated`](Self::gated), and logs a warning. For both, use
+    /// [`gated_with_source`](Self::gated_with_source).
     pub fn with_source(self) -> Builder<Gemm<I, D, L, WithSource>, C> {
         if E::GATED {
             log::warn!(
-                "with_source() undoes gated(), as a gated product has no C; this Gemm is not gated"
+                "with_source() undoes gated(), so this Gemm is not gated; see gated_with_source()"
             );
         }
         self.retype()
@@ -131,9 +132,14 @@ impl<I: Inputs, D: Storable, L: Layouts, E: Epilogue, C: Configuration>
     pub fn gated(self) -> Builder<Gemm<I, D, L, Gated>, C> {
         if E::SOURCE {
             log::warn!(
-                "gated() undoes with_source(), as a gated product has no C; this Gemm adds none"
+                "gated() undoes with_source(), so this Gemm adds no C; see gated_with_source()"
             );
         }
+        self.retype()
+    }
+
+    /// Makes a gated product whose calls can add `beta·C` to the gates and the ups, before the activation.
+    pub fn gated_with_source(self) -> Builder<Gemm<I, D, L, GatedWithSource>, C> {
         self.retype()
     }
 

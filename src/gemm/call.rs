@@ -55,15 +55,20 @@ impl Call<'_> {
         let ends_in_last_run = d.cols.div_ceil(step / parts) == b.cols / step;
         let width = if ends_in_last_run { d.cols } else { b.cols / parts };
         let c = self.c.as_ref().map_or(d, |(_, c)| c);
+        use Operand::{A, B, C, D};
+        let is_gate_source = signature.gated && self.c.is_some();
+        let (c_width, c_is_like) = if is_gate_source { (b.cols, B) } else { (d.cols, D) };
+        if is_gate_source {
+            checks::exactly(D, "matrices", d.batch, 1)?;
+        }
         // One matrix serves a whole batch.
         let batch = |input: &Geometry| if input.batch == 1 { d.batch } else { input.batch };
-        use Operand::{A, B, C, D};
         for (operand, dimension, has, needs, other) in [
             (B, "rows", b.rows, a.cols, A),
             (D, "rows", d.rows, a.rows, A),
             (D, "columns", d.cols, width, B),
             (C, "rows", c.rows, d.rows, D),
-            (C, "columns", c.cols, d.cols, D),
+            (C, "columns", c.cols, c_width, c_is_like),
             (A, "matrices", batch(a), d.batch, D),
             (B, "matrices", batch(b), d.batch, D),
             (C, "matrices", batch(c), d.batch, D),

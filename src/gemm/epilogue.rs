@@ -3,7 +3,8 @@
 use crate::runtime::abi;
 use crate::sealed::Sealed;
 
-/// What a kernel does with `Z = alpha·A·B + bias`: [`Plain`], [`WithSource`] or [`Gated`].
+/// What a kernel does with `Z = alpha·A·B + bias`: [`Plain`], [`WithSource`], [`Gated`] or
+/// [`GatedWithSource`].
 pub trait Epilogue: Sealed + 'static {
     /// Whether the kernel can read a C.
     const SOURCE: bool;
@@ -27,6 +28,16 @@ pub enum WithSource {}
 #[derive(Debug)]
 pub enum Gated {}
 
+/// [`Gated`], with `beta·C` added to Z first, as LoRA needs. C has Z's columns, in Z's order.
+#[derive(Debug)]
+pub enum GatedWithSource {}
+
+/// An [`Epilogue`] that gates.
+pub trait Gating: Epilogue {}
+
+impl Gating for Gated {}
+impl Gating for GatedWithSource {}
+
 macro_rules! epilogues {
     ($($epilogue:ty: source $source:literal, gated $gated:literal;)+) => {$(
         impl Sealed for $epilogue {}
@@ -42,6 +53,7 @@ epilogues! {
     Plain: source false, gated false;
     WithSource: source true, gated false;
     Gated: source false, gated true;
+    GatedWithSource: source true, gated true;
 }
 
 /// A function of each element. It is chosen for each call, and needs no other kernel.

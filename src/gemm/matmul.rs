@@ -6,7 +6,7 @@ use cudarc::driver::CudaStream;
 use cutlass_rs_spec::Signature;
 
 use super::call::{Call, Scalars};
-use super::epilogue::{Activation, Gated, WithSource};
+use super::epilogue::{Activation, GatedWithSource, Gating, WithSource};
 use super::kernel_set::KernelSet;
 use super::limits;
 use super::operands::Operands;
@@ -173,7 +173,7 @@ impl<'a, D: Storable<Like: FloatOutput>, L, E, K> Matmul<'a, D, L, E, K> {
     }
 }
 
-impl<D, L, K> Matmul<'_, D, L, Gated, K> {
+impl<D, L, E: Gating, K> Matmul<'_, D, L, E, K> {
     /// Gates as gpt-oss does, in place of an [`activation`](Self::activation). `limit` is its
     /// configuration's `swiglu_limit`, and must be positive.
     ///
@@ -203,6 +203,15 @@ impl<'a, D, L, K> Matmul<'a, D, L, WithSource, K> {
     /// Adds `beta` times what D held before: C = D, in place.
     pub fn accumulate(mut self, beta: impl Into<f64>) -> Self {
         (self.call.c, self.call.scalars.beta) = (None, beta.into());
+        self
+    }
+}
+
+impl<'a, D, L, K> Matmul<'a, D, L, GatedWithSource, K> {
+    /// Adds `beta·c` to the gates and the ups. `c` has a column for each of B's, interleaved as those
+    /// are, and D cannot be a batch. If `beta` is zero, `c` is not read.
+    pub fn gate_source(mut self, c: MatRef<'a, D, L>, beta: impl Into<f64>) -> Self {
+        (self.call.c, self.call.scalars.beta) = (Some((c.buffer, c.geometry)), beta.into());
         self
     }
 }

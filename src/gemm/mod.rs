@@ -26,7 +26,7 @@ pub use builder::Configuration;
 pub use cutlass_rs_spec::select::{Estimate, Plan, Raster, Shape, Swizzle};
 use cutlass_rs_spec::typed::TypedConfig;
 use cutlass_rs_spec::{KernelSpec, Signature};
-pub use epilogue::{Activation, Epilogue, Gated, Plain, WithSource};
+pub use epilogue::{Activation, Epilogue, Gated, GatedWithSource, Gating, Plain, WithSource};
 pub use grouped::{ByExpert, GroupedGemm, Listed};
 pub use inputs::{AndCount, FastAccumulation, Inputs, ScaledFp8, Tf32, WeightOnly, XorCount};
 pub(crate) use kernel_set::KernelSet;

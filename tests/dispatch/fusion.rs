@@ -60,6 +60,24 @@ fn raw_vectors_must_not_overlap_the_output() {
 }
 
 #[test]
+fn a_gates_source_has_the_columns_of_b() -> Result<()> {
+    let context = context(90);
+    let config = "sm80_streaming_64x32x128_c1x1".parse().expect("it is a configuration");
+    let gemm = Gemm::builder::<f16>().gated_with_source().runtime_config(config).build(&context)?;
+    let (inputs, mut d) = (buffer(&context, INPUTS), buffer(&context, D));
+    let mut launch = |columns, batch| {
+        let (x, w) = (MatRef::row_major(&inputs, 8, 32)?, MatRef::row_major(&inputs, 64, 32)?);
+        let d = MatMut::row_major(&mut d, 8, 32)?.batched(batch, 256)?;
+        let c = MatRef::row_major(&inputs, 8, columns)?;
+        gemm.matmul(x, w.t(), d).gate_source(c, 1.0).launch(&context.default_stream())
+    };
+    journal();
+    assert_refused(launch(32, 1), "C has 32 columns, and needs 64 to match B");
+    assert_refused(launch(64, 2), "D has 2 matrices, and needs 1");
+    launch(64, 1)
+}
+
+#[test]
 fn only_like_packed_matrices_interleave() {
     let (context, other) = (context(100), context(90));
     let (weights, stream): (RawBuffer<f16>, _) =

@@ -14,6 +14,7 @@
 #include "cutlass_rs/common/global_memory.h"
 #include "cutlass_rs/common/kernel.h"
 #include "cutlass_rs/epilogue/activation.h"
+#include "cutlass_rs/epilogue/gate_source.h"
 
 namespace cutlass_rs {
 
@@ -67,6 +68,7 @@ class Fusion {
         is_needed_(from.vectors.bias.address || from.vectors.alpha.address ||
                    from.activation != Activation::Identity),
         padded_outputs_(from.padded_outputs),
+        gate_source_(from),
         elementwise_(from) {}
 
   // If not, a kernel may just multiply by alpha().
@@ -134,6 +136,17 @@ class Fusion {
     Number values[Size];
     CUTLASS_PRAGMA_UNROLL
     for (int i = 0; i < Size; ++i) values[i] = affine(staged, Number(sums[i]), position(i));
+    if constexpr (Spec::kHasGateSource) {
+      if (gate_source_.is_read()) {
+        CUTLASS_PRAGMA_UNROLL
+        for (int i = 0; i < Size; ++i) {
+          // A sum that overhangs C is never stored.
+          const Position at{corner.row + position(i).row, corner.column + position(i).column};
+          values[i] = gate_source_.add_to(values[i], min(token(at), tokens_ - 1),
+                                          min(channel(at), channels_ - 1));
+        }
+      }
+    }
     if constexpr (Spec::kGated) {
       if (activator_.is_clamped()) {
         CUTLASS_PRAGMA_UNROLL
@@ -266,6 +279,7 @@ class Fusion {
   int tokens_, channels_;
   bool is_needed_;
   uint8_t padded_outputs_;
+  GateSource<Spec> gate_source_;
   typename Spec::Elementwise elementwise_;
 };
 

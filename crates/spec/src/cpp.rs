@@ -110,7 +110,7 @@ pub(crate) fn operands(signature: Signature) -> Vec<String> {
     vec![
         alias("ElementA", signature.a.cpp()),
         alias("ElementB", signature.b.cpp()),
-        alias("ElementC", if signature.source { signature.d.cpp() } else { "void" }),
+        alias("ElementC", if signature.stores_with_source() { signature.d.cpp() } else { "void" }),
         alias("ElementD", signature.d.cpp()),
         alias("Accumulator", accumulator.cpp()),
         alias("LayoutA", layout(signature.a_order)),
@@ -125,6 +125,7 @@ pub(crate) fn fusion(signature: Signature, swapped: bool) -> Vec<String> {
         alias("Elementwise", "cutlass_rs::NoElementwise"),
         constant("kSwapped", swapped),
         constant("kGated", signature.gated),
+        constant("kHasGateSource", signature.gated && signature.source),
         constant("kScaled", signature.scaling.has_row_scales()),
         constant("kPreciseActivation", matches!(signature.a, DataType::F32 | DataType::F64)),
     ]

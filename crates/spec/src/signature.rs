@@ -135,6 +135,11 @@ impl Signature {
         Self { source, ..self }
     }
 
+    /// Whether `beta·C` is added to the finished result. A gated product adds it before the activation.
+    pub(crate) const fn stores_with_source(self) -> bool {
+        self.source && !self.gated
+    }
+
     /// The same product, with or without gating.
     pub const fn with_gating(self, gated: bool) -> Self {
         Self { gated, ..self }

@@ -9,8 +9,8 @@ use cutlass_rs::float8::{F8E4M3, F8E5M2};
 use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::Nvfp4;
 use cutlass_rs::{
-    Activation, Epilogue, FloatOutput, Gated, Gemm, Inputs, Layout, Layouts, MatRef, Matmul, Plain,
-    Shape, Storable, Traversal, Tuning, WithSource,
+    Activation, Epilogue, FloatOutput, Gated, GatedWithSource, Gemm, Inputs, Layout, Layouts,
+    MatRef, Matmul, Plain, Shape, Storable, Traversal, Tuning, WithSource,
 };
 
 use crate::harness::destination::{Destination, Sink};
@@ -203,6 +203,18 @@ impl KnownEpilogue for Gated {
         _: f32,
         options: &Options,
     ) -> Matmul<'a, D, L, Self, K> {
+        options.swiglu_limit.into_iter().fold(matmul, Matmul::clamped_swiglu)
+    }
+}
+
+impl KnownEpilogue for GatedWithSource {
+    fn apply<'a, D, L, K>(
+        matmul: Matmul<'a, D, L, Self, K>,
+        c: Option<MatRef<'a, D, L>>,
+        beta: f32,
+        options: &Options,
+    ) -> Matmul<'a, D, L, Self, K> {
+        let matmul = matmul.gate_source(c.expect("a gated product's C is not its D"), beta);
         options.swiglu_limit.into_iter().fold(matmul, Matmul::clamped_swiglu)
     }
 }

@@ -10,8 +10,8 @@ use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::quant::{Blockwise, Mxfp4, Mxfp8, Nvfp4, Scaled};
 use cutlass_rs::weights::WeightFormat;
 use cutlass_rs::{
-    AndCount, ColMajor, FastAccumulation, Gated, Gemm, I4, Layouts, Plain, RowMajor, Tf32,
-    WeightOnly, WithSource, XorCount,
+    AndCount, ColMajor, FastAccumulation, Gated, GatedWithSource, Gemm, I4, Layouts, Plain,
+    RowMajor, Tf32, WeightOnly, WithSource, XorCount,
 };
 
 use crate::harness::backend::Backend;
@@ -43,6 +43,9 @@ impl ErasedGemm {
             };
             (Gated, $builder:expr) => {
                 $builder.gated()
+            };
+            (GatedWithSource, $builder:expr) => {
+                $builder.gated_with_source()
             };
         }
         macro_rules! build {
@@ -78,7 +81,7 @@ impl ErasedGemm {
         if let Some(packing) = signature.packing {
             among_narrow! {
                 packing;
-                bf16 => bf16: Plain, WithSource, Gated;
+                bf16 => bf16: Plain, WithSource, Gated, GatedWithSource;
                 bf16 => F8E4M3: Gated;
                 f16 => f16: Plain, Gated;
                 f16 => f32: WithSource;
@@ -91,7 +94,7 @@ impl ErasedGemm {
                 Crr WithSource, Crr Plain, Crc WithSource, Crc Plain, Ccr Plain;
             bf16 => F8E4M3: Rcr Gated;
             bf16 => bf16: Rrr WithSource, Rrr Plain, Rcr WithSource, Rcr Plain, Rcr Gated,
-                Crr WithSource;
+                Rcr GatedWithSource, Crr WithSource;
             bf16 => f16: Crr Plain, Ccr Plain;
             bf16 => f32: Rcr Plain, Rcr Gated, Crr WithSource, Ccr Plain, Ccc WithSource;
             f16 => F8E5M2: Rrr Gated;

@@ -114,6 +114,7 @@ impl<'a> Operands<'a> {
             Operand::B => {
                 (types.b, types.b_order.transposed(), self.experts * problem.channels(types), k)
             }
+            Operand::C if types.gated => (types.d, types.d_order, m, problem.channels(types)),
             _ => (types.d, types.d_order, m, n / types.columns_per_output() as usize),
         };
         let batch = if problem.broadcast == Some(operand) { 1 } else { batch };

@@ -75,6 +75,11 @@ impl Problem {
         if signature.scaling.group().is_some() {
             *batch = 1;
         }
+        if signature.gated && signature.source {
+            *batch = 1;
+            self.source =
+                if self.source == Source::InPlace { Source::Separate } else { self.source };
+        }
         if let Some(packing) = signature.packing {
             *k = RandomCheckpoint::depth(packing, *k);
             self.broadcast = Some(Operand::B);

@@ -27,7 +27,7 @@ pub struct Reference<'a> {
     pub activation: Activation,
     /// It takes the activation's place.
     pub swiglu_limit: Option<f64>,
-    /// `beta·C`.
+    /// `beta·C`. A gated product adds it to the sums.
     pub addend: Elements<'a>,
     /// A power of two.
     pub output_scale: f64,
@@ -118,7 +118,13 @@ impl Reference<'_> {
             }
         }
         let bias = |col: usize| self.bias.map_or(0.0, |bias| bias[col]);
-        (0..n).map(|col| self.rounded(sums[col] + bias(col), errors[col])).collect()
+        let biased = |col| match self.rounded(sums[col] + bias(col), errors[col]) {
+            sum if self.signature.gated && self.signature.source => {
+                self.rounded(sum.value + (self.addend)([matrix, row, col]), sum.error)
+            }
+            sum => sum,
+        };
+        (0..n).map(biased).collect()
     }
 
     fn finish(&self, sums: &[Bounded], position @ [_, _, col]: [usize; 3]) -> Bounded {
@@ -135,7 +141,8 @@ impl Reference<'_> {
         } else {
             self.activate(sums[col])
         };
-        self.rounded(value / self.output_scale + (self.addend)(position), error / self.output_scale)
+        let addend = if self.signature.gated { 0.0 } else { (self.addend)(position) };
+        self.rounded(value / self.output_scale + addend, error / self.output_scale)
     }
 
     fn activate(&self, sum @ Bounded { value: x, error }: Bounded) -> Bounded {

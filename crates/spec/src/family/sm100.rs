@@ -153,7 +153,7 @@ const fn warps_along_n(spec: &KernelSpec) -> u32 {
 const fn subtile(spec: &KernelSpec) -> Subtile {
     let signature = spec.template_signature();
     let (rows, n) = (spec.config().block_rows(), spec.config().tile.n);
-    let preferred = match (signature.source, signature.d.bytes()) {
+    let preferred = match (signature.stores_with_source(), signature.d.bytes()) {
         // Overlapping accumulators share one subtile, and the scales need that many columns.
         _ if signature.scaling.is_micro() && n == 256 => 64,
         (false, _) if rows > 64 => 32,

@@ -34,9 +34,9 @@ pub(crate) const fn check(spec: &KernelSpec) -> Verdict {
     );
     if signature.gated {
         require!(
-            matches!(signature.d_order, Order::RowMajor) && !signature.source,
+            matches!(signature.d_order, Order::RowMajor),
             Gating,
-            "a gated product has a row-major D and no C; use such a D, and add C in the next product",
+            "a gated product has a row-major D; use such a D",
         );
         require!(
             !config.swapped || features.gates_when_swapped,

@@ -135,7 +135,7 @@ impl Problem {
         let features = spec.features();
         let loads =
             if features.uses_tma { self.alignment.input_starts } else { self.alignment.inputs };
-        let has_source = spec.signature().source;
+        let has_source = spec.signature().stores_with_source();
         let rounds_alike = match features.invariant_for {
             Outputs::None => false,
             Outputs::Any => true,

@@ -64,6 +64,7 @@ impl ErasedGrouped {
         among! {
             Experts: bf16 => bf16;
             Experts: bf16 => bf16, gated;
+            Experts: bf16 => bf16, gated_with_source;
             Experts: f16 => f32, with_source, layouts::<RowMajor, RowMajor, RowMajor>;
             OnlyLists: f16 => f16, with_source, layouts::<ColMajor, RowMajor, ColMajor>;
             Experts: Scaled<F8E4M3> => bf16;
@@ -77,6 +78,7 @@ impl ErasedGrouped {
             Experts: Mxfp4 => bf16;
             Experts: Mxfp8<F8E4M3> => bf16;
             Experts: (Mxfp8<F8E4M3>, Mxfp4) => bf16, gated;
+            Experts: (Mxfp8<F8E4M3>, Mxfp4) => bf16, gated_with_source;
         }
         bail!("add {signature:?} to the list in {}", file!())
     }

@@ -41,7 +41,7 @@ impl Subtile {
         let (signature, Self { rows, columns, .. }) = (spec.template_signature(), self);
         let subtiles = spec.config().block_rows() / rows * (spec.stored_columns() / columns);
         let store_stages = min(subtiles, 2);
-        let (source_stages, buffers) = match (signature.source, subtiles) {
+        let (source_stages, buffers) = match (signature.stores_with_source(), subtiles) {
             (false, _) => (min(subtiles, 4), store_stages),
             // C and D share their buffers, and need one more than the stores in flight.
             (true, ..=2) => (store_stages + 1, store_stages + 1),

@@ -25,7 +25,8 @@ pub(super) fn stages(spec: &KernelSpec, tiling: &Tiling) -> u32 {
     let fitting = |bytes: u32| (bytes / tile_bytes(spec, rows, columns)).min(stage_limit(spec));
     let room = pipeline_bytes(spec);
     let has_one_tile = tiling.waves() == 1 || splits > 1;
-    let covers = has_one_tile && !(spec.signature().source && fitting(room) >= AMPLE_STAGES);
+    let covers =
+        has_one_tile && !(spec.signature().stores_with_source() && fitting(room) >= AMPLE_STAGES);
     fitting(room + if covers { ring_bytes(spec) } else { 0 })
 }
 
