@@ -13,10 +13,11 @@ use walkdir::WalkDir;
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// All but the last define structs, whose headers every compiler of kernels needs.
-const BRIDGES: [&str; 4] = [
+const BRIDGES: [&str; 5] = [
     "src/runtime/abi/structs.rs",
     "src/runtime/abi/weights.rs",
     "src/runtime/abi/attention.rs",
+    "src/runtime/abi/layer.rs",
     "src/runtime/abi/kernel.rs",
 ];
 

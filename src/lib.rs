@@ -10,7 +10,9 @@ mod interleave;
 pub mod internal;
 pub mod linear;
 mod matrix;
+mod norm;
 pub mod quant;
+mod routing;
 mod runtime;
 mod tune;
 pub mod weights;
@@ -27,6 +29,8 @@ pub use matrix::{
     Bit, Buffer, BufferMut, ColMajor, I4, Layout, Layouts, LinearLayouts, MatMut, MatRef,
     RawBuffer, RowMajor, as_i32,
 };
+pub use norm::{Normalize, RmsNorm};
+pub use routing::{Dispatch, Router};
 pub use runtime::{
     Automatic, Builder, OffsetReport, built_in_kernels, gpu_count, precompile, target_of,
 };

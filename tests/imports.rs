@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 
 #[test]
 fn the_crates_modules_are_layered() {
-    let order = "sealed cute error element matrix runtime interleave quant weights gemm attention tune linear custom internal";
+    let order = "sealed cute error element matrix runtime interleave quant weights norm routing gemm attention tune linear custom internal";
     assert_layered("src/lib.rs", "crate", order);
 }
 
@@ -28,8 +28,8 @@ fn attentions_modules_are_layered() {
 
 #[test]
 fn the_runtimes_modules_are_layered() {
-    let order = "abi checks report stand_in spec device queue placed values module scratch built_in loaded toolchain \
-                 list finder builder";
+    let order = "abi checks report stand_in spec device queue placed held values module scratch built_in loaded toolchain \
+                 list finder builder bundle";
     assert_layered("src/runtime/mod.rs", "super|crate::runtime", order);
 }
 

@@ -1,9 +1,7 @@
 //! A whole layer of experts: route, permute, two grouped products, and combine. The host never learns
 //! the routing, so a step does not synchronize.
 
-mod nvrtc;
 mod reference;
-mod router;
 
 use std::sync::Arc;
 
@@ -11,12 +9,11 @@ use anyhow::{Result, ensure};
 use cutlass_rs::cudarc::driver::{CudaContext, CudaSlice, CudaStream};
 use cutlass_rs::half::bf16;
 use cutlass_rs::{
-    Gated, Gemm, GroupedGemm, LinearLayouts, MatMut, MatRef, OffsetReport, Shape, interleave,
+    Gated, Gemm, GroupedGemm, LinearLayouts, MatMut, MatRef, Router, Shape, interleave,
 };
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
-use router::Router;
 
 const EXPERTS: usize = 64;
 /// How many experts each token goes to.
@@ -29,7 +26,7 @@ struct Layer {
     dense: Gemm<bf16>,
     gated: GroupedGemm<bf16, bf16, LinearLayouts, Gated>,
     plain: GroupedGemm<bf16>,
-    router: Router,
+    router: Router<bf16>,
     router_weight: CudaSlice<bf16>,
     gate_up: CudaSlice<bf16>,
     down: CudaSlice<bf16>,
@@ -38,7 +35,8 @@ struct Layer {
     rows: CudaSlice<bf16>,
     activations: CudaSlice<bf16>,
     workspace: CudaSlice<u8>,
-    report: OffsetReport,
+    offsets: CudaSlice<i32>,
+    routes: CudaSlice<u8>,
 }
 
 impl Layer {
@@ -48,7 +46,7 @@ impl Layer {
         router_weight: &[bf16],
         [gate, up, down]: [&[bf16]; 3],
     ) -> Result<Self> {
-        let (context, router) = (stream.context(), Router::new(stream)?);
+        let context = stream.context();
         let gated = Gemm::builder::<bf16>().gated().grouped().build(context)?;
         let plain = Gemm::builder::<bf16>().grouped().build(context)?;
         let largest = |n, k| Shape::new(MAX_TOKENS * TOP, n, k).batched(EXPERTS);
@@ -62,7 +60,7 @@ impl Layer {
             dense: Gemm::builder::<bf16>().build(context)?,
             gated,
             plain,
-            router,
+            router: Router::builder::<bf16>().build(context)?,
             router_weight: stream.clone_htod(router_weight)?,
             // Interleaving the whole stacks interleaves each expert.
             gate_up: interleave(stream, stack(&gate)?, stack(&up)?)?,
@@ -71,7 +69,8 @@ impl Layer {
             rows: stream.alloc_zeros(MAX_TOKENS * TOP * HIDDEN)?,
             activations: stream.alloc_zeros(MAX_TOKENS * TOP * INTERMEDIATE)?,
             workspace: stream.alloc_zeros(workspace_bytes)?,
-            report: OffsetReport::new(stream)?,
+            offsets: stream.alloc_zeros(EXPERTS + 1)?,
+            routes: stream.alloc_zeros(Router::routes_bytes(MAX_TOKENS, TOP))?,
         })
     }
 
@@ -83,27 +82,28 @@ impl Layer {
         y: &mut CudaSlice<bf16>,
     ) -> Result<()> {
         let tokens = x.len() / HIDDEN;
+        let x = MatRef::row_major(x, tokens, HIDDEN)?;
         let router_weight = MatRef::row_major(&self.router_weight, EXPERTS, HIDDEN)?;
-        let logits = MatMut::row_major(&mut self.logits, tokens, EXPERTS)?;
-        self.dense
-            .matmul(MatRef::row_major(x, tokens, HIDDEN)?, router_weight.t(), logits)
-            .launch(stream)?;
-        self.router.scatter(stream, &self.logits, x, &mut self.rows)?;
-
         let gate_up = MatRef::row_major(&self.gate_up, EXPERTS * 2 * INTERMEDIATE, HIDDEN)?;
         let down = MatRef::row_major(&self.down, EXPERTS * HIDDEN, INTERMEDIATE)?;
-        let rows = MatMut::row_major(&mut self.rows, tokens * TOP, HIDDEN)?;
+        let mut logits = MatMut::row_major(&mut self.logits, tokens, EXPERTS)?;
+        let mut rows = MatMut::row_major(&mut self.rows, tokens * TOP, HIDDEN)?;
         let mut activations = MatMut::row_major(&mut self.activations, tokens * TOP, INTERMEDIATE)?;
-        let offsets = self.router.offsets();
+
+        self.dense.matmul(x, router_weight.t(), logits.reborrow()).launch(stream)?;
+        self.router.dispatch(logits.as_ref(), TOP, x, rows.reborrow()).renormalize(true).launch(
+            &mut self.offsets,
+            &mut self.routes,
+            stream,
+        )?;
         self.gated
-            .experts(rows.as_ref(), gate_up.t(), activations.reborrow(), offsets)
-            .report(&mut self.report)
+            .experts(rows.as_ref(), gate_up.t(), activations.reborrow(), &self.offsets)
             .launch(&mut self.workspace, stream)?;
         self.plain
-            .experts(activations.as_ref(), down.t(), rows, offsets)
+            .experts(activations.as_ref(), down.t(), rows.reborrow(), &self.offsets)
             .launch(&mut self.workspace, stream)?;
-
-        self.router.gather(stream, &self.rows, y)
+        let y = MatMut::row_major(y, tokens, HIDDEN)?;
+        Ok(self.router.combine(rows.as_ref(), &self.routes, y, stream)?)
     }
 }
 
@@ -130,7 +130,6 @@ fn main() -> Result<()> {
         let x = normal(tokens * HIDDEN, 1);
         let mut y = stream.alloc_zeros(x.len())?;
         layer.forward(&stream, &stream.clone_htod(&x)?, &mut y)?;
-        layer.report.check(&stream)?;
 
         let (y, logits) = (stream.clone_dtoh(&y)?, stream.clone_dtoh(&layer.logits)?);
         let expected = (x.chunks(HIDDEN).zip(logits.chunks(EXPERTS)))

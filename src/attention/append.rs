@@ -1,16 +1,20 @@
 //! Writing a step's keys and values into the cache.
 
+use std::fmt;
+
 use cudarc::driver::CudaStream;
 use cutlass_rs_spec::attention::Role;
 use float8::F8E4M3;
 
 use super::heads::{HeadsMut, HeadsRef};
 use super::kernels::{Kernels, check_cache_scales};
-use super::operands::{Operands, same};
+use super::operands::{group, same};
 use super::sequences::{Sequences, check_limits};
-use crate::runtime::abi::attention::{AttentionArguments, Rotation, Schedule};
-use crate::runtime::{OffsetReport, checks};
-use crate::{MatRef, Operand, Result};
+use crate::matrix::Readable;
+use crate::runtime::abi::attention::{AttentionArguments, Norms, Rotation, Schedule};
+use crate::runtime::checks::{self, TMA_ALIGNMENT};
+use crate::runtime::{Held, OffsetReport};
+use crate::{Buffer, Element, Error, MatRef, Operand, Result};
 
 /// A thread takes 8 columns, whose angles must all be in one half.
 const ANGLE_STEP: usize = 8;
@@ -44,9 +48,9 @@ impl<'a> Rotary<'a> {
         checks::multiple(Operand::Cosines, "columns", pairs, step)
     }
 
-    fn place(self, operands: &mut Operands<'a>) -> Result<Rotation> {
-        let (cosines, cosine_stride) = operands.read_table(Operand::Cosines, self.cosines)?;
-        let (sines, sine_stride) = operands.read_table(Operand::Sines, self.sines)?;
+    fn place(self, held: &mut Held<'a>) -> Result<Rotation> {
+        let (cosines, cosine_stride) = held.read_table(Operand::Cosines, self.cosines)?;
+        let (sines, sine_stride) = held.read_table(Operand::Sines, self.sines)?;
         let (size, is_interleaved) = (2 * self.cosines.cols() as i32, self.is_interleaved);
         Ok(Rotation { cosines, sines, cosine_stride, sine_stride, size, is_interleaved })
     }
@@ -54,13 +58,14 @@ impl<'a> Rotary<'a> {
 
 /// A write to the cache that is ready to [`launch`](Self::launch). [`Attention::append`](super::Attention::append) makes it.
 #[must_use = "nothing happens until `launch`"]
-#[derive(Debug)]
 pub struct Append<'a, T, C> {
     kernels: &'a Kernels,
     new: [HeadsRef<'a, T>; 2],
     cache: [HeadsMut<'a, C>; 2],
     sequences: Sequences<'a>,
     rotary: Option<(Rotary<'a>, HeadsRef<'a, T>, HeadsMut<'a, T>)>,
+    /// The weights for the queries and the keys, and the epsilon.
+    norms: Option<([&'a dyn Readable; 2], f32)>,
     cache_scales: [f32; 2],
     report: Option<&'a mut OffsetReport>,
 }
@@ -72,18 +77,41 @@ impl<'a, T, C> Append<'a, T, C> {
         cache: [HeadsMut<'a, C>; 2],
         sequences: Sequences<'a>,
     ) -> Self {
-        Self { kernels, new, cache, sequences, rotary: None, cache_scales: [1.0; 2], report: None }
+        Self {
+            kernels,
+            new,
+            cache,
+            sequences,
+            rotary: None,
+            norms: None,
+            cache_scales: [1.0; 2],
+            report: None,
+        }
     }
 
     /// Rotates the keys as they are written, and the step's `queries` into `rotated`. A sequence that is
     /// longer than the tables has a bad length.
-    pub fn rotary(
+    pub fn rotary<'o: 'a>(
         self,
         rotary: Rotary<'a>,
         queries: HeadsRef<'a, T>,
-        rotated: HeadsMut<'a, T>,
+        rotated: HeadsMut<'o, T>,
     ) -> Self {
-        Self { rotary: Some((rotary, queries, rotated)), ..self }
+        Self { rotary: Some((rotary, queries, rotated.shorten())), ..self }
+    }
+
+    /// Applies an RMS norm to each head of the queries and of the keys before it is rotated, as Qwen3
+    /// does. Each weight has an element for each of a head's. The call must also have a [`rotary`](Self::rotary).
+    pub fn normalize(
+        self,
+        query_weight: &'a impl Buffer<T>,
+        key_weight: &'a impl Buffer<T>,
+        epsilon: f32,
+    ) -> Self
+    where
+        T: Element,
+    {
+        Self { norms: Some(([query_weight, key_weight], epsilon)), ..self }
     }
 
     /// As [`Attend::report`](super::Attend::report). A token whose page is bad is not written.
@@ -103,18 +131,26 @@ impl<'a, T, C> Append<'a, T, C> {
         let blocks = if arguments.key_heads > 0 { (batch * tokens) as u32 } else { 0 };
         let schedule = (blocks > 0).then(|| Schedule { blocks, ..Schedule::default() });
         kernels.device.submit(stream, |queue| {
-            let mut operands = Operands::new(queue);
-            arguments.sequences = self.sequences.place(&mut operands, arguments.sequences)?;
-            arguments.new_keys = operands.read(Operand::NewKeys, new[0])?;
-            arguments.new_values = operands.read(Operand::NewValues, new[1])?;
-            arguments.keys = operands.write(Operand::Keys, keys.reborrow())?;
-            arguments.values = operands.write(Operand::Values, values.reborrow())?;
+            let mut held = Held::new(queue);
+            arguments.sequences = self.sequences.place(&mut held, arguments.sequences)?;
+            arguments.new_keys = held.read_heads(Operand::NewKeys, new[0])?;
+            arguments.new_values = held.read_heads(Operand::NewValues, new[1])?;
+            arguments.keys = held.write_heads(Operand::Keys, keys.reborrow())?;
+            arguments.values = held.write_heads(Operand::Values, values.reborrow())?;
             if let Some((rotary, queries, rotated)) = &mut rotary {
-                arguments.rotation = rotary.place(&mut operands)?;
-                arguments.queries = operands.read(Operand::Queries, *queries)?;
-                arguments.output = operands.write(Operand::Output, rotated.reborrow())?;
+                arguments.rotation = rotary.place(&mut held)?;
+                arguments.queries = held.read_heads(Operand::Queries, *queries)?;
+                arguments.output = held.write_heads(Operand::Output, rotated.reborrow())?;
             }
-            arguments.report = operands.report(self.report)?;
+            if let Some((weights, epsilon)) = self.norms {
+                let [queries, keys] = weights.map(|weight| {
+                    let address = held.read_list::<T>(Operand::NormWeight, Some(weight))?;
+                    checks::aligned_address(Operand::NormWeight, address, TMA_ALIGNMENT)
+                        .map(|()| address)
+                });
+                arguments.norms = Norms { queries: queries?, keys: keys?, epsilon };
+            }
+            arguments.report = held.report(self.report)?;
             // SAFETY: as in `Attend::launch`. No good length passes the rotary tables' rows.
             unsafe { kernels.launch(arguments, &[(Role::Append, schedule)], queue) }
         })
@@ -137,6 +173,10 @@ impl<'a, T, C> Append<'a, T, C> {
             value_scale: self.cache_scales[1],
             ..Default::default()
         };
+        if let Some((weights, epsilon)) = self.norms {
+            self.rotary.as_ref().ok_or(Error::NormWithoutRotary {})?;
+            weights.iter().try_for_each(|weight| checks::norm(weight.elements(), size, epsilon))?;
+        }
         let Some((rotary, queries, rotated)) = &self.rotary else { return Ok(arguments) };
 
         let queries @ (_, [_, _, heads, _]) = (Operand::Queries, queries.shape());
@@ -144,7 +184,7 @@ impl<'a, T, C> Append<'a, T, C> {
         same(queries, new, 0..2)?;
         same((Operand::Output, rotated.shape()), queries, 0..4)?;
         check_limits(queries)?;
-        checks::multiple(Operand::Queries, "heads", heads, key_heads)?;
+        arguments.group = group(heads, key_heads)? as i32;
         rotary.check(size)?;
         let (most_keys, positions) =
             (arguments.sequences.most_keys as usize, rotary.cosines.rows());
@@ -153,7 +193,6 @@ impl<'a, T, C> Append<'a, T, C> {
             checks::at_most(Operand::Keys, what, most_keys as u128, positions as u64)?;
         }
         arguments.sequences.most_keys = most_keys.min(positions) as i32;
-        arguments.group = heads.checked_div(key_heads).unwrap_or(0) as i32;
         Ok(arguments)
     }
 }
@@ -163,5 +202,15 @@ impl<T> Append<'_, T, F8E4M3> {
     /// Numbers that are too large saturate.
     pub fn cache_scales(self, keys: f32, values: f32) -> Self {
         Self { cache_scales: [keys, values], ..self }
+    }
+}
+
+impl<T, C> fmt::Debug for Append<'_, T, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Append")
+            .field("new", &self.new)
+            .field("cache", &self.cache)
+            .field("sequences", &self.sequences)
+            .finish_non_exhaustive()
     }
 }

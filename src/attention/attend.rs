@@ -10,12 +10,12 @@ use float8::F8E4M3;
 use super::heads::{HeadsMut, HeadsRef};
 use super::kernels::{Kernels, check_cache_scales};
 use super::mask::Mask;
-use super::operands::{Operands, same};
-use super::schedule::{Extents, Plan};
+use super::operands::{group, same};
+use super::schedule::{COUNTER_BYTES, Extents, Plan};
 use super::sequences::Sequences;
 use crate::matrix::{Readable, Writable};
 use crate::runtime::abi::attention::{AttentionArguments, Scores};
-use crate::runtime::{OffsetReport, checks};
+use crate::runtime::{Held, OffsetReport, checks};
 use crate::{Buffer, BufferMut, Error, Operand, Result};
 
 /// Attention that is ready to [`launch`](Self::launch). [`Attention::attend`](super::Attention::attend) makes it.
@@ -111,25 +111,25 @@ impl<'a, T, C> Attend<'a, T, C> {
         let plan = self.plan(&arguments)?;
         let Self { kernels, mut output, sequences, .. } = self;
         kernels.device.submit(stream, |queue| {
-            let mut operands = Operands::new(queue);
-            arguments.sequences = sequences.place(&mut operands, arguments.sequences)?;
-            arguments.queries = operands.read(Operand::Queries, self.queries)?;
-            arguments.keys = operands.read(Operand::Keys, self.keys)?;
-            arguments.values = operands.read(Operand::Values, self.values)?;
-            arguments.sinks = operands.read_list(Operand::Sinks, self.sinks)?;
-            arguments.output = operands.write(Operand::Output, output.reborrow())?;
+            let mut held = Held::new(queue);
+            arguments.sequences = sequences.place(&mut held, arguments.sequences)?;
+            arguments.queries = held.read_heads(Operand::Queries, self.queries)?;
+            arguments.keys = held.read_heads(Operand::Keys, self.keys)?;
+            arguments.values = held.read_heads(Operand::Values, self.values)?;
+            arguments.sinks = held.read_list::<f32>(Operand::Sinks, self.sinks)?;
+            arguments.output = held.write_heads(Operand::Output, output.reborrow())?;
             if let Some(into) = self.log_sum_exp {
-                arguments.log_sum_exp = operands.write_list(Operand::LogSumExp, into)?;
+                arguments.log_sum_exp = held.write_list::<f32>(Operand::LogSumExp, into)?;
             }
-            arguments.report = operands.report(self.report)?;
-            let workspace = operands.workspace(workspace, plan.workspace_bytes)?;
+            arguments.report = held.report(self.report)?;
+            let workspace = held.workspace(workspace, plan.workspace_bytes)?;
             arguments.tile_counter = if plan.counts_tiles { workspace } else { 0 };
-            arguments.split_headers = workspace + plan.split_headers as u64;
+            arguments.split_headers = workspace + COUNTER_BYTES as u64;
             arguments.partials = workspace + plan.partials as u64;
 
             let prefill = (kernels.scheduler.prefill.role, plan.prefill);
             let work = [prefill, (Role::Decode, plan.decode), (Role::Merge, plan.merge)];
-            // SAFETY: every view lies within its buffer, and `operands` holds those. The shapes and the
+            // SAFETY: every view lies within its buffer, and `held` has those. The shapes and the
             // lists' lengths agree, and the kernels bound all that they read from the lists by them.
             unsafe { kernels.launch(arguments, &work, queue) }
         })
@@ -143,7 +143,7 @@ impl<'a, T, C> Attend<'a, T, C> {
         self.kernels.check_head_size(keys)?;
         same((Operand::Values, self.values.shape()), keys, 0..4)?;
         same((Operand::Output, self.output.shape()), queries, 0..4)?;
-        checks::multiple(Operand::Queries, "heads", heads, key_heads)?;
+        let group = group(heads, key_heads)?;
         let sequences = self.sequences.measure(queries, keys.1)?;
         if let Some(sinks) = self.sinks {
             checks::exactly(Operand::Sinks, "elements", sinks.elements(), heads)?;
@@ -160,7 +160,7 @@ impl<'a, T, C> Attend<'a, T, C> {
         Ok(AttentionArguments {
             sequences,
             key_heads: key_heads.min(heads) as i32,
-            group: heads.checked_div(key_heads).unwrap_or(0) as i32,
+            group: group as i32,
             head_size: size as i32,
             window: self.mask.window()?,
             scores: self.scores()?,

@@ -144,9 +144,16 @@ macro_rules! view {
 view!(HeadsRef over &'a impl Buffer<T>, written: false, refusing "If the buffer is too short.");
 view!(HeadsMut over &'a mut impl BufferMut<T>, written: true, refusing "If the buffer is too short, or elements would overlap.");
 
-impl<T> HeadsMut<'_, T> {
+impl<'a, T> HeadsMut<'a, T> {
     /// Lends the heads to one call, and keeps them for the next.
     pub fn reborrow(&mut self) -> HeadsMut<'_, T> {
+        HeadsMut { buffer: self.buffer, layout: self.layout, element: PhantomData }
+    }
+
+    pub(super) fn shorten<'b>(self) -> HeadsMut<'b, T>
+    where
+        'a: 'b,
+    {
         HeadsMut { buffer: self.buffer, layout: self.layout, element: PhantomData }
     }
 

@@ -25,7 +25,7 @@ pub use mask::Mask;
 use schedule::Extents;
 pub use sequences::Sequences;
 
-use crate::runtime::{checks, in_context, ship};
+use crate::runtime::{in_context, ship};
 use crate::{Builder, Number, Operand, Result, SixteenBit};
 
 /// Attention for queries of `T`, and keys and values of `C`, with one size of head. It runs on any
@@ -91,27 +91,27 @@ impl<T: SixteenBit, C: Number> Attention<T, C> {
     ///
     /// The queries may have a multiple of the keys' heads. With `g` times as many, query head `h` reads
     /// key head `h / g`.
-    pub fn attend<'a>(
+    pub fn attend<'a, 'o: 'a>(
         &'a self,
         queries: HeadsRef<'a, T>,
         keys: HeadsRef<'a, C>,
         values: HeadsRef<'a, C>,
-        output: HeadsMut<'a, T>,
+        output: HeadsMut<'o, T>,
     ) -> Attend<'a, T, C> {
-        Attend::new(&self.kernels, queries, [keys, values], output)
+        Attend::new(&self.kernels, queries, [keys, values], output.shorten())
     }
 
     /// Describes writing a step's `new` keys and values, in that order, into their `cache`.
     ///
     /// They are laid out as the step's queries are, and become the last of each sequence. So the lengths
     /// already count them, and the same `sequences` then serves [`attend`](Self::attend).
-    pub fn append<'a>(
+    pub fn append<'a, 'o: 'a>(
         &'a self,
         new: [HeadsRef<'a, T>; 2],
-        cache: [HeadsMut<'a, C>; 2],
+        cache: [HeadsMut<'o, C>; 2],
         sequences: Sequences<'a>,
     ) -> Append<'a, T, C> {
-        Append::new(&self.kernels, new, cache, sequences)
+        Append::new(&self.kernels, new, cache.map(HeadsMut::shorten), sequences)
     }
 
     /// Enough workspace for any call with these heads, at most `sequences` sequences, and at most
@@ -128,13 +128,12 @@ impl<T: SixteenBit, C: Number> Attention<T, C> {
     ) -> Result<usize> {
         let queries = tokens.min(schedule::SHORT_QUERIES);
         sequences::check_limits((Operand::Queries, [sequences, 1, query_heads, 0]))?;
-        checks::multiple(Operand::Queries, "heads", query_heads, key_heads)?;
         let plan = self.kernels.scheduler.plan(Extents {
             sequences,
             queries,
             is_ragged: true,
             key_heads: key_heads.min(query_heads),
-            group: query_heads.checked_div(key_heads).unwrap_or(0),
+            group: operands::group(query_heads, key_heads)?,
             keys: sequences::MAX_TOKENS,
             is_uniform: false,
         })?;

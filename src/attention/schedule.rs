@@ -18,8 +18,8 @@ const SHORT_ROWS: usize = 64;
 const PACKED_HEADS: usize = 16;
 /// The part of L2 that the keys and values of one section of heads may take.
 const L2_SHARE: f32 = 2.0 / 3.0;
-/// The counter of tiles, padded to the alignment of what follows.
-const COUNTER_BYTES: usize = 16;
+/// The workspace starts with the counter of tiles, padded for the splits' headers that follow.
+pub(super) const COUNTER_BYTES: usize = 16;
 const HEADER_BYTES: usize = 8;
 
 /// How the decode kernel splits keys.
@@ -55,8 +55,7 @@ pub(super) struct Plan {
     pub prefill: Option<Schedule>,
     /// Whether the prefill's blocks take their tiles from a counter at the start of the workspace.
     pub counts_tiles: bool,
-    /// Where these lie in the workspace.
-    pub split_headers: usize,
+    /// Where the splits' results lie in the workspace.
     pub partials: usize,
     pub workspace_bytes: usize,
 }
@@ -150,13 +149,9 @@ impl Scheduler {
         };
         plan.decode = Some(schedule);
         if most_splits > 1 {
-            let merge = AttentionSpec { role: Role::Merge, ..self.prefill };
-            let heads_in_a_block = 32 * merge.tiling().warps * 4 / merge.head_size;
-            let heads = (call.sequences * call.key_heads * call.group) as u32;
-            plan.merge = Some(Schedule { blocks: heads.div_ceil(heads_in_a_block), ..schedule });
-            plan.split_headers = COUNTER_BYTES;
+            plan.merge = Some(schedule);
             plan.partials = (COUNTER_BYTES + call.sequences * HEADER_BYTES).next_multiple_of(16);
-            let item_bytes = partial_rows * merge.partial_row_bytes() as usize;
+            let item_bytes = partial_rows * self.prefill.partial_row_bytes() as usize;
             plan.workspace_bytes = plan.partials + most_items as usize * item_bytes;
         }
         Ok(())

@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use super::operands::Operands;
 use crate::matrix::Readable;
 use crate::runtime::abi::attention as abi;
-use crate::runtime::checks;
+use crate::runtime::{Held, checks};
 use crate::{Buffer, MatRef, Operand, Result};
 
 /// The kernels add positions and windows in 32 bits.
@@ -114,15 +113,15 @@ impl<'a> Sequences<'a> {
     /// Gives `measured` its addresses.
     pub(super) fn place(
         self,
-        operands: &mut Operands<'a>,
+        held: &mut Held<'a>,
         measured: abi::Sequences,
     ) -> Result<abi::Sequences> {
-        let table = self.page_table.map(|table| operands.read_table(Operand::PageTable, table));
+        let table = self.page_table.map(|table| held.read_table(Operand::PageTable, table));
         let (page_table, table_stride) = table.transpose()?.unwrap_or_default();
         Ok(abi::Sequences {
-            query_offsets: operands.read_list(Operand::QueryOffsets, self.query_offsets)?,
-            key_offsets: operands.read_list(Operand::KeyOffsets, self.key_offsets)?,
-            key_lengths: operands.read_list(Operand::KeyLengths, self.key_lengths)?,
+            query_offsets: held.read_list::<i32>(Operand::QueryOffsets, self.query_offsets)?,
+            key_offsets: held.read_list::<i32>(Operand::KeyOffsets, self.key_offsets)?,
+            key_lengths: held.read_list::<i32>(Operand::KeyLengths, self.key_lengths)?,
             page_table,
             table_stride,
             ..measured

@@ -379,7 +379,19 @@ pub enum Error {
     #[non_exhaustive]
     BadHeadSize { has: usize, step: usize, limit: usize },
 
-    /// One of attention's numbers is out of its range.
+    /// A router cannot send a token to this many experts.
+    #[error("top_k must be from 1 to {limit}, and is {has}")]
+    #[non_exhaustive]
+    BadTopK { has: usize, limit: usize },
+
+    /// The queries reach an append only with their rotation.
+    #[error(
+        "an append that normalizes must also have a rotary; for no rotation, give it tables of no columns"
+    )]
+    #[non_exhaustive]
+    NormWithoutRotary {},
+
+    /// One of the numbers of attention or of a norm is out of its range.
     #[error("{what} must be {needs}, and is {has}")]
     #[non_exhaustive]
     BadParameter { what: &'static str, has: f32, needs: &'static str },

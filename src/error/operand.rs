@@ -30,7 +30,7 @@ pub enum Operand {
     Offsets,
     /// Where a kernel says whether the offsets were good.
     Report,
-    /// What a quantizer reads.
+    /// What a quantizer, a norm or a router reads.
     Input,
     /// A matrix that a quantizer or a checkpoint fills.
     Quantized,
@@ -46,7 +46,7 @@ pub enum Operand {
     Keys,
     /// Its values, or their cache.
     Values,
-    /// Its result, or the rotated queries.
+    /// Its result, the rotated queries, or the result of a norm or a router.
     Output,
     /// The keys to append to a cache.
     NewKeys,
@@ -68,6 +68,16 @@ pub enum Operand {
     Cosines,
     /// Those of rotary embeddings.
     Sines,
+    /// What an RMS norm multiplies each column by.
+    NormWeight,
+    /// What is added to a norm's input.
+    Residual,
+    /// The sum of those two.
+    Sum,
+    /// A router's scores, for each token and each expert.
+    Logits,
+    /// Which rows each token went to, and their weights.
+    Routes,
 }
 
 impl fmt::Display for Operand {
@@ -104,6 +114,11 @@ impl fmt::Display for Operand {
             Self::LogSumExp => "the log-sum-exp",
             Self::Cosines => "the table of cosines",
             Self::Sines => "the table of sines",
+            Self::NormWeight => "the norm's weight",
+            Self::Residual => "the residual",
+            Self::Sum => "the sum",
+            Self::Logits => "the matrix of logits",
+            Self::Routes => "the buffer of routes",
         })
     }
 }

@@ -92,6 +92,14 @@ impl<'a, T, L> MatMut<'a, T, L> {
         Self { buffer, geometry, scales, types: PhantomData }
     }
 
+    /// The same matrix for a shorter time, which a borrow to write does not become by itself.
+    pub(crate) fn shorten<'b>(self) -> MatMut<'b, T, L>
+    where
+        'a: 'b,
+    {
+        MatMut::from_parts(self.buffer, self.geometry, self.scales)
+    }
+
     /// Lends the matrix to one call, and keeps it for the next.
     pub fn reborrow(&mut self) -> MatMut<'_, T, L> {
         MatMut::from_parts(self.buffer, self.geometry, self.scales)

@@ -43,4 +43,5 @@ pub use format::{Blockwise, Format, Groupwise, Mxfp4, Mxfp8, Nvfp4, Scaled, Tens
 pub(crate) use layout::ScaleLayout;
 pub use layout::{scale_count, scale_layout};
 pub use quantized::Quantized;
+pub(crate) use quantized::check_tensor_scale;
 pub use quantizer::{Quantize, Quantizer};

@@ -152,7 +152,7 @@ impl<M: BufferMut<u8>> Quantized<Nvfp4, M> {
     }
 }
 
-pub(super) fn check_tensor_scale(scheme: Scheme, scale: f32) -> Result<()> {
+pub(crate) fn check_tensor_scale(scheme: Scheme, scale: f32) -> Result<()> {
     // NVFP4 multiplies it by an E4M3 scale, which can be as small as 2⁻⁹.
     let least = f32::MIN_POSITIVE * if scheme == Scheme::Nvfp4 { 512.0 } else { 1.0 };
     if (least..=f32::MAX).contains(&scale) { Ok(()) } else { Err(Error::BadScale { scale, least }) }

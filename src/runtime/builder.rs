@@ -4,7 +4,9 @@ use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cutlass_rs_spec::{Arch, ClusterShape, Config, Signature, Target, WeightFormat};
+use cutlass_rs_spec::{
+    Arch, ClusterShape, Config, DataType, Pass, Signature, Target, WeightFormat,
+};
 
 use super::{Device, Sources, StandIn};
 
@@ -89,6 +91,8 @@ pub(crate) struct Options {
     pub arch: Option<Arch>,
     /// Attention's.
     pub head_size: usize,
+    /// The type that a norm quantizes to, and what shares a scale.
+    pub quantized: Option<(DataType, Pass)>,
 }
 
 impl Options {

@@ -50,6 +50,16 @@ pub(crate) fn aligned_address(operand: Operand, address: u64, needs: u32) -> Res
     aligned(operand, "offset from an aligned address", address % u64::from(TMA_ALIGNMENT), needs)
 }
 
+/// An RMS norm's weight has an element for each of the `columns`, and its epsilon is not negative.
+pub(crate) fn norm(weights: usize, columns: usize, epsilon: f32) -> Result<()> {
+    exactly(Operand::NormWeight, "elements", weights, columns)?;
+    if !(0.0..f32::INFINITY).contains(&epsilon) {
+        let (what, needs) = ("the epsilon", "finite and not negative");
+        return Err(Error::BadParameter { what, has: epsilon, needs });
+    }
+    Ok(())
+}
+
 /// An operand and its bytes.
 pub(crate) type Span<'a> = (Operand, &'a Range<u64>);
 

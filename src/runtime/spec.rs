@@ -5,10 +5,12 @@ use std::fmt::Display;
 use cutlass_rs_build::{Compiler, Unit};
 use cutlass_rs_spec::attention::AttentionSpec;
 use cutlass_rs_spec::{
-    Arch, GatherSpec, Instantiation, KernelSpec, Named, PackSpec, QuantizerSpec, SetupSpec, Target,
+    Arch, GatherSpec, Instantiation, KernelSpec, Named, NormSpec, PackSpec, QuantizerSpec,
+    RoutingSpec, SetupSpec, Target,
 };
 
 use super::abi::attention::AttentionArguments;
+use super::abi::layer::{NormArguments, RoutingArguments};
 use super::abi::weights::{GatherArguments, PackArguments};
 use super::abi::{Arguments, ProductArguments, QuantizerArguments};
 use crate::ToolchainError;
@@ -63,5 +65,7 @@ specs! {
     QuantizerSpec: QuantizerArguments,
     PackSpec: PackArguments,
     GatherSpec: GatherArguments,
-    AttentionSpec: AttentionArguments
+    AttentionSpec: AttentionArguments,
+    NormSpec: NormArguments,
+    RoutingSpec: RoutingArguments
 }

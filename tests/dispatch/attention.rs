@@ -247,6 +247,23 @@ fn rotary_tables_must_suit_the_heads_and_the_positions() -> Result<()> {
 }
 
 #[test]
+fn a_norm_needs_the_queries() -> Result<()> {
+    let Rig { gpu, attention, input, .. } = Rig::new()?;
+    let (weight, [mut keys, mut values]) =
+        (vector(&gpu, INPUT, 128), [4, 5].map(|at| buffer(&gpu, at << 50)));
+    let new = HeadsRef::token_major(&input, [2, 1, 8, 128])?;
+    let cache =
+        [HeadsMut::token_major(&mut keys, KEYS)?, HeadsMut::token_major(&mut values, KEYS)?];
+    let call =
+        attention.append([new; 2], cache, Sequences::default()).normalize(&weight, &weight, 0.0);
+    assert_refused(
+        call.launch(&gpu.default_stream()),
+        "an append that normalizes must also have a rotary; for no rotation, give it tables of no columns",
+    );
+    Ok(())
+}
+
+#[test]
 fn a_precompiled_folder_serves_with_compiling_forbidden() -> anyhow::Result<()> {
     let (folder, builder) =
         (tempfile::tempdir()?, Attention::builder::<bf16>(96).forbid_compiling());

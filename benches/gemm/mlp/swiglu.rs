@@ -7,7 +7,7 @@ use cudarc::driver::{
     CudaFunction, CudaStream, CudaView, CudaViewMut, LaunchConfig, PushKernelArg,
 };
 use cutlass_rs::half::bf16;
-use cutlass_rs_support::examples::nvrtc;
+use cutlass_rs_support::nvrtc;
 
 /// The elements in a 16-byte load.
 pub const CHUNK: usize = 8;

@@ -28,8 +28,7 @@ struct Check : Family<Spec> {
       };
       const Sequence sequence = Sequence::read(all, index, refuse);
       if (!all.page_table || sequence.queries == 0) continue;
-      const Range slots =
-          sequence.seen_by({0, sequence.queries}, call.window).in_steps_of(all.key_tokens);
+      const Range slots = sequence.seen(call.window).in_steps_of(all.key_tokens);
       for (int slot = slots.first + lane_index(); slot < slots.end; slot += 32) {
         const int page = sequence.page(all, slot);
         if (!is_page(all, page)) {

@@ -1,4 +1,4 @@
-// What the host halves of attention's kernels have in common. Rust chooses each one's grid.
+// What the host halves of attention's kernels have in common.
 #pragma once
 
 #include "cutlass_rs/attention/tile.h"

@@ -14,19 +14,21 @@ class Merge : public Family<Spec> {
   using Workspace = Splits<Spec>;
   // The splits that a thread loads before it waits for any.
   static constexpr int kInFlight = 16;
+  static constexpr int kAcross = Spec::kHeadSize / Partial::kColumns;
+  static constexpr int kDown = Family<Spec>::kThreads / kAcross;
 
  public:
   // The queries are along y.
   static dim3 grid(const Call& call) {
     const Sequences& all = call.sequences;
     const int usual = all.query_offsets ? all.query_tokens / all.count : all.query_tokens;
-    return dim3(call.schedule.blocks, std::max(1, std::min(usual, call.schedule.short_queries)));
+    return dim3(divide_up(all.count * query_heads(call), kDown),
+                std::max(1, std::min(usual, call.schedule.short_queries)));
   }
 
   static __device__ __forceinline__ void run(const Call& call, char*) {
-    constexpr int kAcross = Spec::kHeadSize / Partial::kColumns;
     const int column = threadIdx.x % kAcross * Partial::kColumns;
-    const int line = blockIdx.x * (Merge::kThreads / kAcross) + threadIdx.x / kAcross;
+    const int line = blockIdx.x * kDown + threadIdx.x / kAcross;
     const int index = line / query_heads(call), head = line % query_heads(call);
     const int key_head = head / call.group;
     start_next_kernel();

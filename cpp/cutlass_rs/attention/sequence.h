@@ -91,6 +91,8 @@ struct Sequence {
             min(position(queries.end) + window.after, keys)};
   }
 
+  __device__ Range seen(const Window& window) const { return seen_by({0, queries}, window); }
+
   // Entry `slot` of its row of the page table, as it is written there.
   __device__ int page(const Sequences& from, int slot) const {
     return global<int>(from.page_table)[index * from.table_stride + slot];

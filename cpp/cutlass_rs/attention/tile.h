@@ -10,7 +10,7 @@ namespace cutlass_rs::attention {
 
 using Call = AttentionArguments;
 
-__device__ __forceinline__ int query_heads(const Call& call) { return call.key_heads * call.group; }
+__host__ __device__ inline int query_heads(const Call& call) { return call.key_heads * call.group; }
 
 struct Row {
   int query, head;

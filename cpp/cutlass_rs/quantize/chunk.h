@@ -26,6 +26,32 @@ class Chunk {
     }
   }
 
+  // These two move the aligned runs of 16 bytes that start within the first `count` numbers.
+  __device__ __forceinline__ void load_runs(const Input* from, int count) {
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < kChunk; i += kRun) {
+      reinterpret_cast<uint4*>(&numbers_)[i / kRun] =
+          i < count ? reinterpret_cast<const uint4*>(from)[i / kRun] : uint4{};
+    }
+  }
+
+  __device__ __forceinline__ void store_runs(Input* to, int count) const {
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < kChunk; i += kRun) {
+      if (i >= count) break;
+      reinterpret_cast<uint4*>(to)[i / kRun] = reinterpret_cast<const uint4*>(&numbers_)[i / kRun];
+    }
+  }
+
+  __device__ __forceinline__ cutlass::Array<float, kChunk> floats() const {
+    return cutlass::NumericArrayConverter<float, Input, kChunk>{}(numbers_);
+  }
+
+  __device__ __forceinline__ void round(const cutlass::Array<float, kChunk>& from) {
+    static_cast<cutlass::Array<Input, kChunk>&>(numbers_) =
+        cutlass::NumericArrayConverter<Input, float, kChunk>{}(from);
+  }
+
   __device__ __forceinline__ float largest() const {
     if constexpr (sizeof(Input) == 2) {
       using Pair = std::conditional_t<std::is_same_v<Input, cutlass::half_t>, half2, nv_bfloat162>;
@@ -58,6 +84,8 @@ class Chunk {
   }
 
  private:
+  static constexpr int kRun = 16 / sizeof(Input);
+
   cutlass::AlignedArray<Input, kChunk, 16> numbers_;
 };
 

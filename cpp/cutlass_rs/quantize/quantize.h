@@ -90,6 +90,27 @@ class Quantize {
     }
   }
 
+  // For another kernel, each of whose blocks has one row in registers. The chunks go to its
+  // threads in turn, and are zeros past the row's end. A tensor's scale must be fixed.
+  template <int Threads, int Held>
+  static __device__ __forceinline__ void quantize_held(const Params& params,
+                                                       const Chunk<Input> (&row)[Held],
+                                                       float* shared) {
+    float factor = 1;
+    if constexpr (kPass == Pass::Rows) {
+      const float scale = scale_for(largest_of_block<Threads>(largest_of(row, 0), shared));
+      if (threadIdx.x == 0) global<float>(params.scales)[blockIdx.x] = scale;
+      factor = 1 / scale;
+    } else if constexpr (kPass == Pass::Nvfp4) {
+      factor = 1 / tensor_scale(params, shared);
+    }
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < Held; ++i) {
+      const Placed chunk{row[i], int(blockIdx.x), int(i * Threads + threadIdx.x) * kChunk};
+      chunk.store(params, kPass == Pass::Rows ? factor : scale_group(params, chunk, factor));
+    }
+  }
+
  private:
   static __host__ __device__ uint32_t divide_up(int64_t count, int each) {
     return (count + each - 1) / each;
@@ -132,18 +153,20 @@ class Quantize {
     return most;
   }
 
+  template <int Threads = kThreads>
   static __device__ __forceinline__ float largest_of_block(float most, float* shared) {
     most = largest_of_lanes<32>(most);
     if (threadIdx.x % 32 == 0) shared[threadIdx.x / 32] = most;
     __syncthreads();
     CUTLASS_PRAGMA_UNROLL
-    for (int warp = 0; warp < kThreads / 32; ++warp) most = larger(most, shared[warp]);
+    for (int warp = 0; warp < Threads / 32; ++warp) most = larger(most, shared[warp]);
     return most;
   }
 
-  static __device__ __forceinline__ float largest_of(const Placed (&chunks)[kHeld], float most) {
+  template <class Chunks, int Held>
+  static __device__ __forceinline__ float largest_of(const Chunks (&chunks)[Held], float most) {
     CUTLASS_PRAGMA_UNROLL
-    for (int i = 0; i < kHeld; ++i) most = larger(most, chunks[i].largest());
+    for (int i = 0; i < Held; ++i) most = larger(most, chunks[i].largest());
     return most;
   }
 

@@ -94,6 +94,8 @@ impl AttentionSpec {
         let (queries, ring) = (rows * 2 * self.head_size, stages * keys * self.key_bytes());
         match self.role {
             Role::Sm90Prefill => queries + 2 * ring + 1024,
+            // With an FP8 cache, each row of queries has a scale.
+            Role::Prefill | Role::Decode if self.cache.bits() == 8 => queries + ring + 4 * rows,
             Role::Prefill | Role::Decode => queries + ring,
             Role::Merge | Role::Append => 0,
             Role::Check => 8,

@@ -49,15 +49,26 @@ impl ArgumentLayout {
     pub const GATHER: Self = Self { arguments: "GatherArguments", version: 1 };
     /// That of attention's kernels.
     pub const ATTENTION: Self = Self { arguments: "AttentionArguments", version: 1 };
+    /// That of RMS norms.
+    pub const NORM: Self = Self { arguments: "NormArguments", version: 1 };
+    /// That of the kernels that route tokens to experts.
+    pub const ROUTING: Self = Self { arguments: "RoutingArguments", version: 1 };
 
     /// The layout with this name, if it is a current one or an earlier version of one.
     pub fn named(name: &str) -> Option<Self> {
-        [Self::PRODUCT, Self::QUANTIZER, Self::CUSTOM, Self::PACK, Self::GATHER, Self::ATTENTION]
-            .into_iter()
-            .flat_map(|current| {
-                (1..=current.version).map(move |version| Self { version, ..current })
-            })
-            .find(|layout| layout.to_string() == name)
+        [
+            Self::PRODUCT,
+            Self::QUANTIZER,
+            Self::CUSTOM,
+            Self::PACK,
+            Self::GATHER,
+            Self::ATTENTION,
+            Self::NORM,
+            Self::ROUTING,
+        ]
+        .into_iter()
+        .flat_map(|current| (1..=current.version).map(move |version| Self { version, ..current }))
+        .find(|layout| layout.to_string() == name)
     }
 
     /// Whether a kernel that was compiled for `compiled` can be given a struct of this layout.

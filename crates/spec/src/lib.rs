@@ -25,11 +25,13 @@ mod kernel;
 mod layouts;
 mod name;
 mod named;
+mod norm;
 #[doc(hidden)]
 pub mod packing;
 mod plain_kernel;
 mod quantizer;
 mod resources;
+mod routing;
 mod scheme;
 pub mod select;
 mod setup;
@@ -52,12 +54,16 @@ pub use layouts::SharedLayouts;
 pub use name::ParseConfigError;
 #[doc(hidden)]
 pub use named::Named;
+#[doc(hidden)]
+pub use norm::NormSpec;
 pub use packing::{ParseFormatError, WeightFormat};
 #[doc(hidden)]
 pub use plain_kernel::{GatherSpec, PackSpec};
 #[doc(hidden)]
 pub use quantizer::{Pass, QuantizerSpec};
 pub use resources::Resources;
+#[doc(hidden)]
+pub use routing::{RoutingSpec, RoutingStep};
 #[doc(hidden)]
 pub use scheme::Scheme;
 #[doc(hidden)]

@@ -3,8 +3,8 @@
 use crate::attention::{AttentionSpec, HEAD_SIZES, Role};
 use crate::packing::Packing;
 use crate::{
-    DataType, GatherSpec, Instantiation, KernelSpec, Order, PackSpec, Pass, QuantizerSpec, Scaling,
-    Signature,
+    DataType, GatherSpec, Instantiation, KernelSpec, NormSpec, Order, PackSpec, Pass,
+    QuantizerSpec, RoutingSpec, Scaling, Signature,
 };
 
 /// More than any kernel's name has.
@@ -53,6 +53,23 @@ impl Named for AttentionSpec {
                 move |role| HEAD_SIZES.map(|head_size| Self { role, element, cache, head_size });
             [Sm90Prefill, Prefill, Decode, Merge, Append, Check].into_iter().flat_map(sizes)
         })
+    }
+}
+
+impl Named for NormSpec {
+    fn candidates(name: &str) -> impl IntoIterator<Item = Self> {
+        let plain = name.rsplit('_').next().and_then(read_type).map(|element| (element, None));
+        let quantizing = QuantizerSpec::candidates(name).into_iter();
+        let all = quantizing.map(|spec| (spec.input, Some((spec.value, spec.pass)))).chain(plain);
+        all.flat_map(|(element, quantized)| {
+            Self::COLUMNS.map(|columns| Self { element, columns, quantized })
+        })
+    }
+}
+
+impl Named for RoutingSpec {
+    fn candidates(name: &str) -> impl IntoIterator<Item = Self> {
+        name.rsplit('_').next().and_then(read_type).into_iter().flat_map(Self::all)
     }
 }
 

@@ -5,7 +5,10 @@ use std::fmt::Debug;
 use cutlass_rs_spec::DataType::{Bf16, E2m1, E4m3, E5m2, F16, F32, I8, I32, Tf32};
 use cutlass_rs_spec::Order::{ColMajor, RowMajor};
 use cutlass_rs_spec::packing::Packing;
-use cutlass_rs_spec::{KernelSpec, Named, Scaling, SetupSpec, Signature, Target, catalogue};
+use cutlass_rs_spec::{
+    KernelSpec, Named, NormSpec, Pass, RoutingSpec, Scaling, SetupSpec, Signature, Target,
+    catalogue,
+};
 
 fn assert_found<K: Named + Debug>(spec: K) {
     assert_eq!(K::named(&spec.to_string()), Some(spec), "{spec}");
@@ -39,6 +42,14 @@ fn every_kernel_of_a_catalogue_is_found_with_its_setup() {
         }
     }
     assert!(count > 1000, "{count}");
+}
+
+#[test]
+fn norms_and_routers_are_found() {
+    RoutingSpec::all(F16).into_iter().for_each(assert_found);
+    for quantized in [None, Some((E4m3, Pass::Groups))] {
+        assert_found(NormSpec { element: Bf16, columns: NormSpec::COLUMNS[1], quantized });
+    }
 }
 
 #[test]

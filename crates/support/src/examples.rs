@@ -3,7 +3,5 @@
 
 #[path = "../../../examples/ladder/steps.rs"]
 pub mod ladder;
-#[path = "../../../examples/moe/nvrtc.rs"]
-pub mod nvrtc;
 #[path = "../../../examples/tensor_parallel/mlp.rs"]
 pub mod tensor_parallel;

@@ -7,5 +7,6 @@ pub mod checkpoints;
 pub mod cublaslt;
 pub mod examples;
 pub mod libraries;
+pub mod nvrtc;
 pub mod samples;
 pub mod spills;

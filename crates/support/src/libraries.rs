@@ -29,7 +29,7 @@ mod tests {
     use std::panic::{UnwindSafe, catch_unwind};
 
     use super::*;
-    use crate::examples::nvrtc;
+    use crate::nvrtc;
 
     /// `outcome` must name `file` if a call into the library would panic, and succeed if it would not.
     fn assert_guards<T, U>(outcome: Result<T>, file: &str, call: impl Fn() -> U + UnwindSafe) {

@@ -44,7 +44,10 @@ impl Quantization {
                     [true, false] => 4,
                     [false, true] => 8,
                     _ => {
-                        return Err(unclear("weight_packed", "its shape does not give 4 or 8 bits"));
+                        return Err(unclear(
+                            "weight_packed",
+                            "its shape does not give 4 or 8 bits",
+                        ));
                     }
                 };
                 let (groups, has_zeros) = (scale.get(1).copied(), has("weight_zero_point"));

@@ -2,7 +2,7 @@
 //! other kernels' cache alone.
 
 pub(crate) use ffi::{
-    AttentionArguments, Divisor, Fault, Heads, Rotation, Schedule, Scores, Sequences, Window,
+    AttentionArguments, Divisor, Fault, Heads, Norms, Rotation, Schedule, Scores, Sequences, Window,
 };
 
 #[cxx::bridge(namespace = "cutlass_rs::attention")]
@@ -100,6 +100,14 @@ mod ffi {
         is_interleaved: bool,
     }
 
+    /// The weights of each head's RMS norms, or zeros if there are none.
+    #[derive(Clone, Copy, Default)]
+    struct Norms {
+        queries: u64,
+        keys: u64,
+        epsilon: f32,
+    }
+
     /// An append reads `queries`, and writes them to `output` rotated. Without those its `group` is 0.
     #[namespace = "cutlass_rs"]
     #[derive(Clone, Copy, Default)]
@@ -128,6 +136,7 @@ mod ffi {
         key_scale: f32,
         value_scale: f32,
         schedule: Schedule,
+        norms: Norms,
     }
 }
 

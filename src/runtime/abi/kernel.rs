@@ -1,12 +1,14 @@
 //! The C++ `Kernel` interface, once for each operation.
 
 pub(super) use ffi::{
-    AttentionKernel, CustomKernel, GatherKernel, PackKernel, ProductKernel, QuantizerKernel,
+    AttentionKernel, CustomKernel, GatherKernel, NormKernel, PackKernel, ProductKernel,
+    QuantizerKernel, RoutingKernel,
 };
 
 use std::panic::RefUnwindSafe;
 
 use super::attention::AttentionArguments;
+use super::layer::{NormArguments, RoutingArguments};
 use super::weights::{GatherArguments, PackArguments};
 use super::{CustomArguments, Driver, Launch, ProductArguments, QuantizerArguments, Traits};
 
@@ -29,9 +31,12 @@ mod ffi {
     unsafe extern "C++" {
         include!("cutlass_rs/attention/kernels.h");
         include!("cutlass_rs/common/kernel.h");
+        include!("cutlass_rs/layer/kernels.h");
         include!("cutlass_rs/narrow/kernels.h");
 
         type AttentionArguments = crate::runtime::abi::attention::AttentionArguments;
+        type NormArguments = crate::runtime::abi::layer::NormArguments;
+        type RoutingArguments = crate::runtime::abi::layer::RoutingArguments;
         type GatherArguments = crate::runtime::abi::weights::GatherArguments;
         type PackArguments = crate::runtime::abi::weights::PackArguments;
         type CustomArguments = crate::runtime::abi::CustomArguments;
@@ -106,6 +111,28 @@ mod ffi {
             driver: &Driver,
             launch: &mut Launch,
         );
+
+        type NormKernel;
+
+        fn traits(self: &NormKernel) -> Traits;
+        fn workspace_bytes(self: &NormKernel, arguments: &NormArguments) -> usize;
+        unsafe fn prepare(
+            self: &NormKernel,
+            arguments: &NormArguments,
+            driver: &Driver,
+            launch: &mut Launch,
+        );
+
+        type RoutingKernel;
+
+        fn traits(self: &RoutingKernel) -> Traits;
+        fn workspace_bytes(self: &RoutingKernel, arguments: &RoutingArguments) -> usize;
+        unsafe fn prepare(
+            self: &RoutingKernel,
+            arguments: &RoutingArguments,
+            driver: &Driver,
+            launch: &mut Launch,
+        );
     }
 }
 
@@ -137,5 +164,7 @@ kernels! {
     CustomKernel: CustomArguments,
     PackKernel: PackArguments,
     GatherKernel: GatherArguments,
-    AttentionKernel: AttentionArguments
+    AttentionKernel: AttentionArguments,
+    NormKernel: NormArguments,
+    RoutingKernel: RoutingArguments
 }

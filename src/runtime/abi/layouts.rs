@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use cutlass_rs_spec::ArgumentLayout;
 
 use super::attention::*;
+use super::layer::*;
 use super::structs::*;
 use super::weights::*;
 
@@ -60,7 +61,27 @@ pin! {
         sequences: 0, queries: 72, keys: 104, values: 136, output: 168, new_keys: 200,
         new_values: 232, rotation: 264, sinks: 304, log_sum_exp: 312, report: 320,
         tile_counter: 328, split_headers: 336, partials: 344, key_heads: 352, group: 356,
-        head_size: 360, window: 364, scores: 372, key_scale: 380, value_scale: 384, schedule: 388
+        head_size: 360, window: 364, scores: 372, key_scale: 380, value_scale: 384, schedule: 388,
+        norms: 440
+    }
+}
+
+// Its end is a quantizer's arguments, so its version rises with theirs.
+pin! {
+    NormArguments is NORM,
+    version 1 {
+        input: 0, residual: 24, sum: 48, output: 72, weight: 96, rows: 104, columns: 108,
+        epsilon: 112, quantizer: 120
+    }
+}
+const _: () = assert!(ArgumentLayout::NORM.version == ArgumentLayout::QUANTIZER.version);
+
+pin! {
+    RoutingArguments is ROUTING,
+    version 1 {
+        logits: 0, by_token: 24, by_expert: 48, route_experts: 72, route_rows: 80,
+        route_weights: 88, offsets: 96, tokens: 104, experts: 108, top_k: 112, columns: 116,
+        renormalizes: 120
     }
 }
 
@@ -105,6 +126,7 @@ pin! {
     } in 72 bytes
 }
 pin! { Divisor { value: 0, multiplier: 4, shift: 8 } in 12 bytes }
+pin! { Norms { queries: 0, keys: 8, epsilon: 16 } in 24 bytes }
 pin! { Scores { factor: 0, cap: 4 } in 8 bytes }
 pin! { Window { before: 0, after: 4 } in 8 bytes }
 pin! {

@@ -10,6 +10,7 @@
 pub(crate) mod attention;
 mod format1;
 mod kernel;
+pub(crate) mod layer;
 mod layouts;
 mod structs;
 pub(crate) mod weights;
@@ -19,6 +20,7 @@ use std::ffi::c_void;
 use attention::AttentionArguments;
 use cutlass_rs_spec::ArgumentLayout;
 pub(crate) use kernel::Kernel;
+use layer::{NormArguments, RoutingArguments};
 pub(crate) use structs::*;
 use weights::{GatherArguments, PackArguments};
 
@@ -57,6 +59,8 @@ arguments! {
     PackArguments: PACK, PackKernel;
     GatherArguments: GATHER, GatherKernel;
     AttentionArguments: ATTENTION, AttentionKernel;
+    NormArguments: NORM, NormKernel;
+    RoutingArguments: ROUTING, RoutingKernel;
 }
 
 /// The host half at `address`, as one that is given `A`. `None` if it reads something else.

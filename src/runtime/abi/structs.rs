@@ -199,6 +199,7 @@ mod ffi {
     }
 
     /// One pass of a quantizer.
+    #[derive(Default)]
     struct QuantizerArguments {
         input: Matrix,
         values: Matrix,

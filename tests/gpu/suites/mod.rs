@@ -10,10 +10,12 @@ mod faults;
 mod grouped;
 mod ladder;
 mod late_writes;
+mod norm;
 pub mod nvidia;
 mod packing;
 pub mod planted;
 mod quantizers;
+mod routing;
 mod scratch;
 mod sharding;
 mod sweep;
@@ -86,6 +88,8 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
         // Like the sm80 kernels, they run on any GPU.
         trials.extend(quantizers::trials(backend));
         trials.extend(packing::trials(backend));
+        trials.extend(norm::trials(backend));
+        trials.extend(routing::trials(backend));
         trials.extend(scratch::trials(backend));
     } else {
         // These need TMA, or stream-K.

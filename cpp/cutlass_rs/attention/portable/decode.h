@@ -50,12 +50,8 @@ class Decode : public Family<Spec> {
   }
 
  private:
-  static __device__ Range seen(const Call& call, const Sequence& sequence) {
-    return sequence.seen_by({0, sequence.queries}, call.window);
-  }
-
   static __device__ Range steps(const Call& call, const Sequence& sequence) {
-    return seen(call, sequence).in_steps_of(Spec::kKeys);
+    return sequence.seen(call.window).in_steps_of(Spec::kKeys);
   }
 
   // Those of every key head.
@@ -92,7 +88,7 @@ class Decode : public Family<Spec> {
                                                  uint32_t index, uint32_t splits) {
     const uint32_t down = Workspace::tiles(call, sequence), split = index / down / call.key_heads;
     const int key_head = index / down % call.key_heads;
-    const Range all = steps(call, sequence), keys = seen(call, sequence);
+    const Range all = steps(call, sequence), keys = sequence.seen(call.window);
     const auto start = [&](uint32_t part) {
       return int(all.first + all.size() * part / splits) * Spec::kKeys;
     };

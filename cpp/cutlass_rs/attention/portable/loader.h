@@ -2,9 +2,22 @@
 #pragma once
 
 #include "cutlass_rs/attention/output.h"
+#include "cutlass_rs/attention/portable/fp8.h"
 #include "cutlass_rs/common/shared_access.h"
 
 namespace cutlass_rs::attention {
+
+template <class Spec>
+constexpr bool kIsDecode = Spec::kRows == 16;
+
+// As `copy_async_if`, for a source that is read once, and so should leave L2 first.
+__device__ __forceinline__ void copy_once_async(uint32_t to, uint64_t from, bool is_valid) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile(
+      "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(to),
+      "l"(from), "r"(is_valid ? kChunk : 0), "l"(policy));
+}
 
 // Where a chunk of a row lies, so that the same chunk of 8 rows covers every bank.
 template <int RowBytes>
@@ -13,9 +26,10 @@ __device__ __forceinline__ uint32_t swizzled(uint32_t row, uint32_t chunk) {
 }
 
 // Spare rows repeat the last query, and spare columns are zeros. With an FP8 cache, each 16 columns
-// take the order in which `ldmatrix` hands out a key's bytes.
+// take the order in which `ldmatrix` hands out a key's bytes, and each row has a scale.
 template <class Spec>
-__device__ __forceinline__ void load_queries(const Call& call, const Tile& tile, uint32_t to) {
+__device__ __forceinline__ void load_queries(const Call& call, const Tile& tile, uint32_t to,
+                                             float* scales) {
   constexpr int kRowBytes = 2 * Spec::kHeadSize, kAcross = kRowBytes / (2 * kChunk);
   constexpr int kDown = 32 * Spec::kWarps / kAcross, kTurns = divide_up(Spec::kRows, kDown);
   const int chunk = threadIdx.x % kAcross * 2, own = threadIdx.x / kAcross;
@@ -34,8 +48,11 @@ __device__ __forceinline__ void load_queries(const Call& call, const Tile& tile,
 #pragma unroll
   for (int turn = 0; turn < kTurns; ++turn) {
     const auto [a, b] = loaded[turn];
-    const uint32_t plain[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
-    const uint32_t woven[] = {a.x, a.z, b.x, b.z, a.y, a.w, b.y, b.w};
+    uint32_t plain[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+    uint32_t woven[] = {a.x, a.z, b.x, b.z, a.y, a.w, b.y, b.w};
+    if constexpr (kHasFp8Cache<Spec>) {
+      scales[own + turn * kDown] = convert_query<typename Spec::Element, kAcross>(woven);
+    }
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       store_shared(to + swizzled<kRowBytes>(own + turn * kDown, chunk + i),
@@ -79,7 +96,9 @@ class CacheLoader {
       for (int row = 0; row < kRun; row += kDown) {
         const uint32_t to = stage + (first_row() + run * kRun + row / 8 * 8) * kRowBytes +
                             swizzled<kRowBytes>(own + row % 8, chunk);
-        copy_async_if(true, to, from, uint32_t(key + own + row - tile_.keys.first) < wanted);
+        const bool is_valid = uint32_t(key + own + row - tile_.keys.first) < wanted;
+        kIsDecode<Spec> ? copy_once_async(to, from, is_valid)
+                        : copy_async_if(true, to, from, is_valid);
         from += kDown * heads.token_stride;
       }
     }

@@ -6,20 +6,20 @@
 
 #include <cute/arch/mma_sm80.hpp>
 
-#include "cutlass_rs/attention/portable/fp8.h"
 #include "cutlass_rs/attention/portable/loader.h"
 
 namespace cutlass_rs::attention {
 
 template <class Spec>
 class WarpMainloop {
-  using Element = typename Spec::Element;
+  // What the tensor cores multiply.
+  using Element = std::conditional_t<kHasFp8Cache<Spec>, cutlass::half_t, typename Spec::Element>;
   using Loader = CacheLoader<Spec>;
   using Mma =
       std::conditional_t<std::is_same_v<Element, cutlass::half_t>,
                          cute::SM80_16x8x16_F32F16F16F32_TN, cute::SM80_16x8x16_F32BF16BF16F32_TN>;
 
-  static constexpr bool kDividesKeys = Spec::kRows == 16, kIsFp8 = kHasFp8Cache<Spec>;
+  static constexpr bool kDividesKeys = kIsDecode<Spec>, kIsFp8 = kHasFp8Cache<Spec>;
   static constexpr int kKeys = kDividesKeys ? Spec::kKeys / Spec::kWarps : Spec::kKeys;
   static constexpr int kQueryBytes = 2 * Spec::kHeadSize, kKeyBytes = Loader::kRowBytes;
   static constexpr int kRingBytes = Spec::kStages * Loader::kStageBytes;
@@ -29,7 +29,8 @@ class WarpMainloop {
  public:
   // A warp's rows, in sixteens.
   static constexpr int kAtoms = kDividesKeys ? 1 : Spec::kRows / Spec::kWarps / 16;
-  static constexpr int kSharedBytes = kRingBytes + Spec::kRows * kQueryBytes;
+  static constexpr int kSharedBytes =
+      kRingBytes + Spec::kRows * (kQueryBytes + kIsFp8 * sizeof(float));
 
   Softmax softmax[kAtoms];
   float outputs[kAtoms][Spec::kHeadSize / 2] = {};
@@ -47,7 +48,8 @@ class WarpMainloop {
       const uint32_t to = ring + stage * Loader::kStageBytes;
       stage % 2 ? loader.template load<true>(to) : loader.template load<false>(to);
     }
-    load_queries<Spec>(call, tile, queries);
+    float* scales = reinterpret_cast<float*>(memory + kRingBytes + Spec::kRows * kQueryBytes);
+    load_queries<Spec>(call, tile, queries, scales);
 #pragma unroll
     for (int atom = 0; atom < kAtoms; ++atom) softmax[atom].start(call, tile, first_row(atom));
     if (kDividesKeys) __syncthreads();
@@ -69,6 +71,11 @@ class WarpMainloop {
       uint32_t weights[kAtoms][kKeys / 4];
 #pragma unroll
       for (int atom = 0; atom < kAtoms; ++atom) {
+        if constexpr (kIsFp8) {
+          Softmax::for_each<kKeys>(scores[atom], [&](float& score, int r, int) {
+            score *= scales[Softmax::row_index(first_row(atom), r)];
+          });
+        }
         const float2 factors = softmax[atom].template weigh<kKeys>(
             call, scores[atom], step * Spec::kKeys + own_key, tile.sequence.keys);
         Softmax::rescale<Spec::kHeadSize>(outputs[atom], factors);
@@ -118,8 +125,7 @@ class WarpMainloop {
 #pragma unroll
         for (int i = 0; i < 2 * kDepths; ++i) {
           const int half = i / kDepths, depth = i % kDepths;
-          const uint32_t b0 = kIsFp8 ? expand<Element, 0, 1>(b[i]) : b[2 * half];
-          const uint32_t b1 = kIsFp8 ? expand<Element, 2, 3>(b[i]) : b[2 * half + 1];
+          const auto [b0, b1] = kIsFp8 ? expand(b[i]) : uint2{b[2 * half], b[2 * half + 1]};
 #pragma unroll
           for (int atom = 0; atom < kAtoms; ++atom) {
             multiply(&scores[atom][key / 2 + 4 * half], a[atom][depth], b0, b1);
@@ -145,7 +151,9 @@ class WarpMainloop {
           const auto operand = [&](int i) {
             const uint32_t word = b[part * 2 / kParts * 2 + i];
             if (!kIsFp8) return word;
-            return part % 2 ? expand<Element, 1, 3>(word) : expand<Element, 0, 2>(word);
+            // Transposing has left two columns' bytes in turn.
+            const auto [even, odd] = expand(__byte_perm(word, 0, 0x3120));
+            return part % 2 ? odd : even;
           };
           const uint32_t b0 = operand(0), b1 = operand(1);
 #pragma unroll

@@ -13,6 +13,8 @@ use super::case::{Case, Storage, cache_scales};
 use crate::oracle::number::is_rounding_of;
 
 const POSITIONS: usize = 400;
+/// It is large enough to show.
+const EPSILON: f64 = 0.25;
 
 /// The pairs that are rotated, and whether they are interleaved.
 type Rotation = (usize, bool);
@@ -29,7 +31,11 @@ pub fn writes_rotated_keys<T: SixteenBit + Stored, C: Stored>(tester: &Tester<T,
         (Storage::Cached, &decoding, false, None),
     ] {
         let case = Case { is_head_major, ..Case::new(size, storage, lengths) };
-        check(tester, &case, rotation).with_context(|| format!("{rotation:?} in {case:?}"))?;
+        for is_normalized in [false, rotation.is_some()] {
+            check(tester, &case, rotation, is_normalized).with_context(|| {
+                format!("{rotation:?}, normalized: {is_normalized}, in {case:?}")
+            })?;
+        }
     }
     Ok(())
 }
@@ -42,6 +48,7 @@ fn check<T: SixteenBit + Stored, C: Stored>(
     tester: &Tester<T, C>,
     case: &Case,
     rotation: Option<Rotation>,
+    is_normalized: bool,
 ) -> Result<()> {
     let Tester { rig, attention, size } = tester;
     let mut batch = Batch::new(rig, attention, case)?;
@@ -71,6 +78,12 @@ fn check<T: SixteenBit + Stored, C: Stored>(
         rig.stream.clone_htod(&Vec::from_iter(numbers))
     };
     let (cosines, sines) = (table(f64::cos)?, table(f64::sin)?);
+    let weights = |of: usize| (0..*size).map(move |at| 0.5 + ((at + of) % 5) as f64 / 8.0);
+    let upload = |of| {
+        let numbers = weights(of).map(|weight| T::from(weight).expect("it is a number"));
+        rig.stream.clone_htod(&Vec::from_iter(numbers))
+    };
+    let (query_weight, key_weight) = (upload(0)?, upload(1)?);
     let (new, cache) = ([new[0].view()?, new[1].view()?], [keys.view_mut()?, values.view_mut()?]);
     let mut call = C::scale_append(attention.append(new, cache, batch.lists.sequences(case)?));
     if rotation.is_some() {
@@ -79,18 +92,28 @@ fn check<T: SixteenBit + Stored, C: Stored>(
         let rotary = pair(view(&cosines)?, view(&sines)?);
         call = call.rotary(rotary, batch.queries.view()?, batch.output.view_mut()?);
     }
+    if is_normalized {
+        call = call.normalize(&query_weight, &key_weight, EPSILON as f32);
+    }
     call.report(&mut batch.report).launch(&rig.stream)?;
     batch.report.check(&rig.stream)?;
 
     let [key_scale, value_scale] = cache_scales(C::DATA_TYPE);
-    let rotated = |numbers| rotate(numbers, *size, &positions, (pairs, is_interleaved));
-    compare(C::DATA_TYPE, &keys.read(rig, &written)?, &rotated(new_keys), key_scale)
+    let rotated = |numbers: &[f64], of| {
+        let mut numbers = numbers.to_vec();
+        for head in numbers.chunks_mut(*size).filter(|_| is_normalized) {
+            let rms = (head.iter().map(|x| x * x).sum::<f64>() / *size as f64 + EPSILON).sqrt();
+            head.iter_mut().zip(weights(of)).for_each(|(x, weight)| *x *= weight / rms);
+        }
+        rotate(&numbers, *size, &positions, (pairs, is_interleaved))
+    };
+    compare(C::DATA_TYPE, &keys.read(rig, &written)?, &rotated(new_keys, 1), key_scale)
         .context("K")?;
     compare(C::DATA_TYPE, &values.read(rig, &written)?, &new_values, value_scale).context("V")?;
     if rotation.is_none() {
         return Ok(());
     }
-    compare(T::DATA_TYPE, &batch.output.read(rig, &batch.query_places)?, &rotated(&queries), 1.0)
+    compare(T::DATA_TYPE, &batch.output.read(rig, &batch.query_places)?, &rotated(&queries, 0), 1.0)
 }
 
 fn rotate(
