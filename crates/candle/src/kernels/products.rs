@@ -1,0 +1,183 @@
+//! The recipes of the linear layers' kernels.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use candle_core::Result;
+use cutlass_rs::cudarc::driver::CudaContext;
+use cutlass_rs::linear::{Format, Linear};
+use cutlass_rs::weights::Packer;
+use cutlass_rs::{
+    Builder, Epilogue, Gated, Gemm, Inputs, Layout, LinearLayouts, MatRef, Matmul, Output, Plain,
+    RowMajor, Shape, SixteenBit, Tuning, WithSource,
+};
+
+use super::prepare::tuning_file;
+use super::{Order, Recipe, get};
+
+/// A layer of any format, with 16-bit activations.
+pub struct Layer<T, E>(Format, Types<(T, E)>);
+
+impl<T: SixteenBit, E: Ending> Layer<T, E> {
+    pub fn new(format: Format) -> Self {
+        Self(format, PhantomData)
+    }
+
+    pub fn builder(&self, order: &Order) -> Builder<Linear<T, E>> {
+        let builder = Linear::builder(self.0).epilogue().layers(order.layers.iter().copied());
+        if order.batch_invariant { builder.batch_invariant() } else { builder }
+    }
+}
+
+impl<T: SixteenBit, E: Ending> Recipe for Layer<T, E> {
+    type Kernels = Linear<T, E>;
+
+    fn build(&self, context: &Arc<CudaContext>, order: &Order) -> cutlass_rs::Result<Linear<T, E>> {
+        let layer = self.builder(order).build(context)?;
+        let file = order.tuning.as_ref().map(|folder| tuning_file(folder, &self.to_string()));
+        match file.filter(|file| file.exists()) {
+            Some(file) => layer.with_tuning(&Tuning::load(file)?),
+            None => Ok(layer),
+        }
+    }
+
+    fn tune(layer: &Linear<T, E>, shapes: &[Shape]) -> Option<cutlass_rs::Result<Tuning>> {
+        Some(layer.tune(shapes, |_| ()))
+    }
+}
+
+impl<T, E> Clone for Layer<T, E> {
+    fn clone(&self) -> Self {
+        Self(self.0, PhantomData)
+    }
+}
+
+impl<T, E> PartialEq for Layer<T, E> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<T: SixteenBit, E: Ending> fmt::Display for Layer<T, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}_{}_{}", E::NAME, self.0, T::DATA_TYPE)
+    }
+}
+
+/// A product of tensors, of any type and in any layouts.
+pub struct Dense<I, D, A, B, E>(Types<(I, D, A, B, E)>);
+
+type Types<T> = PhantomData<fn(T)>;
+
+type RowMajorGemm<I, D, A, B, E> = Gemm<I, D, (A, B, RowMajor), E>;
+
+pub fn gemm<I: Inputs, D: Output, A: Layout, B: Layout, E: Ending>(
+    context: &Arc<CudaContext>,
+) -> Result<RowMajorGemm<I, D, A, B, E>> {
+    get(context, &Dense::<I, D, A, B, E>::RECIPE, None)
+}
+
+impl<I, D, A, B, E> Dense<I, D, A, B, E> {
+    pub const RECIPE: Self = Self(PhantomData);
+}
+
+impl<I: Inputs, D: Output, A: Layout, B: Layout, E: Ending> Recipe for Dense<I, D, A, B, E> {
+    type Kernels = RowMajorGemm<I, D, A, B, E>;
+
+    fn build(
+        &self,
+        context: &Arc<CudaContext>,
+        order: &Order,
+    ) -> cutlass_rs::Result<Self::Kernels> {
+        let builder = E::choose(Gemm::builder::<I>().output::<D>()).layouts::<A, B, RowMajor>();
+        if order.batch_invariant { builder.batch_invariant() } else { builder }.build(context)
+    }
+}
+
+impl<I, D, A, B, E> Clone for Dense<I, D, A, B, E> {
+    fn clone(&self) -> Self {
+        Self::RECIPE
+    }
+}
+
+impl<I, D, A, B, E> PartialEq for Dense<I, D, A, B, E> {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl<I, D: Output, A: Layout, B: Layout, E: Ending> fmt::Display for Dense<I, D, A, B, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}_{}_{:?}_{:?}", E::NAME, D::DATA_TYPE, A::ORDER, B::ORDER)
+    }
+}
+
+/// The kernel that packs weight-only layers as they are loaded.
+#[derive(Clone, PartialEq)]
+pub struct Packing;
+
+impl Recipe for Packing {
+    type Kernels = Packer;
+
+    fn build(&self, context: &Arc<CudaContext>, _: &Order) -> cutlass_rs::Result<Packer> {
+        Packer::builder().build(context)
+    }
+}
+
+impl fmt::Display for Packing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("packer")
+    }
+}
+
+/// What differs between the epilogues, for code that serves them all.
+pub trait Ending: Epilogue + Sized {
+    const NAME: &str;
+
+    fn choose<I: Inputs, D: Output>(
+        builder: Builder<Gemm<I, D>>,
+    ) -> Builder<Gemm<I, D, LinearLayouts, Self>>;
+
+    fn add<'a, D, K>(
+        call: Matmul<'a, D, RowMajor, Self, K>,
+        _residual: MatRef<'a, D>,
+    ) -> Matmul<'a, D, RowMajor, Self, K> {
+        call
+    }
+}
+
+impl Ending for Plain {
+    const NAME: &str = "linear";
+
+    fn choose<I: Inputs, D: Output>(builder: Builder<Gemm<I, D>>) -> Builder<Gemm<I, D>> {
+        builder
+    }
+}
+
+impl Ending for Gated {
+    const NAME: &str = "gated";
+
+    fn choose<I: Inputs, D: Output>(
+        builder: Builder<Gemm<I, D>>,
+    ) -> Builder<Gemm<I, D, LinearLayouts, Self>> {
+        builder.gated()
+    }
+}
+
+impl Ending for WithSource {
+    const NAME: &str = "residual";
+
+    fn choose<I: Inputs, D: Output>(
+        builder: Builder<Gemm<I, D>>,
+    ) -> Builder<Gemm<I, D, LinearLayouts, Self>> {
+        builder.with_source()
+    }
+
+    fn add<'a, D, K>(
+        call: Matmul<'a, D, RowMajor, Self, K>,
+        residual: MatRef<'a, D>,
+    ) -> Matmul<'a, D, RowMajor, Self, K> {
+        call.source(residual, 1.0)
+    }
+}

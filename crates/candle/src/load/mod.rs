@@ -1,0 +1,15 @@
+//! From a checkpoint's tensors to weights on the device.
+
+mod builders;
+mod config;
+mod join;
+mod part;
+mod reader;
+
+pub use builders::{AnyVarBuilder, Source, from_mmaped_safetensors};
+pub use config::with_quantization_config;
+#[allow(unused_imports)]
+pub use join::stack;
+pub use join::{concatenate, interleave, weave};
+pub use part::Part;
+pub use reader::Reader;
