@@ -22,6 +22,7 @@ mod options;
 mod packed;
 mod planning;
 mod recorder;
+mod recording;
 mod restricted;
 mod routing;
 mod scales;

@@ -24,6 +24,11 @@ pub fn compute_capabilities() -> Result<Vec<ComputeCapability>, Error> {
     Ok(local())
 }
 
+/// One word of such a list, such as `90`, `9.0` or `sm_90a`.
+pub fn compute_capability(word: &str) -> Option<ComputeCapability> {
+    parse(&word.trim().to_ascii_lowercase())
+}
+
 fn local() -> Vec<ComputeCapability> {
     let query = ["--query-gpu=compute_cap", "--format=csv,noheader"];
     let report = run(Command::new("nvidia-smi").args(query)).unwrap_or_default();

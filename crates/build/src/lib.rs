@@ -25,7 +25,7 @@ mod unit;
 
 pub use cache::{Cache, Usage};
 pub use compiler::{Compiler, Header};
-pub use compute_cap::compute_capabilities;
+pub use compute_cap::{compute_capabilities, compute_capability};
 pub use digest::digest;
 pub use error::{At, Error};
 pub use nvcc::Nvcc;
