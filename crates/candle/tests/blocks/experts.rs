@@ -1,0 +1,114 @@
+//! A layer of experts.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use candle_core::quantized::{GgmlDType, QTensor};
+use candle_core::{DType, Device, IndexOp, Tensor};
+use candle_nn::VarBuilder;
+use cutlass_rs_candle::{Experts, Routing};
+
+use crate::{Test, exact, expect, named, random, refusal};
+
+pub const TESTS: &[Test] = named![
+    dense_experts_follow_the_router,
+    gguf_experts_follow_the_router,
+    experts_refuse_what_does_not_suit_them
+];
+
+pub const HIDDEN: usize = 256;
+const INNER: usize = 128;
+pub const COUNT: usize = 6;
+/// The products' results are rounded to bf16.
+pub const SLACK: f64 = 0.03;
+
+/// The gates, the ups and the downs, each stacked.
+pub fn weights() -> Result<[Tensor; 3]> {
+    let stack = |shape, seed| anyhow::Ok((random(shape, seed, &Device::Cpu)? / 8.0)?);
+    let inward = (COUNT, INNER, HIDDEN);
+    Ok([stack(inward, 1)?, stack(inward, 2)?, stack((COUNT, HIDDEN, INNER), 3)?])
+}
+
+pub fn dense(device: &Device) -> Result<Experts> {
+    let mut tensors = HashMap::new();
+    for (name, stack) in ["gate", "up", "down"].into_iter().zip(weights()?) {
+        for index in 0..COUNT {
+            tensors.insert(format!("{index}.{name}_proj.weight"), stack.i(index)?);
+        }
+    }
+    Ok(Experts::load(HIDDEN, INNER, COUNT, VarBuilder::from_tensors(tensors, DType::BF16, device))?)
+}
+
+/// Every expert sees every token, and those that were not chosen get a weight of zero.
+pub fn formula(
+    stacks: &[Tensor; 3],
+    x: &Tensor,
+    logits: &Tensor,
+    routing: Routing,
+) -> Result<Tensor> {
+    let weigh = |logits: &Vec<f64>| {
+        let ahead = |of: usize| {
+            (0..COUNT).filter(|&other| (logits[other], of) > (logits[of], other)).count()
+        };
+        let shares =
+            (0..COUNT).map(|of| if ahead(of) < routing.top_k { logits[of].exp() } else { 0.0 });
+        let all = logits.iter().map(|logit| logit.exp()).sum();
+        let total: f64 = if routing.renormalize { shares.clone().sum() } else { all };
+        Vec::from_iter(shares.map(|share| share / total))
+    };
+    let weights = Vec::from_iter(exact(logits)?.reshape(((), COUNT))?.to_vec2()?.iter().map(weigh));
+    let weights = Tensor::new(weights, &Device::Cpu)?.t()?.unsqueeze(2)?;
+    let times =
+        |x: &Tensor, which: usize| anyhow::Ok(x.broadcast_matmul(&exact(&stacks[which])?.t()?)?);
+    let rows = exact(x)?.reshape(((), HIDDEN))?;
+    let results = times(&(times(&rows, 0)?.silu()? * times(&rows, 1)?)?, 2)?;
+    Ok(results.broadcast_mul(&weights)?.sum(0)?.reshape(x.shape())?)
+}
+
+fn compare(experts: &Experts, stacks: &[Tensor; 3], device: &Device) -> Result<()> {
+    // With one token most experts are idle. The logits have many ties.
+    for (tokens, top_k, renormalize) in [(1, 2, true), (35, 3, false), (3, COUNT, true)] {
+        let x = random((2, tokens, 2 * HIDDEN), 4, device)?.narrow(2, HIDDEN, HIDDEN)?;
+        let (logits, routing) =
+            (random((2, tokens, COUNT), 5, device)?, Routing { top_k, renormalize });
+        expect(
+            &experts.forward(&x, &logits, routing)?,
+            &formula(stacks, &x, &logits, routing)?,
+            SLACK,
+        )
+        .with_context(|| format!("2 x {tokens} tokens, {routing:?}"))?;
+    }
+    Ok(())
+}
+
+fn dense_experts_follow_the_router(device: &Device) -> Result<()> {
+    compare(&dense(device)?, &weights()?, device)
+}
+
+fn gguf_experts_follow_the_router(device: &Device) -> Result<()> {
+    let [gate, up, down] = weights()?.map(|stack| QTensor::quantize(&stack, GgmlDType::Q8_0));
+    let (gate, up, down) = (gate?, up?, down?);
+    let cpu = &Device::Cpu;
+    let rounded = [gate.dequantize(cpu)?, up.dequantize(cpu)?, down.dequantize(cpu)?];
+    compare(&Experts::from_qtensors(&gate, &up, &down, DType::BF16, device)?, &rounded, device)?;
+    refusal(Experts::from_qtensors(&gate, &up, &gate, DType::BF16, device), "do not agree")
+}
+
+fn experts_refuse_what_does_not_suit_them(device: &Device) -> Result<()> {
+    let (experts, x, logits) =
+        (dense(device)?, random((3, HIDDEN), 1, device)?, random((3, COUNT), 2, device)?);
+    let top = |top_k| Routing { top_k, renormalize: true };
+    refusal(experts.forward(&x, &logits, top(0)), "top_k is 0")?;
+    refusal(experts.forward(&x, &logits, top(7)), "top_k is 7")?;
+    refusal(
+        experts.forward(&x, &logits.narrow(0, 0, 2)?, top(2)),
+        "expected: [3, 6], got: [2, 6]",
+    )?;
+    refusal(
+        experts.forward(&x.narrow(1, 0, 8)?, &logits, top(2)),
+        "expected: [3, 256], got: [3, 8]",
+    )?;
+    let nothing = VarBuilder::from_tensors(HashMap::new(), DType::BF16, device);
+    refusal(Experts::load(HIDDEN, INNER, 0, nothing.clone()), "at least one")?;
+    refusal(Experts::load(HIDDEN, INNER, 2, nothing.pp("mlp.experts")), "mlp.experts.0.gate_proj")
+}
