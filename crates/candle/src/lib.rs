@@ -14,6 +14,7 @@ mod memory;
 mod norm;
 mod product;
 mod projection;
+mod rows;
 mod walk;
 
 pub use attention::*;

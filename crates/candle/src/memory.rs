@@ -93,8 +93,39 @@ pub fn workspace<R>(
     bytes: usize,
     launch: impl FnOnce(&mut RawBuffer<u8>) -> Result<R>,
 ) -> Result<R> {
-    // SAFETY: the memory is this context's. It is freed in the stream's order, or after the graph's last replay.
-    let lend = |address| launch(&mut unsafe { RawBuffer::new(stream.context(), address, bytes) });
+    workspaces(stream, [bytes], |[whole]| launch(&mut whole.of()))
+}
+
+/// A part of a workspace.
+pub struct Scratch<'a> {
+    stream: &'a CudaStream,
+    address: u64,
+    bytes: usize,
+}
+
+impl Scratch<'_> {
+    pub fn of<T: cutlass_rs::Element>(self) -> RawBuffer<T> {
+        // SAFETY: the memory is this context's. It is freed in the stream's order, or after the graph's last replay.
+        unsafe { RawBuffer::new(self.stream.context(), self.address, self.bytes / size_of::<T>()) }
+    }
+}
+
+/// As [`workspace`], in aligned parts of these `sizes` in bytes.
+pub fn workspaces<const N: usize, R>(
+    stream: &Arc<CudaStream>,
+    sizes: [usize; N],
+    launch: impl FnOnce([Scratch<'_>; N]) -> Result<R>,
+) -> Result<R> {
+    const ALIGNMENT: usize = 256;
+    let mut bytes = 0;
+    let parts = sizes.map(|size| {
+        let start = usize::next_multiple_of(bytes, ALIGNMENT);
+        bytes = start + size;
+        (start as u64, size)
+    });
+    let lend = |base: u64| {
+        launch(parts.map(|(start, bytes)| Scratch { stream, address: base + start, bytes }))
+    };
     if bytes == 0 {
         return lend(0);
     }

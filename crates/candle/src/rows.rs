@@ -6,9 +6,6 @@ use cutlass_rs::MatRef;
 use crate::cuda::{InCandle, Scalar};
 use crate::memory;
 
-/// Such kernels load 16 bytes at a time, which is this many 16-bit elements.
-pub const ROW_STEP: usize = 8;
-
 /// Lends `tensor` to `work` with its leading dimensions as rows. It is copied only if no one stride
 /// steps through those, or if a row does not start at a multiple of `step` elements.
 pub fn with_rows<T: Scalar, R>(
@@ -20,13 +17,17 @@ pub fn with_rows<T: Scalar, R>(
         candle_core::bail!("a scalar has no rows")
     };
     memory::keep(tensor);
-    let is_aligned = |ld: &usize| [*ld, tensor.layout().start_offset()].iter().all(|at| at.is_multiple_of(step));
+    let is_aligned =
+        |ld: &usize| [*ld, tensor.layout().start_offset()].iter().all(|at| at.is_multiple_of(step));
     let (tensor, ld) = match row_stride(tensor.layout()).filter(is_aligned) {
         Some(ld) => (tensor.clone(), ld),
         None => (tensor.force_contiguous()?, cols),
     };
     let input = memory::input(&tensor);
-    work(MatRef::row_major_strided(&input.view()?, leading.iter().product(), cols, ld).in_candle()?)
+    work(
+        MatRef::row_major_strided(&input.view()?, leading.iter().product(), cols, ld)
+            .in_candle()?,
+    )
 }
 
 fn row_stride(layout: &Layout) -> Option<usize> {

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use candle_core::{DType, Device, Result, Shape, Tensor, bail};
 use cutlass_rs::OffsetReport;
 
-use super::{Rotary, Scores, Sequences, check_heads, launch, mismatch, portable};
+use super::{Rotary, Scores, Sequences, check_heads, launch, mismatch, portable, recipe};
 use crate::cuda::{self, InCandle};
+use crate::kernels::Need;
 use crate::product::check_device;
 use crate::{RmsNorm, memory};
 
@@ -42,6 +43,7 @@ pub struct PagedCache {
     pub(super) is_fp8: bool,
     /// What the last append and the last attention found.
     reports: Option<Arc<Mutex<[OffsetReport; 2]>>>,
+    _need: Option<Need>,
 }
 
 impl PagedCache {
@@ -88,7 +90,7 @@ impl PagedCache {
         {
             bail!("a cache of shape {shape:?} is too large");
         }
-        launch::register(size, [dtype, stored], device)?;
+        let need = recipe::need(size, [dtype, stored], device)?;
         let zeros = || Tensor::zeros(&shape, stored, device);
         let scores = Scores::new((size as f32).sqrt().recip(), [None, Some(0)]);
         Ok(Self {
@@ -99,6 +101,7 @@ impl PagedCache {
             dtype,
             is_fp8: false,
             reports: None,
+            _need: need,
         })
     }
 

@@ -2,10 +2,12 @@
 
 #![expect(clippy::too_many_arguments, reason = "they are candle-flash-attn's")]
 
+use std::mem;
+
 use candle_core::{DType, Device, Result, Tensor, bail};
 
 use super::sequences::Keys;
-use super::{Lists, Scores, check_heads, launch, mismatch, portable};
+use super::{Lists, Scores, check_heads, launch, mismatch, portable, recipe};
 use crate::memory;
 
 /// Has [`prepare`](crate::prepare) compile the kernels that [`flash_attn`] and its kin need for such heads.
@@ -14,7 +16,8 @@ use crate::memory;
 /// # Errors
 /// If `device` is CUDA, and has no kernels for this type.
 pub fn register_flash_attn(head_size: usize, dtype: DType, device: &Device) -> Result<()> {
-    launch::register(head_size, [dtype; 2], device)
+    // These calls have no layer to hold it.
+    recipe::need(head_size, [dtype; 2], device).map(mem::forget)
 }
 
 /// `softmax(softmax_scale · q·kᵀ) · v`, where each tensor is `[batch, tokens, heads, head size]`.

@@ -1,69 +1,16 @@
 //! Attention on a CUDA device. The tensors' shapes have been checked against each other.
 
-use std::sync::Arc;
+use candle_core::{DType, Result, Tensor};
+use cutlass_rs::attention::{self, HeadsMut, HeadsRef, Mask, Rotary};
+use cutlass_rs::cudarc::driver::{CudaSlice, CudaView, DevicePtr};
+use cutlass_rs::{MatRef, Number, OffsetReport, RawBuffer, SixteenBit};
 
-use candle_core::{DType, Device, Error, Result, Tensor};
-use cutlass_rs::attention::{self, Append, Attend, Attention, HeadsMut, HeadsRef, Mask, Rotary};
-use cutlass_rs::cudarc::driver::{CudaSlice, CudaStream, CudaView, DevicePtr};
-use cutlass_rs::float8::F8E4M3;
-use cutlass_rs::half::{bf16, f16};
-use cutlass_rs::{Builder, MatRef, Number, OffsetReport, RawBuffer, SixteenBit};
-
+use super::recipe::{self, Cached, dispatch};
 use super::sequences::{Keys, Lists};
 use super::{PagedCache, Scores};
-use crate::cuda::{self, Element, InCandle, Scalar};
+use crate::cuda::{self, InCandle, Scalar};
 use crate::memory::{self, Input};
 use crate::product::by_rows;
-
-/// A type that holds the keys and values for queries of `T`.
-trait Cached<T>: Number + Element {
-    fn builder(plain: Builder<Attention<T>>) -> Builder<Attention<T, Self>>;
-
-    fn scale_append(call: Append<'_, T, Self>, _: [f32; 2]) -> Append<'_, T, Self> {
-        call
-    }
-
-    fn scale_attend(call: Attend<'_, T, Self>, _: [f32; 2]) -> Attend<'_, T, Self> {
-        call
-    }
-}
-
-impl<T: Scalar> Cached<T> for T {
-    fn builder(plain: Builder<Attention<T>>) -> Builder<Attention<T>> {
-        plain
-    }
-}
-
-impl<T: SixteenBit> Cached<T> for F8E4M3 {
-    fn builder(plain: Builder<Attention<T>>) -> Builder<Attention<T, Self>> {
-        plain.fp8_cache()
-    }
-
-    fn scale_append(call: Append<'_, T, Self>, [keys, values]: [f32; 2]) -> Append<'_, T, Self> {
-        call.cache_scales(keys, values)
-    }
-
-    fn scale_attend(call: Attend<'_, T, Self>, [keys, values]: [f32; 2]) -> Attend<'_, T, Self> {
-        call.cache_scales(keys, values)
-    }
-}
-
-/// Calls `$function` for these types of the queries and of the cache.
-macro_rules! dispatch {
-    ($dtypes:expr, $function:ident $arguments:tt) => {
-        match $dtypes {
-            [DType::BF16, DType::F8E4M3] => $function::<bf16, F8E4M3> $arguments,
-            [DType::F16, DType::F8E4M3] => $function::<f16, F8E4M3> $arguments,
-            [DType::BF16, _] => $function::<bf16, bf16> $arguments,
-            [DType::F16, _] => $function::<f16, f16> $arguments,
-            [other, _] => Err(Error::UnsupportedDTypeForOp(other, "attention on CUDA").bt()),
-        }
-    };
-}
-
-pub fn register(head_size: usize, dtypes: [DType; 2], device: &Device) -> Result<()> {
-    if device.is_cuda() { dispatch!(dtypes, register_as(head_size, device)) } else { Ok(()) }
-}
 
 pub fn attend(
     heads @ [q, k, _]: [&Tensor; 3],
@@ -84,20 +31,6 @@ pub fn append(
     dispatch!([new[0].dtype(), cache.keys().dtype()], append_as(cache, new, lists, report))
 }
 
-fn register_as<T: Scalar + SixteenBit, C: Cached<T>>(
-    head_size: usize,
-    device: &Device,
-) -> Result<()> {
-    load::<T, C>(head_size, &cuda::stream(device)?).map(drop)
-}
-
-fn load<T: Scalar + SixteenBit, C: Cached<T>>(
-    head_size: usize,
-    stream: &Arc<CudaStream>,
-) -> Result<Attention<T, C>> {
-    C::builder(Attention::builder::<T>(head_size)).build(stream.context()).in_candle()
-}
-
 fn attend_as<T: Scalar + SixteenBit, C: Cached<T>>(
     [q, k, v]: [&Tensor; 3],
     lists: Lists<&Tensor>,
@@ -106,7 +39,7 @@ fn attend_as<T: Scalar + SixteenBit, C: Cached<T>>(
 ) -> Result<Tensor> {
     let (count, stream) = (lists.check(q, k)?, cuda::stream(q.device())?);
     let shape @ [_, tokens, query_heads, size] = q.dims4()?.into();
-    let attention = load::<T, C>(size, &stream)?;
+    let attention = recipe::get::<T, C>(size, &stream)?;
     let bytes = attention.workspace_bytes(count, tokens, query_heads, k.dim(2)?).in_candle()?;
     let (device, tensors) = (q.device(), [by_rows(q)?, by_rows(k)?, by_rows(v)?]);
     let [q, k, v] = tensors.each_ref().map(memory::input);
@@ -155,7 +88,7 @@ fn store<T: Scalar + SixteenBit, C: Cached<T>>(
     rotated: Option<&mut CudaSlice<T>>,
 ) -> Result<()> {
     let stream = cuda::stream(q.device())?;
-    let attention = load::<T, C>(q.dim(3)?, &stream)?;
+    let attention = recipe::get::<T, C>(q.dim(3)?, &stream)?;
     let tensors = [by_rows(q)?, by_rows(k)?, by_rows(v)?];
     let [q, k, v] = tensors.each_ref().map(memory::input);
     let views = [q.view::<T>()?, k.view()?, v.view()?];
@@ -190,7 +123,7 @@ fn store<T: Scalar + SixteenBit, C: Cached<T>>(
         call = call.rotary(pair(table(0)?, table(1)?), q, rotated);
     }
     if let Some([norm, _]) = &cache.norms {
-        candle_core::bail!("no kernel normalizes heads yet: {norm:?} {}", weights.len()); //NORM call = call.normalize(&weights[0], &weights[1], norm.eps() as f32);
+        call = call.normalize(&weights[0], &weights[1], norm.eps() as f32);
     }
     if let Some(report) = report {
         call = call.report(report);
@@ -212,10 +145,7 @@ struct List<'a> {
 impl<'a> List<'a> {
     fn new(input: &'a Input) -> Result<Self> {
         let view = match input.storage.dtype() {
-            DType::U32 => {
-                let v = input.view::<u32>()?;
-                unsafe { v.transmute(v.len()) }.unwrap()
-            } //ASI32
+            DType::U32 => cutlass_rs::as_i32(input.view()?),
             _ => input.view()?,
         };
         Ok(Self { view, layout: input.layout })

@@ -4,6 +4,7 @@ mod cache;
 mod flash;
 mod launch;
 mod portable;
+mod recipe;
 mod rotary;
 mod sequences;
 

@@ -1,40 +1,41 @@
 //! Experts as separate layers, which the host routes tokens to.
 
+use std::slice;
 use std::sync::Arc;
 
 use candle_core::quantized::{QTensor, ggml_file};
-use candle_core::{DType, Device, Module, Result, Tensor};
-use candle_nn::VarBuilder;
+use candle_core::{D, DType, Device, Module, Result, Tensor};
 
 use super::Routing;
+use crate::load::Part;
+use crate::{GatedLinear, Linear};
 
 #[derive(Clone, Debug)]
-pub struct Apart(Arc<[[candle_nn::Linear; 3]]>);
+pub struct Apart(Arc<[(GatedLinear, Linear)]>);
 
 impl Apart {
-    pub fn load(hidden: usize, inner: usize, count: usize, vb: &VarBuilder) -> Result<Self> {
+    /// A part is one expert's matrix.
+    pub fn new([gates, ups, downs]: [&[Part<'_>]; 3]) -> Result<Self> {
         let expert = |index: usize| {
-            let layer = |from, to, name| candle_nn::linear_no_bias(from, to, vb.pp(index).pp(name));
-            Ok([
-                layer(hidden, inner, "gate_proj")?,
-                layer(hidden, inner, "up_proj")?,
-                layer(inner, hidden, "down_proj")?,
-            ])
+            let gated = GatedLinear::from_parts(&gates[index], &ups[index])?;
+            Ok((gated, Linear::from_parts(slice::from_ref(&downs[index]))?))
         };
-        (0..count).map(expert).collect::<Result<_>>().map(Self)
+        (0..gates.len()).map(expert).collect::<Result<_>>().map(Self)
     }
 
     pub fn from_qtensors(stacks: [&QTensor; 3], dtype: DType, device: &Device) -> Result<Self> {
-        let [gate, up, down] = stacks.map(split);
-        let layer = |weight: QTensor| -> Result<_> {
-            Ok(candle_nn::Linear::new(weight.dequantize(device)?.to_dtype(dtype)?, None))
+        let [gates, ups, downs] = stacks.map(split);
+        let expert = |((gate, up), down)| {
+            let gated = GatedLinear::from_qtensors(&gate, &up, dtype, device)?;
+            Ok((gated, Linear::from_qtensors(&[&down], None, dtype, device)?))
         };
-        let expert = |((gate, up), down)| Ok([layer(gate)?, layer(up)?, layer(down)?]);
-        gate?.into_iter().zip(up?).zip(down?).map(expert).collect::<Result<_>>().map(Self)
+        gates?.into_iter().zip(ups?).zip(downs?).map(expert).collect::<Result<_>>().map(Self)
     }
 
-    /// `x` and `logits` have a row for each token.
     pub fn forward(&self, x: &Tensor, logits: &Tensor, routing: Routing) -> Result<Tensor> {
+        let (shape, tokens) = (x.shape(), logits.elem_count() / self.0.len());
+        let (x, logits) =
+            (x.reshape((tokens, x.dim(D::Minus1)?))?, logits.reshape((tokens, self.0.len()))?);
         let mut routes = vec![(Vec::new(), Vec::new()); self.0.len()];
         for (token, logits) in logits.to_dtype(DType::F32)?.to_vec2()?.iter().enumerate() {
             for (expert, weight) in choose(logits, routing) {
@@ -45,19 +46,17 @@ impl Apart {
         let (x, device) = (x.contiguous()?, x.device());
         let wide = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
         let mut sum = Tensor::zeros(x.shape(), wide, device)?;
-        for ([gate, up, down], (tokens, weights)) in self.0.iter().zip(routes) {
+        for ((gated, down), (tokens, weights)) in self.0.iter().zip(routes) {
             if tokens.is_empty() {
                 continue;
             }
             let (tokens, weights) = (Tensor::new(tokens, device)?, Tensor::new(weights, device)?);
-            let own = x.index_select(&tokens, 0)?;
-            let results = down
-                .forward(&(gate.forward(&own)?.silu()? * up.forward(&own)?)?)?
-                .to_dtype(wide)?;
+            let results =
+                down.forward(&gated.forward(&x.index_select(&tokens, 0)?)?)?.to_dtype(wide)?;
             let weighted = results.broadcast_mul(&weights.to_dtype(wide)?.unsqueeze(1)?)?;
             sum = sum.index_add(&tokens, &weighted, 0)?;
         }
-        sum.to_dtype(x.dtype())
+        sum.to_dtype(x.dtype())?.reshape(shape)
     }
 }
 

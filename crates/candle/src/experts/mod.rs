@@ -1,13 +1,18 @@
 //! A mixture of experts, from the router's logits to the combined output.
 
 mod apart;
+mod grouped;
 
+use std::slice;
+
+use apart::Apart;
 use candle_core::quantized::QTensor;
 use candle_core::{DType, Device, Error, Result, Tensor, bail};
-use candle_nn::VarBuilder;
+use candle_nn::var_builder::Shard;
+use grouped::Grouped;
 
-use crate::product::check_alike;
-use apart::Apart;
+use crate::load::{Part, Source};
+use crate::product::{check_alike, check_device};
 
 /// How the router's logits choose and weigh a token's experts. The weights are the logits' softmax.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,22 +24,64 @@ pub struct Routing {
 }
 
 /// SwiGLU experts, each of which is `down(silu(gate(x)) * up(x))`. Its clones share the weights.
+///
+/// On CUDA, in bf16 or f16, it reads nothing back to the host, and so can be captured in a [`Graph`](crate::Graph).
+/// Some layers [cannot](Self::is_grouped) run that way.
 #[derive(Clone, Debug)]
 pub struct Experts {
     hidden: usize,
     count: usize,
-    weights: Apart,
+    dtype: DType,
+    device: Device,
+    weights: Weights,
+}
+
+#[derive(Clone, Debug)]
+enum Weights {
+    Grouped(Grouped),
+    Apart(Apart),
+}
+
+impl Weights {
+    fn new(
+        grouped: Option<Grouped>,
+        device: &Device,
+        apart: impl FnOnce() -> Result<Apart>,
+    ) -> Result<Self> {
+        if grouped.is_none() && device.is_cuda() {
+            log::info!("no grouped kernel takes a layer of experts, so the host routes its tokens");
+        }
+        grouped.map_or_else(|| apart().map(Self::Apart), |grouped| Ok(Self::Grouped(grouped)))
+    }
 }
 
 impl Experts {
     /// Loads `{i}.gate_proj`, `{i}.up_proj` and `{i}.down_proj` for each of `count` experts, in whatever
-    /// format the checkpoint holds them.
+    /// format the checkpoint holds them. A [shard](Source) along dimension 0 divides each expert's `inner`,
+    /// and you then add up the ranks' results.
     ///
     /// # Errors
-    /// As for [`linear_no_bias`](crate::linear_no_bias), or if there is no expert.
-    pub fn load(hidden: usize, inner: usize, count: usize, vb: VarBuilder) -> Result<Self> {
+    /// As for [`Linear::load`](crate::Linear::load), or if there is no expert.
+    pub fn load<'a>(
+        hidden: usize,
+        inner: usize,
+        count: usize,
+        source: impl Source<'a>,
+    ) -> Result<Self> {
         check_count(count)?;
-        Ok(Self { hidden, count, weights: Apart::load(hidden, inner, count, &vb)? })
+        let (vb, shard) = source.open();
+        if shard.dim != 0 {
+            bail!("experts are sharded along dimension 0, not {}", shard.dim);
+        }
+        let read = |name, [from, to]: [usize; 2], dim| -> Result<Vec<_>> {
+            let own = |index| (vb.pp(index).pp(name), Shard { dim, ..shard });
+            (0..count).map(|index| Part::read(from, to, &own(index))).collect()
+        };
+        let (gates, ups) =
+            (read("gate_proj", [hidden, inner], 0)?, read("up_proj", [hidden, inner], 0)?);
+        let parts = [&gates[..], &ups, &read("down_proj", [inner, hidden], 1)?];
+        let weights = Weights::new(Grouped::new(parts)?, vb.device(), || Apart::new(parts))?;
+        Ok(Self { hidden, count, dtype: vb.dtype(), device: vb.device().clone(), weights })
     }
 
     /// From GGUF's `ffn_gate_exps` and `ffn_up_exps`, which are `[experts, inner, hidden]`, and its
@@ -57,7 +104,22 @@ impl Experts {
             );
         }
         check_count(count)?;
-        Ok(Self { hidden, count, weights: Apart::from_qtensors([gate, up, down], dtype, device)? })
+        let stacks = [gate, up, down];
+        let group = || {
+            let [gate, up, down] = stacks.map(|stack| Part::of_qtensor(stack, dtype, device));
+            Grouped::new([&gate?, &up?, &down?].map(slice::from_ref))
+        };
+        let grouped = if device.is_cuda() { group()? } else { None };
+        let weights =
+            Weights::new(grouped, device, || Apart::from_qtensors(stacks, dtype, device))?;
+        Ok(Self { hidden, count, dtype, device: device.clone(), weights })
+    }
+
+    /// Whether all the experts run in two grouped products. If not, the host reads the logits back and calls
+    /// each expert in turn. That is so on devices other than CUDA, and for experts that are in f32, have
+    /// biases, differ in format, are of a GGUF type with no kernel, or whose `hidden` is not a multiple of 8.
+    pub fn is_grouped(&self) -> bool {
+        matches!(self.weights, Weights::Grouped(_))
     }
 
     /// The weighted sum of what each token's experts make of it. `x` is `[.., hidden]`, and `router_logits`
@@ -67,6 +129,10 @@ impl Experts {
     /// If the tensors do not suit each other or the layer, or if `top_k` is 0 or more than the experts.
     pub fn forward(&self, x: &Tensor, router_logits: &Tensor, routing: Routing) -> Result<Tensor> {
         check_alike(x, router_logits, "experts")?;
+        check_device(x.device(), &self.device, "experts")?;
+        if x.dtype() != self.dtype {
+            bail!("the experts are for {:?}, and were given {:?}", self.dtype, x.dtype());
+        }
         let leading = x.dims().split_last().map_or(&[][..], |(_, leading)| leading);
         for (tensor, width) in [(x, self.hidden), (router_logits, self.count)] {
             if tensor.dims().split_last() != Some((&width, leading)) {
@@ -78,12 +144,10 @@ impl Experts {
         if !(1..=self.count).contains(&routing.top_k) {
             bail!("top_k is {}, and must be from 1 to the {} experts", routing.top_k, self.count);
         }
-        crate::memory::keep(x);
-        crate::memory::keep(router_logits);
-        let tokens: usize = leading.iter().product();
-        let (rows, logits) =
-            (x.reshape((tokens, self.hidden))?, router_logits.reshape((tokens, self.count))?);
-        self.weights.forward(&rows, &logits, routing)?.reshape(x.shape())
+        match &self.weights {
+            Weights::Grouped(all) => all.forward(x, router_logits, routing),
+            Weights::Apart(each) => each.forward(x, router_logits, routing),
+        }
     }
 }
 

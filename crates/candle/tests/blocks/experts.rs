@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{DType, Device, IndexOp, Tensor};
 use candle_nn::VarBuilder;
-use cutlass_rs_candle::{Experts, Routing};
+use candle_nn::var_builder::Shard;
+use cutlass_rs_candle::{Experts, Routing, prepare};
 
 use crate::{Test, exact, expect, named, random, refusal};
 
@@ -15,6 +16,8 @@ pub const TESTS: &[Test] = named![
     gguf_experts_follow_the_router,
     experts_refuse_what_does_not_suit_them
 ];
+
+pub const CPU_TESTS: &[Test] = named![shards_of_experts_add_up];
 
 pub const HIDDEN: usize = 256;
 const INNER: usize = 128;
@@ -29,14 +32,18 @@ pub fn weights() -> Result<[Tensor; 3]> {
     Ok([stack(inward, 1)?, stack(inward, 2)?, stack((COUNT, HIDDEN, INNER), 3)?])
 }
 
-pub fn dense(device: &Device) -> Result<Experts> {
+fn checkpoint(device: &Device) -> Result<VarBuilder<'static>> {
     let mut tensors = HashMap::new();
     for (name, stack) in ["gate", "up", "down"].into_iter().zip(weights()?) {
         for index in 0..COUNT {
             tensors.insert(format!("{index}.{name}_proj.weight"), stack.i(index)?);
         }
     }
-    Ok(Experts::load(HIDDEN, INNER, COUNT, VarBuilder::from_tensors(tensors, DType::BF16, device))?)
+    Ok(VarBuilder::from_tensors(tensors, DType::BF16, device))
+}
+
+pub fn dense(device: &Device) -> Result<Experts> {
+    Ok(Experts::load(HIDDEN, INNER, COUNT, checkpoint(device)?)?)
 }
 
 /// Every expert sees every token, and those that were not chosen get a weight of zero.
@@ -66,6 +73,8 @@ pub fn formula(
 }
 
 fn compare(experts: &Experts, stacks: &[Tensor; 3], device: &Device) -> Result<()> {
+    ensure!(experts.is_grouped() == device.is_cuda(), "is_grouped is {}", experts.is_grouped());
+    prepare(device, |_| ())?;
     // With one token most experts are idle. The logits have many ties.
     for (tokens, top_k, renormalize) in [(1, 2, true), (35, 3, false), (3, COUNT, true)] {
         let x = random((2, tokens, 2 * HIDDEN), 4, device)?.narrow(2, HIDDEN, HIDDEN)?;
@@ -92,6 +101,16 @@ fn gguf_experts_follow_the_router(device: &Device) -> Result<()> {
     let rounded = [gate.dequantize(cpu)?, up.dequantize(cpu)?, down.dequantize(cpu)?];
     compare(&Experts::from_qtensors(&gate, &up, &down, DType::BF16, device)?, &rounded, device)?;
     refusal(Experts::from_qtensors(&gate, &up, &gate, DType::BF16, device), "do not agree")
+}
+
+fn shards_of_experts_add_up(device: &Device) -> Result<()> {
+    let (x, logits) = (random((9, HIDDEN), 1, device)?, random((9, COUNT), 2, device)?);
+    let routing = Routing { top_k: 2, renormalize: true };
+    let part = |rank| {
+        let shard = (checkpoint(device)?, Shard { dim: 0, rank, world_size: 2 });
+        exact(&Experts::load(HIDDEN, INNER, COUNT, shard)?.forward(&x, &logits, routing)?)
+    };
+    expect(&(part(0)? + part(1)?)?, &formula(&weights()?, &x, &logits, routing)?, SLACK)
 }
 
 fn experts_refuse_what_does_not_suit_them(device: &Device) -> Result<()> {

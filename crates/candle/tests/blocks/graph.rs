@@ -7,16 +7,19 @@ use anyhow::{Context, Result, anyhow, ensure};
 use candle_core::{DType, Device, Module, Tensor};
 use cutlass_rs_candle::cutlass_rs::cudarc::driver::CudaContext;
 use cutlass_rs_candle::cutlass_rs::cudarc::driver::sys::{self, CUgraphNodeType};
-use cutlass_rs_candle::{Graph, Linear, PagedCache, RmsNorm, Sequences, flash_attn, matmul};
+use cutlass_rs_candle::{
+    Graph, Linear, PagedCache, RmsNorm, Routing, Sequences, flash_attn, matmul, prepare,
+};
 
 use crate::attention::{SIZE, split};
-use crate::{Test, cache, exact, expect, named, random, refusal};
+use crate::{Test, cache, exact, expect, experts, named, random, refusal};
 
 pub const CPU_TESTS: &[Test] = named![only_cuda_has_graphs, matmul_is_candles_on_the_cpu];
 
 pub const GPU_TESTS: &[Test] = named![
     a_graph_outlives_its_thread_and_its_layers,
     the_layers_add_no_allocation_to_a_graph,
+    prepared_experts_follow_each_replays_logits,
     a_failed_capture_leaves_the_device_usable,
     a_capture_through_cudarc_still_works,
     a_device_that_tracks_events_is_refused,
@@ -166,6 +169,28 @@ fn the_layers_add_no_allocation_to_a_graph(gpu: &Device) -> Result<()> {
     let are_kernels = nodes.iter().all(|&node| node == CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL);
     ensure!(nodes.len() >= 10 && are_kernels, "the graph has {nodes:?}");
     Ok(block.cache.check()?)
+}
+
+fn prepared_experts_follow_each_replays_logits(_: &Device) -> Result<()> {
+    // It has loaded no kernels yet.
+    let gpu = &Device::new_cuda(0)?;
+    let (block, layer, mut built) = (Block::new(gpu)?, experts::dense(gpu)?, Vec::new());
+    prepare(gpu, |progress| built.extend(progress.finished))?;
+    for kind in ["rms_norm", "attention_64", "router", "experts_gated", "experts_linear"] {
+        ensure!(built.iter().any(|name| name.starts_with(kind)), "{built:?} has no {kind}");
+    }
+    let routing = Routing { top_k: 2, renormalize: true };
+    let (x, logits) = (random((5, experts::HIDDEN), 1, gpu)?, random((5, experts::COUNT), 2, gpu)?);
+    // SAFETY: the work has none of candle's kernels.
+    let (graph, result) = unsafe { Graph::capture(gpu, || layer.forward(&x, &logits, routing)) }?;
+    drop((block, layer));
+    for seed in 3..6 {
+        logits.slice_set(&random(logits.shape(), seed, gpu)?, 0, 0)?;
+        graph.replay()?;
+        let expected = experts::formula(&experts::weights()?, &x, &logits, routing)?;
+        expect(&result, &expected, experts::SLACK).with_context(|| format!("seed {seed}"))?;
+    }
+    Ok(())
 }
 
 fn a_failed_capture_leaves_the_device_usable(gpu: &Device) -> Result<()> {

@@ -33,8 +33,11 @@ fn main() -> ExitCode {
         Trial::test(format!("{prefix}::{name}"), run)
     };
     let portable = [attention::TESTS, cache::TESTS, norm::TESTS, experts::TESTS].concat();
-    let on_cpu =
-        portable.iter().chain(graph::CPU_TESTS).map(|test| trial("cpu", test, || Device::Cpu));
+    let on_cpu = portable
+        .iter()
+        .chain(experts::CPU_TESTS)
+        .chain(graph::CPU_TESTS)
+        .map(|test| trial("cpu", test, || Device::Cpu));
     let on_gpu = portable.iter().chain(graph::GPU_TESTS);
     let on_gpu = on_gpu.map(|test| trial("gpu", test, || GPU.clone()).with_ignored_flag(!has_gpu));
     // cudarc keeps a destructor's failure in the device, where another test's call would find it.
