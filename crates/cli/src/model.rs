@@ -158,7 +158,9 @@ impl Layers {
         let kv =
             share("num_key_value_heads", key_heads, if is_copied { key_heads } else { shards })?
                 * size_of_head;
-        for (own, n) in [("q", q), ("q", q + 2 * kv), ("k", kv), ("k", 2 * kv), ("v", kv)] {
+        for (own, n) in
+            [("q", q), ("q", q + kv), ("q", q + 2 * kv), ("k", kv), ("k", 2 * kv), ("v", kv)]
+        {
             self.add(Part::Input, &format!("{name}.{own}_proj"), [n, hidden], hidden);
         }
         self.add(Part::Output, &format!("{name}.o_proj"), [hidden, q], heads * size_of_head);

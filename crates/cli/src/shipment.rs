@@ -50,7 +50,7 @@ pub fn of_model<T: SixteenBit>(
     for product in &products {
         shipments.push(match product.epilogue {
             Epilogue::Plain => of_product::<T, Plain>(product, target),
-            Epilogue::Source => of_product::<T, WithSource>(product, target),
+            Epilogue::Residual => of_product::<T, WithSource>(product, target),
             Epilogue::Gated => of_product::<T, Gated>(product, target),
         }?);
         if !formats.contains(&product.format) {
@@ -74,7 +74,7 @@ fn of_product<T: SixteenBit, E: cutlass_rs::Epilogue>(
     product: &Product,
     target: Target,
 ) -> Result<Shipment<'static>> {
-    let (label, builder) = (&product.to_string(), product.builder::<T, E>());
+    let (label, builder) = (&product.name::<T>(), product.builder::<T, E>());
     let (kernels, shipment) = if product.is_grouped {
         let builder = builder.grouped();
         (builder.kernels(target)?, shipment!(label, target, builder))

@@ -62,12 +62,11 @@ impl Tune {
         products.retain(|product| !product.is_grouped);
         fs::create_dir_all(&self.out).with_context(|| self.out.display().to_string())?;
 
-        let (dtype, build): (_, fn(&_, &_) -> _) = match self.running.dtype(model.as_ref()) {
-            Dtype::Bf16 => ("bf16", build::<bf16>),
-            Dtype::F16 => ("f16", build::<f16>),
+        let job = match self.running.dtype(model.as_ref()) {
+            Dtype::Bf16 => job::<bf16>,
+            Dtype::F16 => job::<f16>,
         };
-        let job = |it| Job::new(format!("{dtype}-{it}"), move || build(it, context));
-        let tuners = jobs::run(products.iter().map(job).collect());
+        let tuners = jobs::run(products.iter().map(|product| job(product, context)).collect());
         for (product, (name, tuner)) in products.iter().zip(tuners) {
             let (shapes, path) = (self.shapes(product), self.out.join(format!("{name}.json")));
             tuner.map_err(Into::into).and_then(|tune| tune(&shapes, &path)).context(name)?;
@@ -77,13 +76,9 @@ impl Tune {
     }
 
     fn product(&self) -> Product {
-        Product {
-            format: self.format,
-            epilogue: self.epilogue,
-            is_grouped: false,
-            is_batch_invariant: self.running.batch_invariant,
-            layers: self.shape.iter().map(|shape| (shape.n, shape.k)).collect(),
-        }
+        let mut product = self.running.product(self.format, self.epilogue, false);
+        product.layers.extend(self.shape.iter().map(|shape| (shape.n, shape.k)));
+        product
     }
 
     fn shapes(&self, product: &Product) -> Vec<Shape> {
@@ -96,18 +91,16 @@ impl Tune {
     }
 }
 
-fn build<T: SixteenBit>(
-    product: &Product,
-    context: &Arc<CudaContext>,
-) -> cutlass_rs::Result<Tuner> {
-    match product.epilogue {
-        Epilogue::Plain => build_as::<T, Plain>(product, context),
-        Epilogue::Source => build_as::<T, WithSource>(product, context),
-        Epilogue::Gated => build_as::<T, Gated>(product, context),
-    }
+fn job<'a, T: SixteenBit>(product: &'a Product, context: &'a Arc<CudaContext>) -> Job<'a, Tuner> {
+    let build = match product.epilogue {
+        Epilogue::Plain => build::<T, Plain>,
+        Epilogue::Residual => build::<T, WithSource>,
+        Epilogue::Gated => build::<T, Gated>,
+    };
+    Job::new(product.name::<T>(), move || build(product, context))
 }
 
-fn build_as<T: SixteenBit, E: cutlass_rs::Epilogue>(
+fn build<T: SixteenBit, E: cutlass_rs::Epilogue>(
     product: &Product,
     context: &Arc<CudaContext>,
 ) -> cutlass_rs::Result<Tuner> {

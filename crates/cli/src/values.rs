@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 use cutlass_rs::Shape;
 use cutlass_rs::config::{Gpu, Target};
 use cutlass_rs::cudarc::driver::CudaContext;
+use cutlass_rs::linear::Format;
+use cutlass_rs::weights::Rounding;
 
 pub fn shape(text: &str) -> Result<Shape, &'static str> {
     let extents = text.split(['x', 'X', '×']).map(|extent| extent.trim().parse().ok());
@@ -28,6 +30,16 @@ pub fn gpu(text: &str) -> Result<Gpu, String> {
 
 pub fn target(text: &str) -> Result<Target, String> {
     gpu(text).map(Gpu::target)
+}
+
+/// A format that a dense layer can be rounded to.
+pub fn rounded(text: &str) -> Result<Format, &'static str> {
+    match (text.trim().to_ascii_lowercase().as_str(), text.parse()) {
+        ("fp8", _) => Ok(Format::Fp8),
+        ("int4", _) => Ok(Format::WeightOnly(Rounding::INT4.format())),
+        (name, Ok(format)) if format == Format::Fp8 || name.starts_with("int") => Ok(format),
+        _ => Err("expected fp8, int4, or a format of integers such as int8_g64_bf16"),
+    }
 }
 
 /// The context of the GPU with this number.

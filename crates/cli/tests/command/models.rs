@@ -23,7 +23,7 @@ fn builders(config: &str, options: &str) -> String {
 fn the_folder_has_what_each_layer_builds_whether_it_is_fused_or_not() {
     let (sandbox, target) = (Sandbox::new(), Target::Sm90a);
     sandbox.write("model/config.json", LLAMA);
-    sandbox.output("precompile --config model --target sm90 --shards 4 --quantize w8a8_fp8");
+    sandbox.output("precompile --config model --target sm90 --shards 4 --quantize fp8");
     let shipped = sandbox.shipped("kernels", target);
 
     let fp8 = || Linear::builder::<bf16>(Format::Fp8);
@@ -42,22 +42,36 @@ fn the_folder_has_what_each_layer_builds_whether_it_is_fused_or_not() {
 }
 
 #[test]
+fn a_layer_that_is_built_for_any_shape_gets_its_whole_catalogue() {
+    let sandbox = Sandbox::new();
+    let all = Linear::builder::<bf16>(Format::Dense).gated().kernels(Target::Sm80).unwrap();
+    let has_all = |inner: &str, option: &str| {
+        sandbox.write("config.json", LLAMA.replace("14336", inner));
+        let text = sandbox.output(&format!("precompile --dry-run --config . --target 80 {option}"));
+        all.iter().all(|kernel| text.contains(&format!(" {kernel}\n")))
+    };
+    assert!(!has_all("14336", "") && has_all("14336", "--any-shape") && has_all("14340", ""));
+}
+
+#[test]
 fn the_target_decides_a_checkpoints_formats() {
     assert_eq!(
         builders(QWEN3_MOE, "--target h100"),
-        "w8a8_fp8_block, w8a8_fp8_block-source, dense, w8a8_fp8_block-gated-grouped, \
-         w8a8_fp8_block-grouped, attention, norm, norm into w8a8_fp8_block, router"
+        "linear_w8a8_fp8_block_bf16, residual_w8a8_fp8_block_bf16, linear_dense_bf16, \
+         experts_gated_w8a8_fp8_block_bf16, experts_linear_w8a8_fp8_block_bf16, attention, \
+         norm, norm into w8a8_fp8_block, router"
     );
     assert_eq!(
         builders(QWEN3_MOE, "--target 8.6 --fp8-cache"),
-        "e4m3_g128_f32, e4m3_g128_f32-source, dense, e4m3_g128_f32-gated-grouped, \
-         e4m3_g128_f32-grouped, attention over FP8, norm, router"
+        "linear_e4m3_g128_f32_bf16, residual_e4m3_g128_f32_bf16, linear_dense_bf16, \
+         experts_gated_e4m3_g128_f32_bf16, experts_linear_e4m3_g128_f32_bf16, \
+         attention over FP8, norm, router"
     );
 }
 
 #[test]
 fn a_config_is_read_however_it_was_saved() {
-    let plain = "dense, dense-source, dense-gated, attention, norm";
+    let plain = "linear_dense_bf16, residual_dense_bf16, gated_dense_bf16, attention, norm";
     for saved in [
         format!("\u{feff}{}", LLAMA.replace('\n', "\r\n")),
         LLAMA.replace("\"llama\"", "\"Llama\", \"head_dim\": null").replace("torch_dtype", "dtype"),
@@ -92,7 +106,8 @@ fn what_cannot_be_shipped_is_refused_before_anything_is_compiled() {
         (LLAMA[..100].to_owned(), "", "config.json: EOF while parsing"),
         (LLAMA.to_owned(), "--shards 3", "3 shards cannot share a num_attention_heads of 32"),
         (LLAMA.to_owned(), "--quantize w8a8_fp8", "its tensor cores have no e4m3"),
-        (QWEN3_MOE.to_owned(), "--quantize int4_g128_bf16", "this one is quantized"),
+        (LLAMA.to_owned(), "--quantize q4_k", "expected fp8, int4, or"),
+        (QWEN3_MOE.to_owned(), "--quantize int4", "this one is quantized"),
         (QWEN3_MOE.replace("\"fp8\"", "\"bitsandbytes\""), "", "quant_method"),
     ] {
         sandbox.write("config.json", config);
