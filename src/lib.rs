@@ -86,6 +86,8 @@ pub mod manual {
     pub mod epilogues {}
     #[doc = include_str!("../docs/grouped.md")]
     pub mod grouped {}
+    #[doc = include_str!("../docs/own-buffers.md")]
+    pub mod own_buffers {}
     #[doc = include_str!("../docs/precisions.md")]
     pub mod precisions {}
     #[doc = include_str!("../docs/selection.md")]

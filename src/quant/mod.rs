@@ -30,6 +30,7 @@ mod borrowed;
 mod checkpoint;
 mod destination;
 mod format;
+mod join;
 mod layout;
 mod quantized;
 mod quantizer;

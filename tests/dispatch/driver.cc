@@ -5,15 +5,17 @@
 #include <cuda.h>
 
 #include <cstring>
+#include <map>
 #include <string>
 
 namespace {
 
 thread_local std::string journal;
 thread_local CUcontext current;
-thread_local size_t allocated_bytes;
+// The start and the end of each of this thread's allocations.
+thread_local std::map<CUdeviceptr, CUdeviceptr> allocations;
 
-// Every allocation is here, below the buffers that tests place themselves.
+// They follow one another from here, below the buffers that tests place themselves.
 constexpr CUdeviceptr kHeap = 1 << 20;
 
 size_t flaw() { return (size_t)current / 1000; }
@@ -68,20 +70,30 @@ CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return note
 CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, 1, __func__); }
 CUresult cuEventDestroy(CUevent) { return note(__func__); }
 CUresult cuStreamSynchronize(CUstream) { return note(__func__); }
-CUresult cuMemFree(CUdeviceptr) { return note(__func__); }
-CUresult cuMemcpyHtoDAsync(CUdeviceptr, const void*, size_t, CUstream) { return note(__func__); }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
-  allocated_bytes = bytes;
-  return give(address, kHeap, __func__);
+  const CUdeviceptr start = allocations.empty() ? kHeap : (allocations.rbegin()->second | 255) + 1;
+  allocations[start] = start + bytes;
+  return give(address, start, __func__);
 }
 
-// Answers for the latest allocation, with its start and its size.
+CUresult cuMemFree(CUdeviceptr address) {
+  allocations.erase(address);
+  return note(__func__);
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream) {
+  return note("copy " + std::to_string(bytes) + " to " + std::to_string(to) + " from " +
+              std::to_string((size_t)from));
+}
+
+// Answers with the allocation's start and its size.
 CUresult cuPointerGetAttributes(unsigned, CUpointer_attribute*, void** answers,
                                 CUdeviceptr address) {
-  if (address - kHeap < allocated_bytes) {
-    *(CUdeviceptr*)answers[0] = kHeap;
-    *(size_t*)answers[1] = allocated_bytes;
+  for (const auto& [start, end] : allocations) {
+    if (address < start || address >= end) continue;
+    *(CUdeviceptr*)answers[0] = start;
+    *(size_t*)answers[1] = end - start;
   }
   return note(__func__);
 }

@@ -50,5 +50,7 @@ fn its_rows_are_whole_groups() -> Result<()> {
         gemm.matmul(x.view(), w.view().t(), d.as_output(8, 1.0)?).launch(&stream)
     };
     assert_refused(launch(24), "D has 24 columns, and needs a multiple of 16");
+    launch(48)?;
+    assert_eq!(journal().iter().filter(|line| line.starts_with("launch")).count(), 1);
     Ok(())
 }

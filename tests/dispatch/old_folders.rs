@@ -85,14 +85,14 @@ fn a_quantizer_is_called_with_the_old_layout() -> Result<()> {
     let (input, mut output) = (buffer(&gpu, A), Quantized::zeros(&stream, 8, 96)?);
     let x = MatRef::row_major(&input, 8, 96)?;
     quantizer.quantize(x, &mut output).tensor_scale(0.25).launch(&stream)?;
-    let heap = 1 << 20;
+    let [values, blocks, tensor_scale, maxima] = [0, 512, 1536, 1792].map(|at| (1 << 20) + at);
     assert_eq!(
         calls(),
         [format!(
-            "format1 m=8 k=96 a.address={A} a.ld=96 d.address={heap} d.ld=128 \
-             token_blocks.address={heap} token_blocks.row_stride=1024 \
-             vectors.token_scales.address={heap} alpha=0.25 driver_version=13000 workspace={heap} \
-             encode_tiled"
+            "format1 m=8 k=96 a.address={A} a.ld=96 d.address={values} d.ld=128 \
+             token_blocks.address={blocks} token_blocks.row_stride=1024 \
+             vectors.token_scales.address={tensor_scale} alpha=0.25 driver_version=13000 \
+             workspace={maxima} encode_tiled"
         )]
     );
     Ok(())

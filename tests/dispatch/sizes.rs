@@ -134,7 +134,7 @@ fn experts_must_start_where_their_blocks_do() -> Result<()> {
     for address in [
         format!(" a.address={} ", INPUTS + (2 << 20)),
         format!(" d.address={} ", heap + 320 * 256),
-        format!(" token_blocks.address={} ", heap + 384 / 8 * 4),
+        format!(" token_blocks.address={} ", heap + 768 * 256 + 384 / 8 * 4),
     ] {
         assert!(second.contains(&address), "{second} lacks{address}");
     }
