@@ -28,6 +28,7 @@ struct Loaded {
     device: Device,
     kernel: LoadedKernel<CustomArguments>,
     style: LaunchStyle,
+    resident_blocks: u32,
 }
 
 impl<P: Parameters> CustomKernel<P> {
@@ -35,6 +36,12 @@ impl<P: Parameters> CustomKernel<P> {
     /// only for a kernel that calls `cutlass_rs::wait_for_previous_kernel()`.
     pub fn builder() -> Builder<Self> {
         Builder::new().dependent_launch(false)
+    }
+
+    /// How many of its blocks the GPU runs at once, in whole clusters. That is the largest grid of a
+    /// [cooperative](Builder::cooperative) kernel.
+    pub fn resident_blocks(&self) -> u32 {
+        self.loaded.resident_blocks
     }
 
     /// Constructs the C++ `Kernel` from `arguments`, and enqueues it. It does not allocate or
@@ -47,13 +54,14 @@ impl<P: Parameters> CustomKernel<P> {
     ///
     /// # Errors
     /// If a buffer or the stream is of another context, or the grid is not one that can be
-    /// launched, or the driver refuses a TMA descriptor. An empty grid launches nothing.
+    /// launched, or the driver refuses a TMA descriptor. [`Error::GridNotResident`] if a cooperative
+    /// kernel's grid is too large. An empty grid launches nothing.
     pub unsafe fn launch<'a>(
         &self,
         arguments: impl Arguments<'a, P>,
         stream: &CudaStream,
     ) -> Result<()> {
-        let Loaded { device, kernel, style } = &*self.loaded;
+        let Loaded { device, kernel, style, .. } = &*self.loaded;
         let mut values = arguments.values();
         device.submit(stream, |queue| {
             let (words, _guards) = values.place(queue)?;
@@ -68,6 +76,15 @@ impl<P: Parameters> Builder<CustomKernel<P>> {
     /// Launches the blocks in clusters of `x` by `y`. The source sees that shape as the type `Cluster`.
     pub fn cluster(mut self, x: u32, y: u32) -> Self {
         self.options.cluster = Some(ClusterShape { m: x, n: y });
+        self
+    }
+
+    /// Launches the kernel only when all of its blocks can run at once, so that they can wait for one
+    /// another, as in `cooperative_groups::this_grid().sync()`. A launch then refuses a grid of more than
+    /// [`resident_blocks`](CustomKernel::resident_blocks). It starts after the previous kernel has ended,
+    /// even where a [dependent launch](Self::dependent_launch) is allowed.
+    pub fn cooperative(mut self) -> Self {
+        self.options.is_cooperative = true;
         self
     }
 
@@ -108,12 +125,14 @@ impl<P: Parameters> Builder<CustomKernel<P>> {
                 return Err(Error::ClusterTooLarge { device: device.name, cluster, shared_bytes });
             }
             let is_dependent = self.options.launches_dependently(&device);
+            let resident_blocks = kernel.resident_blocks(cluster)?;
             let style = LaunchStyle {
                 cluster,
                 may_be_empty: true,
+                cooperative_limit: self.options.is_cooperative.then_some(resident_blocks),
                 ..LaunchStyle::unclustered(is_dependent)
             };
-            let loaded = Arc::new(Loaded { device, kernel, style });
+            let loaded = Arc::new(Loaded { device, kernel, style, resident_blocks });
             Ok(CustomKernel { loaded, parameters: PhantomData })
         })
     }

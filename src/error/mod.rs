@@ -105,6 +105,14 @@ pub enum Error {
     #[non_exhaustive]
     BadGrid { grid: [u32; 3], cluster: ClusterShape, limit: u32 },
 
+    /// A cooperative kernel's blocks would wait for others that cannot start.
+    #[error(
+        "a cooperative launch needs all of its {blocks} blocks to be resident at once, and this GPU \
+         holds {limit} of them; see resident_blocks"
+    )]
+    #[non_exhaustive]
+    GridNotResident { blocks: u64, limit: u32 },
+
     /// No GPU has a cluster of this shape.
     #[error("a cluster has 1 to {limit} blocks, and {}x{} does not", cluster.m, cluster.n)]
     #[non_exhaustive]

@@ -99,6 +99,7 @@ impl KernelSet {
             uses_scratch: features.shares_sms && plan.splits > 1,
             spreads: plan.kernel.is_streaming() && self.dependent_launch,
             may_be_empty: false,
+            cooperative_limit: None,
         }
     }
 

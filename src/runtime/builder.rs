@@ -86,9 +86,10 @@ pub(crate) struct Options {
     pub restriction: Option<Target>,
     /// The N and K of each layer that it will multiply, if they are known.
     pub layers: Vec<(usize, usize)>,
-    /// A custom kernel's cluster, and the architecture that it needs.
+    /// A custom kernel's cluster, the architecture that it needs, and how it is launched.
     pub cluster: Option<ClusterShape>,
     pub arch: Option<Arch>,
+    pub is_cooperative: bool,
     /// Attention's.
     pub head_size: usize,
     /// The type that a norm quantizes to, and what shares a scale.

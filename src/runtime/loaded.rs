@@ -32,6 +32,8 @@ pub(crate) struct LaunchStyle {
     pub spreads: bool,
     /// Whether a grid of no blocks means that there is nothing to do, rather than a fault.
     pub may_be_empty: bool,
+    /// If the whole grid must be resident at once, the most blocks that can be.
+    pub cooperative_limit: Option<u32>,
 }
 
 impl LaunchStyle {
@@ -43,6 +45,7 @@ impl LaunchStyle {
             uses_scratch: false,
             spreads: false,
             may_be_empty: false,
+            cooperative_limit: None,
         }
     }
 }
@@ -128,6 +131,18 @@ impl<A: Arguments> LoadedKernel<A> {
         if cluster.blocks() == 1 {
             return Ok(self.sm_count);
         }
+        self.clusters_with(cluster, self.exclusive_bytes)
+    }
+
+    /// How many blocks the device runs at once in such clusters, with as many on an SM as fit.
+    pub fn resident_blocks(&self, cluster: ClusterShape) -> Result<u32> {
+        Ok(match cluster.blocks() {
+            1 => self.blocks_per_sm()? * self.sm_count,
+            blocks => self.clusters_with(cluster, self.shared_bytes)? * blocks,
+        })
+    }
+
+    fn clusters_with(&self, cluster: ClusterShape, shared_bytes: u32) -> Result<u32> {
         if cluster.blocks() > PORTABLE_CLUSTER {
             let allowed = Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
             // SAFETY: the function is loaded.
@@ -135,7 +150,7 @@ impl<A: Arguments> LoadedKernel<A> {
         }
         let mut attributes = [cluster_attribute(cluster)];
         let config = sys::CUlaunchConfig {
-            sharedMemBytes: self.exclusive_bytes,
+            sharedMemBytes: shared_bytes,
             ..self.launch_config([cluster.m, cluster.n, 1], ptr::null_mut(), &mut attributes)
         };
         let mut clusters = 0;
@@ -191,6 +206,10 @@ impl<A: Arguments> LoadedKernel<A> {
         if y.max(z) > MAX_GRID_YZ || !is_whole_clusters {
             return Err(Error::BadGrid { grid, cluster, limit: MAX_GRID_YZ });
         }
+        let blocks = u64::from(x) * u64::from(y * z);
+        if let Some(limit) = style.cooperative_limit.filter(|&limit| blocks > limit.into()) {
+            return Err(Error::GridNotResident { blocks, limit });
+        }
 
         let uses_counters = launch.clear_bytes > 0;
         if uses_counters {
@@ -200,7 +219,7 @@ impl<A: Arguments> LoadedKernel<A> {
             }?;
         }
         let mut ordering = attribute(Id::CU_LAUNCH_ATTRIBUTE_IGNORE);
-        if uses_scratch || (uses_counters && is_persistent) {
+        if style.cooperative_limit.is_some() || uses_scratch || (uses_counters && is_persistent) {
             // A block may wait for any other, so two such grids that each held part of the GPU
             // would wait for ever. sm100's blocks wait only for ones that started earlier.
             ordering = attribute(Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
@@ -217,7 +236,7 @@ impl<A: Arguments> LoadedKernel<A> {
             queue.handle(),
             &mut attributes[..=usize::from(clustered)],
         );
-        if style.spreads && u64::from(x) * u64::from(y * z) <= self.sm_count.into() {
+        if style.spreads && blocks <= self.sm_count.into() {
             config.sharedMemBytes = self.exclusive_bytes;
         }
         let mut params = [launch.params.as_mut_ptr().cast()];

@@ -6,6 +6,10 @@ use cutlass_rs::{Error, Gemm, MatMut, MatRef, Result, half::bf16};
 
 use crate::recorder::{assert_refused, buffer, context, journal};
 
+#[allow(dead_code, reason = "only its source is used")]
+#[path = "../../examples/grid_sync.rs"]
+mod grid_sync;
+
 /// Its grid shows what it was given.
 const ECHO: &str = "\u{feff}struct Kernel {\r
   static constexpr int kThreads = 32, kSharedBytes = kBytes;\r
@@ -64,6 +68,40 @@ fn a_precompiled_kernel_gets_its_constants_arguments_and_cluster() -> Result<()>
         assert!(matches!(edited, Err(Error::KernelUnavailable { .. })), "{edited:?}");
     }
     Ok(())
+}
+
+/// The driver holds two blocks on each of 132 SMs, or 22 clusters of six.
+#[test]
+fn a_cooperative_grid_must_be_resident() -> Result<()> {
+    let gpu = context(90);
+    for (builder, limit, (x, y), launched) in [
+        (Echo::builder(), 264, (88, 3), "launch 88,3,1 on 0 cooperative"),
+        (Echo::builder().cluster(2, 3), 132, (2, 9), "launch 2,9,6 on 0 cooperative cluster 2,3,1"),
+    ] {
+        // SAFETY: the host code only does arithmetic, and this driver runs no kernel.
+        unsafe {
+            let kernel = builder.cooperative().dependent_launch(true).build(&echo(1024), &gpu)?;
+            let launch = |x, y: i64| {
+                kernel.launch((&buffer(&gpu, x), y, -1.0, false), &gpu.default_stream())
+            };
+            assert_eq!(kernel.resident_blocks(), limit);
+            launch(x, y)?;
+            assert_eq!(journal().last().unwrap(), launched);
+            let refusal = launch(x, y + 3).unwrap_err();
+            assert!(
+                matches!(refusal, Error::GridNotResident { limit: has, .. } if has == limit),
+                "{refusal}"
+            );
+            assert!(!journal().iter().any(|line| line.starts_with("launch")));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_toolchain_compiles_a_barrier_for_the_whole_grid() -> Result<()> {
+    let builder = grid_sync::Normalize::builder().cooperative();
+    builder.precompile(&grid_sync::source(), Target::Sm90a, tempfile::tempdir().unwrap())
 }
 
 #[test]

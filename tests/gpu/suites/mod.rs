@@ -2,6 +2,7 @@
 
 mod attention;
 mod automatic;
+mod cooperative;
 mod custom;
 mod elastic;
 mod end_to_end;
@@ -12,6 +13,7 @@ mod ladder;
 mod late_writes;
 mod norm;
 pub mod nvidia;
+mod own_buffers;
 mod packing;
 pub mod planted;
 mod quantizers;
@@ -67,6 +69,7 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
     }
     trials.extend(automatic::trials(backend));
     trials.extend(end_to_end::trials(backend));
+    trials.extend(own_buffers::trials(backend));
     trials.extend(grouped::trials(backend));
     if backend.arch() == Arch::Sm120 {
         // The rest have other types than NVFP4 and MX, and so sm80's kernels.
@@ -83,6 +86,7 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
     trials.extend(extremes::trials(backend));
     trials.extend(late_writes::trials(backend));
     trials.extend(custom::trials(backend));
+    trials.extend(cooperative::trial(backend));
     trials.extend(ladder::trials(backend));
     if backend == Backend::Sm80 {
         // Like the sm80 kernels, they run on any GPU.
