@@ -105,6 +105,11 @@ class Fusion {
       constexpr int kScaledTokens = Spec::kScaled ? Tile::kTokens : 0;
       const int first_token = token(corner), first_channel = channel(corner);
       wait_for_previous_kernel();
+      if constexpr (Spec::kHasGateSource) {
+        const int tokens = gate_source_.is_read() ? min(Tile::kTokens, tokens_ - first_token) : 0;
+        gate_source_.template prefetch<Threads>(thread, first_token, tokens, first_channel,
+                                                min(Tile::kChannels, channels_ - first_channel));
+      }
 
       // Every load is issued before any is used, so that they share one trip to memory.
       Slice<kScaledChannels, Threads> channel_scales(thread, first_channel, channels_);

@@ -28,13 +28,30 @@ class GateSource<Spec, true> {
 
   __device__ bool is_read() const { return beta_ != 0; }
 
-  // The channels before `lead_` are the previous expert's, and are never stored.
   __device__ Number add_to(Number value, int token, int channel) const {
-    const Element* row = global<const Element>(address_) + token * ld_;
-    return fma(beta_, Number(row[max(channel - lead_, 0)]), value);
+    return fma(beta_, Number(*global<const Element>(address(token, channel))), value);
+  }
+
+  // Pulls a tile into L2, so that its loads wait less. Each of the threads calls it.
+  template <int Threads>
+  __device__ void prefetch(int thread, int first_token, int tokens, int first_channel,
+                           int channels) const {
+    constexpr int kLine = 128 / sizeof(Element);
+#pragma unroll 1
+    for (int token = thread; token < tokens; token += Threads) {
+#pragma unroll 1
+      for (int channel = 0; channel < channels; channel += kLine) {
+        prefetch_into_l2(address(first_token + token, first_channel + channel));
+      }
+    }
   }
 
  private:
+  // The channels before `lead_` are the previous expert's, and are never stored.
+  __device__ uint64_t address(int token, int channel) const {
+    return address_ + (token * ld_ + max(channel - lead_, 0)) * sizeof(Element);
+  }
+
   uint64_t address_;
   int64_t ld_;
   Number beta_;

@@ -37,10 +37,10 @@ const ACCEPTED: &str = "
     sm90_decode_192x32x128_c4x1                      f16  f32  rcr source
     sm90_decode_256x128x32_c2x1_s2                   tf32 f16  rcr
 
-    sm90_elastic_256x192x64_c1x1                     bf16 bf16 rcr source gated
-    sm90_elastic_256x128x128_c1x1                    bf16 bf16 rcr w_int4_g128_f16_zeros source gated
+    sm90_elastic_256x160x64_c1x1                     bf16 bf16 rcr source gated
+    sm90_streaming_128x64x128_c1x1                   bf16 bf16 rcr w_int4_g128_f16_zeros source gated
     sm90_decode_64x16x256_c1x1                       bf16 bf16 rcr source gated
-    sm90_pingpong_128x128x64_c2x1                    bf16 bf16 rcr source gated
+    sm90_pingpong_64x128x64_c2x1                     bf16 bf16 rcr source gated
     sm90_pingpong_64x16x256_c1x1_swapped             bf16 bf16 rcr source gated grouped
     sm80_streaming_64x32x128_c1x1                    bf16 bf16 rcr source gated
     sm100_1sm_64x48x64_c1x1                          bf16 bf16 rcr source gated

@@ -38,10 +38,12 @@ impl Limits {
                 _ => (2, 192, 16),
             },
         };
+        // A gate's source passes through registers while the other accumulators are still in theirs.
+        let reserved = matches!(arch, Arch::Sm90) && signature.gated && signature.source;
         Self {
             atoms,
             tokens,
-            half_chunks,
+            half_chunks: half_chunks - if reserved { 4 } else { 0 },
             promotes: matches!(arch, Arch::Sm90) && wgmma::promotes(signature),
             is_blockwise: matches!(signature.scaling, Scaling::Blockwise),
             depth: if signature.packing.is_some() { RECORD_DEPTH } else { signature.a.per_span() },

@@ -96,6 +96,11 @@ impl Elastic {
             Types,
             "the elastic kernel stores by TMA, and so no scales; use OneSm or TwoSm for an NVFP4 D",
         );
+        require!(
+            takes_gate_source(config.schedule, signature),
+            Gating,
+            "with narrow weights Hopper's elastic kernel takes no C for its gates; use a streaming one",
+        );
         let TileShape { m, n, k: depth } = Limits::of(spec).nominal_tile();
         require!(
             config.tile.m == m && config.tile.n == n && config.tile.k == depth,
@@ -186,6 +191,7 @@ impl Family for Elastic {
         let TileShape { m, n, k } = Limits::on(schedule.arch(), signature).nominal_tile();
         let serves = serves
             && Self::takes_layouts(signature)
+            && takes_gate_source(schedule, signature)
             && !signature.grouped
             && !signature.stores_nvfp4();
         Vec::from_iter(serves.then(|| Config::new(schedule, m, n, k)))
@@ -238,6 +244,12 @@ impl Family for Elastic {
     fn estimate(case: &Case<'_>) -> Estimate {
         cost::estimate(case)
     }
+}
+
+/// ptxas serializes the `wgmma` of narrow weights beside that epilogue, however small the tile.
+const fn takes_gate_source(schedule: Schedule, signature: Signature) -> bool {
+    let is_narrow_on_hopper = signature.packing.is_some() && matches!(schedule, Schedule::Elastic);
+    !(is_narrow_on_hopper && signature.gated && signature.source)
 }
 
 const fn uses_tcgen05(spec: &KernelSpec) -> bool {
