@@ -12,6 +12,7 @@ mod load;
 mod matrix;
 mod memory;
 mod norm;
+mod normalized;
 mod product;
 mod projection;
 mod rows;

@@ -1,78 +1,126 @@
-//! Tokens a second, beside candle-transformers' Llama and beside this model on cuBLAS.
+//! Tokens a second, and how near a decode step comes to the memory's rate.
 
 use std::time::Instant;
 
 use anyhow::Result;
-use candle_core::{D, Device};
-use candle_nn::VarBuilder;
-use candle_transformers::models::llama::Config;
+use cutlass_rs_candle::cutlass_rs::cudarc::driver::CudaContext;
 
-use crate::layers::Layers;
+use crate::config::Config;
+use crate::engine::{Engine, Room};
 use crate::random;
-use crate::sequences::Model;
+use crate::weights::{Layers, Weights};
 
-const PREFILL: usize = 2048;
-/// Decoding starts after this many tokens.
-const CONTEXT: usize = 128;
 const DECODED: usize = 32;
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 
-const CONTENDERS: [(&str, Option<Layers>); 4] = [
-    ("stock candle", None),
-    ("on cuBLAS", Some(Layers::Candle)),
-    ("on cutlass-rs", Some(Layers::Cutlass)),
-    ("in FP8", Some(Layers::Fp8)),
-];
+#[derive(clap::Args)]
+pub struct Options {
+    /// The numbers of sequences that decode together.
+    #[arg(long, value_delimiter = ',', default_value = "1,16,200", value_parser = clap::value_parser!(u16).range(1..))]
+    batches: Vec<u16>,
+    /// The tokens that each has when it starts to decode.
+    #[arg(long, default_value_t = 128)]
+    context: u32,
+    /// The tokens of the prompt that is timed.
+    #[arg(long, default_value_t = 2048)]
+    prefill: u32,
+}
 
-pub fn run(vb: &VarBuilder, config: &Config) -> Result<()> {
-    let load = |(_, layers): &(_, _)| Model::load(vb.clone(), config, *layers);
-    let models: Vec<_> = CONTENDERS.iter().map(load).collect::<candle_core::Result<_>>()?;
-    println!("Tokens a second, as the median of {ROUNDS} rounds, and the ratios to the first two.");
-    println!("{:18}{}", "", String::from_iter(CONTENDERS.map(|(name, _)| format!("{name:>22}"))));
-    for (name, batch, is_prefill) in
-        [("prefill, 2048", 1, true), ("decode, batch 1", 1, false), ("decode, batch 16", 16, false)]
-    {
-        // The models take turns, so that all meet the same clocks. The first round only warms up.
-        let mut rates = vec![Vec::new(); models.len()];
-        for round in 0..=ROUNDS {
-            for turn in 0..models.len() {
-                let index = if round % 2 == 0 { turn } else { models.len() - 1 - turn };
-                rates[index].push(rate(&models[index], config, vb.device(), batch, is_prefill)?);
+pub fn run(weights: &Weights, config: &Config, options: &Options, started: Instant) -> Result<()> {
+    let (context, device) = (options.context as usize, weights.vb.device());
+    let decoding = |sequences: u16| Room { sequences: sequences.into(), tokens: context + DECODED };
+    let prefill = Room { sequences: 1, tokens: options.prefill as usize };
+    let mut rooms = vec![prefill, decoding(1)];
+    rooms.extend(options.batches.iter().copied().map(decoding));
+
+    let mut engine = Engine::load(weights, config, &rooms)?;
+    let mut batch = engine.batch(decoding(1))?;
+    batch.prefill(&random::tokens(config, 1, context, device)?)?;
+    batch.tokens.to_vec2::<u32>()?;
+    println!("The first token came after {:.1} s.", started.elapsed().as_secs_f64());
+    drop(batch);
+
+    // A checkpoint's own formats could take any number of bytes.
+    let is_dense = weights.gguf.is_none() && config.json["quantization_config"].is_null();
+    let copy_rate = (device.is_cuda() && is_dense).then(copy_rate).transpose()?;
+    for &room in &rooms[2..] {
+        let first = random::tokens(config, room.sequences, 1, device)?;
+        let mut batch = engine.batch(room)?;
+        let seconds = median_seconds(|| {
+            batch.set_length(context)?;
+            batch.tokens.slice_set(&first, 0, 0)?;
+            for _ in 0..DECODED {
+                batch.decode()?;
+                // A server needs each token on the host before it goes on.
+                batch.tokens.to_vec2::<u32>()?;
             }
+            Ok(())
+        })?;
+        let step = seconds / DECODED as f64;
+        let (sequences, rate) = (room.sequences, room.sequences as f64 / step);
+        print!("decode, batch {sequences:<4} {rate:9.1} tokens/s {:8.3} ms", step * 1e3);
+        if let Some(copy_rate) = copy_rate {
+            let bytes = bytes_read(config, weights.layers, sequences, context + DECODED / 2);
+            let share = 100.0 * bytes / step / copy_rate;
+            print!(" {:7.2} GB, {share:.1}% of {:.2} TB/s", bytes / 1e9, copy_rate / 1e12);
         }
-        let medians = Vec::from_iter(
-            rates
-                .iter_mut()
-                .map(|rates| *rates[1..].select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1),
-        );
-        let cells = medians
-            .iter()
-            .map(|rate| format!("{rate:10.1} {:5.2} {:5.2}", rate / medians[0], rate / medians[1]));
-        println!("{name:18}{}", String::from_iter(cells));
+        println!();
     }
+
+    let (mut batch, prompt) =
+        (engine.batch(prefill)?, random::tokens(config, 1, prefill.tokens, device)?);
+    let seconds = median_seconds(|| {
+        batch.set_length(0)?;
+        batch.prefill(&prompt)?;
+        Ok(batch.tokens.to_vec2::<u32>()?)
+    })?;
+    let (tokens, rate) = (prefill.tokens, prefill.tokens as f64 / seconds);
+    println!("prefill of {tokens:<7} {rate:9.1} tokens/s {:8.3} ms", seconds * 1e3);
     Ok(())
 }
 
-fn rate(
-    model: &Model,
-    config: &Config,
-    device: &Device,
-    batch: usize,
-    is_prefill: bool,
-) -> Result<f64> {
-    let (prompt, steps) = if is_prefill { (PREFILL, 1) } else { (CONTEXT, DECODED) };
-    let mut sequences = model.start(batch, prompt + steps)?;
-    let mut tokens = random::tokens(config, batch, prompt, device)?;
-    if !is_prefill {
-        tokens = sequences(&tokens)?.argmax_keepdim(D::Minus1)?;
-    }
-    let count = steps * tokens.elem_count();
-    device.synchronize()?;
-    let start = Instant::now();
-    for _ in 0..steps {
-        tokens = sequences(&tokens)?.argmax_keepdim(D::Minus1)?;
-        // A server needs each token on the host before it goes on.
-        tokens.to_vec2::<u32>()?;
-    }
-    Ok(count as f64 / start.elapsed().as_secs_f64())
+/// One more round comes first, to warm up.
+fn median_seconds<T>(mut round: impl FnMut() -> Result<T>) -> Result<f64> {
+    round()?;
+    let timed = |_| {
+        let start = Instant::now();
+        round().map(|_| start.elapsed().as_secs_f64())
+    };
+    let mut seconds = (0..ROUNDS).map(timed).collect::<Result<Vec<_>>>()?;
+    Ok(*seconds.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1)
+}
+
+/// The bytes that the GPU reads and writes in a second of copying.
+fn copy_rate() -> Result<f64> {
+    let (stream, bytes, copies) = (CudaContext::new(0)?.default_stream(), 1 << 30, 16);
+    let (from, mut to) = (stream.alloc_zeros::<u8>(bytes)?, stream.alloc_zeros::<u8>(bytes)?);
+    let seconds = median_seconds(|| {
+        (0..copies).try_for_each(|_| stream.memcpy_dtod(&from, &mut to))?;
+        Ok(stream.synchronize()?)
+    })?;
+    Ok((2 * bytes * copies) as f64 / seconds)
+}
+
+/// The weights and the cache that a decode step must read.
+fn bytes_read(config: &Config, layers: Layers, sequences: usize, length: usize) -> f64 {
+    const BF16: f64 = 2.0;
+    let rounded = match layers {
+        Layers::Cutlass | Layers::Candle => BF16,
+        Layers::Fp8 => 1.0,
+        Layers::Int4 => 0.5 + BF16 / 128.0,
+    };
+    let (hidden, [q, k, v]) =
+        (config.hidden_size as f64, config.qkv_widths().map(|width| width as f64));
+    let mlp = |layer| match config.moe(layer) {
+        None => 3.0 * config.intermediate_size as f64 * rounded,
+        Some(moe) => {
+            // Each token takes any expert with the same chance.
+            let count = moe.num_experts as f64;
+            let idle = (1.0 - moe.num_experts_per_tok as f64 / count).powf(sequences as f64);
+            count * (BF16 + (1.0 - idle) * 3.0 * moe.moe_intermediate_size as f64 * rounded)
+        }
+    };
+    let cache = (sequences * length) as f64 * (k + v) * BF16;
+    let block = |layer| hidden * ((2.0 * q + k + v) * rounded + mlp(layer)) + cache;
+    (0..config.num_hidden_layers).map(block).sum::<f64>() + hidden * config.vocab_size as f64 * BF16
 }

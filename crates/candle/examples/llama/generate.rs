@@ -1,14 +1,16 @@
 //! Continues a prompt, and prints the text as it comes.
 
 use std::io::{Write, stdout};
+use std::path::PathBuf;
 
-use anyhow::{Error, Result, ensure};
-use candle_core::{Device, Tensor};
+use anyhow::{Error, Result, bail, ensure};
+use candle_core::Tensor;
 use candle_transformers::generation::LogitsProcessor;
-use candle_transformers::models::llama::{Config, LlamaEosToks};
-use tokenizers::Tokenizer;
 
-use crate::sequences::Model;
+use crate::checkpoint::{Checkpoint, read_tokenizer};
+use crate::config::Config;
+use crate::engine::{Engine, Room};
+use crate::weights::Weights;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -20,46 +22,50 @@ pub struct Options {
     /// With none, the likeliest token is taken.
     #[arg(long)]
     temperature: Option<f64>,
+    /// A tokenizer.json, in place of the checkpoint's own tokenizer.
+    #[arg(long)]
+    tokenizer: Option<PathBuf>,
 }
 
 pub fn run(
-    model: &Model,
+    checkpoint: &Checkpoint,
+    weights: &Weights,
     config: &Config,
-    tokenizer: &Tokenizer,
     options: &Options,
     seed: u64,
-    device: &Device,
 ) -> Result<()> {
-    let mut next =
-        tokenizer.encode(options.prompt.as_str(), true).map_err(Error::msg)?.get_ids().to_vec();
-    ensure!(!next.is_empty(), "the prompt is empty");
-    let unknown = next.iter().find(|&&token| token as usize >= config.vocab_size);
-    ensure!(
-        unknown.is_none(),
-        "the prompt has token {unknown:?}, beyond the model's {}",
-        config.vocab_size
-    );
-    let ends = match &config.eos_token_id {
-        Some(LlamaEosToks::Single(token)) => vec![*token],
-        Some(LlamaEosToks::Multiple(tokens)) => tokens.clone(),
-        None => Vec::new(),
-    };
-    let mut sequences = model.start(1, next.len() + options.tokens as usize)?;
-    let mut sampler = LogitsProcessor::new(seed, options.temperature, None);
+    let tokenizer =
+        options.tokenizer.as_deref().map_or_else(|| checkpoint.tokenizer(), read_tokenizer)?;
+    let prompt = tokenizer.encode(options.prompt.as_str(), true).map_err(Error::msg)?;
+    let (prompt, ends, device) = (prompt.get_ids(), checkpoint.end_tokens()?, weights.vb.device());
+    ensure!(!prompt.is_empty(), "the prompt is empty");
+    if let Some(token) = prompt.iter().find(|&&token| token as usize >= config.vocab_size) {
+        bail!("the prompt has token {token}, beyond the model's {}", config.vocab_size);
+    }
+    let mut sampler = options.temperature.map(|heat| LogitsProcessor::new(seed, Some(heat), None));
     let mut text = tokenizer.decode_stream(true);
-    for &token in &next {
+    for &token in prompt {
         text.step(token).map_err(Error::msg)?;
     }
+
+    let room = Room { sequences: 1, tokens: prompt.len() + options.tokens as usize };
+    let mut engine = Engine::load(weights, config, &[room])?;
+    let mut batch = engine.batch(room)?;
     print!("{}", options.prompt);
-    for _ in 0..options.tokens {
-        let logits = sequences(&Tensor::new(next.as_slice(), device)?.unsqueeze(0)?)?;
-        let token = sampler.sample(&logits.squeeze(0)?)?;
+    for step in 0..options.tokens {
+        let logits = match step {
+            0 => batch.prefill(&Tensor::new(prompt, device)?.unsqueeze(0)?)?,
+            _ => batch.decode()?,
+        };
+        if let Some(sampler) = &mut sampler {
+            batch.tokens.const_set(sampler.sample(&logits.squeeze(0)?)?.into())?;
+        }
+        let token = batch.tokens.reshape(())?.to_scalar()?;
         if ends.contains(&token) {
             break;
         }
         print!("{}", text.step(token).map_err(Error::msg)?.unwrap_or_default());
         stdout().flush()?;
-        next = vec![token];
     }
     println!();
     Ok(())

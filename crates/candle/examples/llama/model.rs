@@ -1,109 +1,125 @@
-//! The Llama architecture, over any kind of linear layer.
+//! Llama and Qwen3, for every device and every format of weights.
 
-use candle_core::{DType, IndexOp, Module, Result, Tensor, bail};
-use candle_nn::{Embedding, RmsNorm, VarBuilder, embedding, rms_norm};
-use candle_transformers::models::llama::Config;
+use candle_core::{Module, Result, Tensor};
+use candle_nn::{Embedding, embedding};
+use cutlass_rs_candle::{Experts, GatedLinear, Linear, RmsNorm, Routing, Sequences, rms_norm};
 
-use crate::attention::{KeysAndValues, Positions, Rotary, attend};
-use crate::layers::{Layers, Projection, SwiGlu};
+use crate::attention::Attention;
+use crate::config::Config;
+use crate::engine::Forward;
+use crate::weights::Weights;
 
-pub struct Llama {
+pub struct Model {
     embedding: Embedding,
     blocks: Vec<Block>,
     norm: RmsNorm,
-    head: Projection,
-    rotary: Rotary,
-    config: Config,
+    head: Linear,
 }
 
 struct Block {
     attention_norm: RmsNorm,
-    qkv: Projection,
-    output: Projection,
+    qkv: Linear,
+    output: Linear,
     mlp_norm: RmsNorm,
-    gate_up: SwiGlu,
-    down: Projection,
+    mlp: Mlp,
 }
 
-/// What a batch of sequences has seen so far.
-pub struct Cache {
-    blocks: Vec<KeysAndValues>,
-    len: usize,
-    capacity: usize,
+enum Mlp {
+    Dense { gate_up: GatedLinear, down: Linear },
+    Sparse { router: Linear, experts: Experts, routing: Routing },
 }
 
-impl Llama {
-    pub fn load(vb: VarBuilder, config: &Config, layers: Layers) -> Result<Self> {
-        let (hidden, vocabulary) = (config.hidden_size, config.vocab_size);
-        let block = |index| Block::load(vb.pp(format!("model.layers.{index}")), config, layers);
+impl Forward for Model {
+    fn forward(
+        &self,
+        tokens: &Tensor,
+        attention: &Attention,
+        sequences: &Sequences,
+    ) -> Result<Tensor> {
+        // A layer's output joins the residual in the next norm's launch.
+        let (mut x, mut residual) = (self.embedding.forward(tokens)?, None);
+        for (layer, block) in self.blocks.iter().enumerate() {
+            let (qkv, sum) =
+                block.qkv.forward_norm(&block.attention_norm, &x, residual.as_ref())?;
+            let attended = block.output.forward(&attention.forward(layer, &qkv, sequences)?)?;
+            let (y, sum) = block.mlp.forward_norm(&block.mlp_norm, &attended, &sum)?;
+            (x, residual) = (y, Some(sum));
+        }
+        let last = |x: &Tensor| x.get_on_dim(1, x.dim(1)? - 1)?.contiguous();
+        let residual = residual.as_ref().map(last).transpose()?;
+        Ok(self.head.forward_norm(&self.norm, &last(&x)?, residual.as_ref())?.0)
+    }
+}
+
+impl Mlp {
+    /// Returns its output for the norm of `x + residual`, and that sum.
+    fn forward_norm(
+        &self,
+        norm: &RmsNorm,
+        x: &Tensor,
+        residual: &Tensor,
+    ) -> Result<(Tensor, Tensor)> {
+        match self {
+            Self::Dense { gate_up, down } => {
+                let (inner, sum) = gate_up.forward_norm(norm, x, Some(residual))?;
+                Ok((down.forward(&inner)?, sum))
+            }
+            Self::Sparse { router, experts, routing } => {
+                let (x, sum) = norm.forward_add(x, residual)?;
+                Ok((experts.forward(&x, &router.forward(&x)?, *routing)?, sum))
+            }
+        }
+    }
+}
+
+impl Model {
+    pub fn load(weights: &Weights, config: &Config) -> Result<Self> {
+        let (vb, hidden, vocabulary) = (&weights.vb, config.hidden_size, config.vocab_size);
         let embedding = embedding(vocabulary, hidden, vb.pp("model.embed_tokens"))?;
-        // As in published FP8 checkpoints, the head is not quantized.
-        let head = match config.tie_word_embeddings {
-            true => layers.unquantized().dense(embedding.embeddings().clone())?,
-            false => layers.unquantized().projection(hidden, &[(vocabulary, vb.pp("lm_head"))])?,
-        };
+        let block = |layer| Block::load(weights, config, layer);
         Ok(Self {
             blocks: (0..config.num_hidden_layers).map(block).collect::<Result<_>>()?,
             norm: rms_norm(hidden, config.rms_norm_eps, vb.pp("model.norm"))?,
-            rotary: Rotary::new(config, vb.dtype(), vb.device())?,
-            config: config.clone(),
+            head: match config.tie_word_embeddings {
+                true => Linear::new(embedding.embeddings().clone(), None),
+                false => weights.as_stored(hidden, &[(vocabulary, vb.pp("lm_head"))])?,
+            },
             embedding,
-            head,
         })
-    }
-
-    /// Room for `batch` sequences of `capacity` tokens.
-    pub fn cache(&self, batch: usize, capacity: usize) -> Result<Cache> {
-        if capacity > self.config.max_position_embeddings {
-            bail!(
-                "{capacity} tokens are more than the model's {}",
-                self.config.max_position_embeddings
-            );
-        }
-        let block =
-            |_| KeysAndValues::new(&self.config, batch, capacity, self.embedding.embeddings());
-        Ok(Cache {
-            blocks: self.blocks.iter().map(block).collect::<Result<_>>()?,
-            len: 0,
-            capacity,
-        })
-    }
-
-    /// Takes the next tokens, `[batch, count]`, and gives the logits of the one after, `[batch, vocabulary]`.
-    pub fn forward(&self, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor> {
-        let (batch, count) = tokens.dims2()?;
-        if count == 0 || cache.len + count > cache.capacity {
-            bail!("{count} tokens cannot follow {} in a cache for {}", cache.len, cache.capacity);
-        }
-        let positions =
-            Positions::new(&self.config, &self.rotary, batch, cache.len..cache.len + count)?;
-        let mut x = self.embedding.forward(tokens)?;
-        for (block, past) in self.blocks.iter().zip(&cache.blocks) {
-            let qkv = block.qkv.forward(&block.attention_norm.forward(&x)?)?;
-            x = block.output.forward_add(&attend(&self.config, &qkv, past, &positions)?, &x)?;
-            let inner = block.gate_up.forward(&block.mlp_norm.forward(&x)?)?;
-            x = block.down.forward_add(&inner, &x)?;
-        }
-        cache.len += count;
-        let last = x.i((.., count - 1))?.contiguous()?;
-        self.head.forward(&self.norm.forward(&last)?)?.to_dtype(DType::F32)
     }
 }
 
 impl Block {
-    fn load(vb: VarBuilder, config: &Config, layers: Layers) -> Result<Self> {
+    fn load(weights: &Weights, config: &Config, layer: usize) -> Result<Self> {
         let (hidden, inner) = (config.hidden_size, config.intermediate_size);
-        let shared = hidden / config.num_attention_heads * config.num_key_value_heads;
+        let vb = weights.vb.pp(format!("model.layers.{layer}"));
         let (attention, mlp) = (vb.pp("self_attn"), vb.pp("mlp"));
-        let qkv = [(hidden, "q_proj"), (shared, "k_proj"), (shared, "v_proj")];
+        let [q, k, v] = config.qkv_widths();
+        let qkv = [(q, "q_proj"), (k, "k_proj"), (v, "v_proj")];
         Ok(Self {
             attention_norm: rms_norm(hidden, config.rms_norm_eps, vb.pp("input_layernorm"))?,
-            qkv: layers
-                .projection(hidden, &qkv.map(|(width, name)| (width, attention.pp(name))))?,
-            output: layers.projection(hidden, &[(hidden, attention.pp("o_proj"))])?,
+            qkv: weights.linear(hidden, &qkv.map(|(width, name)| (width, attention.pp(name))))?,
+            output: weights.linear(q, &[(hidden, attention.pp("o_proj"))])?,
             mlp_norm: rms_norm(hidden, config.rms_norm_eps, vb.pp("post_attention_layernorm"))?,
-            gate_up: layers.swiglu(hidden, inner, mlp.pp("gate_proj"), mlp.pp("up_proj"))?,
-            down: layers.projection(inner, &[(hidden, mlp.pp("down_proj"))])?,
+            mlp: match config.moe(layer) {
+                None => Mlp::Dense {
+                    gate_up: weights.gated(
+                        hidden,
+                        inner,
+                        mlp.pp("gate_proj"),
+                        mlp.pp("up_proj"),
+                    )?,
+                    down: weights.linear(inner, &[(hidden, mlp.pp("down_proj"))])?,
+                },
+                Some(moe) => Mlp::Sparse {
+                    router: weights.as_stored(hidden, &[(moe.num_experts, mlp.pp("gate"))])?,
+                    experts: weights.experts(hidden, moe, mlp.pp("experts"))?,
+                    routing: Routing {
+                        top_k: moe.num_experts_per_tok,
+                        renormalize: moe.norm_topk_prob,
+                    },
+                },
+            },
         })
     }
 }
