@@ -18,10 +18,11 @@ use crate::memory::{self, Kept};
 /// It keeps every tensor and weight that this crate's layers read or wrote in it. So the layers can be
 /// dropped, and it can be replayed and dropped on any thread. Dropping it waits for its last replay.
 pub struct Graph {
+    /// It is dropped first, since some of it may be the graph's own memory.
+    _kept: Kept,
     graph: Mutex<Executable>,
     stream: Arc<CudaStream>,
     replayed: CudaEvent,
-    _kept: Kept,
 }
 
 struct Executable(CudaGraph);
@@ -73,12 +74,12 @@ impl Graph {
         stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED).in_candle()?;
         memory::start_keeping();
         let outcome = panic::catch_unwind(AssertUnwindSafe(work));
-        let kept = memory::stop_keeping();
         // A destructor's failure waits in the context, and `end_capture` would return it without ending.
         let destructors = context.check_err();
         // What candle allocated and is still in use is freed by the next replay.
         let ended = stream
             .end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
+        let kept = memory::stop_keeping();
         let result = match outcome {
             Ok(result) => result?,
             Err(payload) => {

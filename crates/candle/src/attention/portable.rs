@@ -82,7 +82,7 @@ pub fn append(
     }
     let [queries, keys, values] = new.map(|heads| heads.flatten_to(1));
     let (queries, keys, values) = (queries?, keys?, values?);
-    let placed_queries = queries.zeros_like()?.contiguous()?;
+    let placed_queries = queries.zeros_like()?;
     for sequence in sequences {
         let count = sequence.queries.len().min(sequence.length);
         if count == 0 {

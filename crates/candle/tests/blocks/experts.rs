@@ -72,7 +72,7 @@ pub fn formula(
     Ok(results.broadcast_mul(&weights)?.sum(0)?.reshape(x.shape())?)
 }
 
-fn compare(experts: &Experts, stacks: &[Tensor; 3], device: &Device) -> Result<()> {
+fn compare(experts: &Experts, stacks: &[Tensor; 3], slack: f64, device: &Device) -> Result<()> {
     ensure!(experts.is_grouped() == device.is_cuda(), "is_grouped is {}", experts.is_grouped());
     prepare(device, |_| ())?;
     // With one token most experts are idle. The logits have many ties.
@@ -83,7 +83,7 @@ fn compare(experts: &Experts, stacks: &[Tensor; 3], device: &Device) -> Result<(
         expect(
             &experts.forward(&x, &logits, routing)?,
             &formula(stacks, &x, &logits, routing)?,
-            SLACK,
+            slack,
         )
         .with_context(|| format!("2 x {tokens} tokens, {routing:?}"))?;
     }
@@ -91,7 +91,7 @@ fn compare(experts: &Experts, stacks: &[Tensor; 3], device: &Device) -> Result<(
 }
 
 fn dense_experts_follow_the_router(device: &Device) -> Result<()> {
-    compare(&dense(device)?, &weights()?, device)
+    compare(&dense(device)?, &weights()?, SLACK, device)
 }
 
 fn gguf_experts_follow_the_router(device: &Device) -> Result<()> {
@@ -99,7 +99,14 @@ fn gguf_experts_follow_the_router(device: &Device) -> Result<()> {
     let (gate, up, down) = (gate?, up?, down?);
     let cpu = &Device::Cpu;
     let rounded = [gate.dequantize(cpu)?, up.dequantize(cpu)?, down.dequantize(cpu)?];
-    compare(&Experts::from_qtensors(&gate, &up, &down, DType::BF16, device)?, &rounded, device)?;
+    // candle's kernels also round each product's input to 8 bits, which is about 1% of the result.
+    let slack = if device.is_cuda() { SLACK } else { SLACK + 0.05 };
+    compare(
+        &Experts::from_qtensors(&gate, &up, &down, DType::BF16, device)?,
+        &rounded,
+        slack,
+        device,
+    )?;
     refusal(Experts::from_qtensors(&gate, &up, &gate, DType::BF16, device), "do not agree")
 }
 

@@ -234,6 +234,7 @@ fn a_capture_through_cudarc_still_works(gpu: &Device) -> Result<()> {
         flash_attn(&q.narrow(1, 299, 1)?, &k, &v, 0.125, true)
     };
     let result = step()?;
+    result.slice_set(&step()?, 0, 0)?;
     // This is the same stream as the device's.
     let stream = CudaContext::new(0)?.per_thread_stream();
     stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
