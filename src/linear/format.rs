@@ -148,3 +148,61 @@ impl FromStr for Format {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cutlass_rs_spec::Target::*;
+    use half::f16;
+
+    use super::*;
+    use crate::linear::Linear;
+    use crate::{Gemm, WeightOnly};
+
+    #[test]
+    fn each_target_takes_its_fastest_way() {
+        let fp4 = [Sm100a, Sm103a, Sm120a, Sm121a];
+        for &target in Target::ALL {
+            let has_fp8 = !matches!(target, Sm80 | Sm87);
+            for (stored, native, has) in [
+                ("e4m3_row", Format::Fp8, has_fp8),
+                ("e4m3_g128_f32", Format::BlockwiseFp8, has_fp8),
+                ("int8_row", Format::Int8, true),
+                ("nvfp4", Format::Nvfp4, fp4.contains(&target)),
+                ("mxfp4", Format::Mxfp4, fp4.contains(&target)),
+            ] {
+                let stored = stored.parse().unwrap();
+                let weight_only = Format::WeightOnly(stored);
+                let expected = if has { native } else { weight_only };
+                assert_eq!(Format::fastest(stored, true, target), expected, "{target}");
+                assert_eq!(Format::fastest(stored, false, target), weight_only, "{target}");
+                assert!(weight_only.is_supported_on(target), "{stored} on {target}");
+                assert_eq!(native.to_string().to_uppercase().parse(), Ok(native));
+            }
+            for stored in ["int8_row_zeros", "e5m2_row", "q4_k"].map(|it| it.parse().unwrap()) {
+                assert_eq!(Format::fastest(stored, true, target), Format::WeightOnly(stored));
+            }
+        }
+        let refusal = Format::Fp8.check(Sm80).unwrap_err().to_string();
+        assert_eq!(refusal, "sm_80 cannot run this product: its tensor cores have no e4m3");
+    }
+
+    #[test]
+    fn each_format_has_the_kernels_of_its_typed_product() -> Result<()> {
+        fn same<I: Inputs>(format: Format, typed: crate::Builder<Gemm<I>>) -> Result<()> {
+            let (own, typed) = (Linear::builder::<f16>(format), typed.output::<f16>());
+            assert_eq!(Format::of_options(&own.options, DataType::F16), format);
+            assert_eq!(own.kernels(Sm100a)?, typed.kernels(Sm100a)?, "{format}");
+            let (own, typed) = (own.gated().grouped(), typed.gated().grouped());
+            assert_eq!(own.kernels(Sm100a)?, typed.kernels(Sm100a)?, "{format}");
+            Ok(())
+        }
+        let q4_k = "q4_k".parse().unwrap();
+        same(Format::Dense, Gemm::builder::<f16>())?;
+        same(Format::Fp8, Gemm::builder::<Scaled<F8E4M3>>())?;
+        same(Format::BlockwiseFp8, Gemm::builder::<Blockwise>())?;
+        same(Format::Int8, Gemm::builder::<Scaled<i8>>())?;
+        same(Format::Nvfp4, Gemm::builder::<Nvfp4>())?;
+        same(Format::Mxfp4, Gemm::builder::<Mxfp4>())?;
+        same(Format::WeightOnly(q4_k), Gemm::builder::<WeightOnly<f16>>().weight_format(q4_k))
+    }
+}

@@ -80,3 +80,66 @@ fn check_blocks(part: &Description, rows_before: usize, block: usize) -> Result<
     checks::multiple(Operand::Input, "rows before its slice", part.first_row as usize, block)?;
     checks::multiple(Operand::Input, "rows before one of its parts", rows_before, block)
 }
+
+#[cfg(test)]
+mod tests {
+    use cutlass_rs_support::checkpoints::{Numbers, RandomCheckpoint};
+    use float8::F8E4M3;
+
+    use super::*;
+    use crate::quant::{Blockwise, Mxfp4, Nvfp4, Scaled};
+
+    fn random(format: &str, rows: usize, seed: u64) -> RandomCheckpoint {
+        RandomCheckpoint::new(format.parse().unwrap(), [rows, 320], Numbers::Any, [0, seed])
+    }
+
+    fn numbers(weights: Weights<'_>) -> Vec<Vec<f64>> {
+        (0..weights.rows()).filter_map(|row| weights.row(row)).collect()
+    }
+
+    fn every_layer_keeps_its_numbers<F: Format<Scale: Scale>>(format: &str) -> Result<()> {
+        let checkpoints = [random(format, 256, 1), random(format, 140, 2), random(format, 140, 3)];
+        let [whole, gate, up] = checkpoints.each_ref().map(RandomCheckpoint::weights);
+        let check = |what, layer: Layer<'_>, rows: Vec<Vec<f64>>| {
+            assert!(assemble::<F>(&layer)?.dequantize() == rows.concat(), "{format}, {what}");
+            Ok::<_, Error>(())
+        };
+        let shard = whole.slice_rows(128..256)?.slice_cols(128..320)?;
+        check("a shard", shard.into(), numbers(shard))?;
+        let both = [numbers(whole), numbers(gate)].concat();
+        check("concatenated", Layer::concatenate([whole, gate])?, both)?;
+        let woven = |gate, up| {
+            let halves = [gate, up].map(numbers).map(|mut half| {
+                half.resize(144, vec![0.0; 320]);
+                half
+            });
+            Vec::from_iter((0..288).map(|row| halves[row / 8 % 2][row / 16 * 8 + row % 8].clone()))
+        };
+        let experts = Layer::interleave(Layer::stack([gate, up])?, Layer::stack([up, gate])?)?;
+        check("gated experts", experts, [woven(gate, up), woven(up, gate)].concat())
+    }
+
+    #[test]
+    fn parts_shards_and_experts_keep_their_numbers() -> Result<()> {
+        every_layer_keeps_its_numbers::<Scaled<F8E4M3>>("e4m3_row")?;
+        every_layer_keeps_its_numbers::<Blockwise>("e4m3_g128_f32")?;
+        every_layer_keeps_its_numbers::<Scaled<i8>>("int8_row")?;
+        every_layer_keeps_its_numbers::<Nvfp4>("nvfp4")?;
+        every_layer_keeps_its_numbers::<Mxfp4>("mxfp4")
+    }
+
+    #[test]
+    fn blocks_are_not_parted() -> Result<()> {
+        let checkpoint = random("e4m3_g128_f32", 140, 1);
+        let weights = checkpoint.weights();
+        for (layer, cause) in [
+            (Layer::concatenate([weights; 2])?, "140 rows before one of its parts"),
+            (weights.slice_rows(70..140)?.into(), "70 rows before its slice"),
+            (weights.deinterleave()[0].into(), "2 stored rows to a row"),
+        ] {
+            let refusal = assemble::<Blockwise>(&layer).unwrap_err().to_string();
+            assert!(refusal.contains(cause), "{refusal}");
+        }
+        Ok(())
+    }
+}

@@ -14,6 +14,7 @@ mod format1;
 mod fusion;
 mod grouped;
 mod layers;
+mod linear;
 mod log;
 mod norm;
 mod nvfp4_output;

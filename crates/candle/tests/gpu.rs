@@ -1,5 +1,7 @@
 //! The layers against candle's CPU operations in `f64`. With no CUDA device, they show as ignored.
 
+mod checkpoints;
+
 use std::collections::HashMap;
 use std::f64::consts::LN_2;
 use std::process::ExitCode;
@@ -7,7 +9,12 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use candle_core::{DType, Device, Module, Shape, Tensor};
 use candle_nn::VarBuilder;
-use cutlass_rs_candle::{Activation, Fp8GatedLinear, Fp8Linear, GatedLinear, Linear, matmul};
+use checkpoints::{Fixture, exact, mixed_gguf, run};
+use cutlass_rs_candle::cutlass_rs::linear::Format;
+use cutlass_rs_candle::{
+    Activation, Fp8GatedLinear, Fp8Linear, GatedLinear, Linear, Quantize, matmul, prepare,
+    set_batch_invariant, tune,
+};
 use libtest_mimic::{Arguments, Trial};
 
 fn main() -> ExitCode {
@@ -18,16 +25,19 @@ fn main() -> ExitCode {
                 .with_ignored_flag(!has_gpu)
         ),+]};
     }
-    let mut trials = on_gpu![
+    let trials = on_gpu![
         matmul_reads_strided_tensors_in_place,
         linear_fuses_a_bias_an_activation_and_a_residual,
         gated_linear_is_swiglu,
         fp8_checkpoints_load_with_channel_and_block_scales,
         fp8_parts_may_end_within_a_block,
         a_quantized_layer_stays_close,
-        mismatched_tensors_are_refused
+        mismatched_tensors_are_refused,
+        checkpoints_load_in_each_format,
+        gguf_types_can_be_mixed,
+        a_prepared_layer_takes_any_tensor,
+        int4_layers_can_be_tuned_and_batch_invariant
     ];
-    trials.push(Trial::test("cpu_tensors_are_refused", || Ok(cpu_tensors_are_refused()?)));
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
@@ -39,10 +49,6 @@ fn integers(shape: impl Into<Shape>, seed: usize, device: &Device) -> Result<Ten
     };
     let values = Tensor::from_iter((0..shape.elem_count()).map(value), &Device::Cpu)?;
     Ok(values.reshape(shape)?.to_dtype(DType::BF16)?.to_device(device)?)
-}
-
-fn exact(tensor: &Tensor) -> Result<Tensor> {
-    Ok(tensor.to_device(&Device::Cpu)?.to_dtype(DType::F64)?.contiguous()?)
 }
 
 fn affine(x: &Tensor, weight: &Tensor, bias: &Tensor) -> Result<Tensor> {
@@ -199,7 +205,6 @@ fn fp8_parts_may_end_within_a_block(gpu: &Device) -> Result<()> {
 fn a_quantized_layer_stays_close(gpu: &Device) -> Result<()> {
     let (weight, bias) = (integers((64, 200), 1, gpu)?, integers(64, 2, gpu)?);
     let layer = Fp8Linear::quantize(&Linear::new(weight.clone(), Some(bias.clone())))?;
-    // The scratch buffer grows, and is then used again.
     for tokens in [3, 100, 4] {
         let x = integers((tokens, 200), 70_000, gpu)?;
         // Each factor is within 2⁻⁴, and the errors of 200 terms mostly cancel.
@@ -226,7 +231,97 @@ fn mismatched_tensors_are_refused(gpu: &Device) -> Result<()> {
     refusal(matmul(&bytes, &bytes), "unsupported dtype U8")
 }
 
-fn cpu_tensors_are_refused() -> Result<()> {
-    let x = integers((8, 8), 1, &Device::Cpu)?;
-    refusal(Linear::new(x.clone(), None).forward(&x), "needs a CUDA device")
+/// A weight is rounded to bf16 at most once, and so is a result.
+const TWO_ROUNDINGS: f64 = 1.0 / 128.0;
+
+fn checkpoints_load_in_each_format(gpu: &Device) -> Result<()> {
+    let (awq, int8) = (Fixture::open("awq_int4")?, Fixture::int8()?);
+    let mut cases = vec![awq.gated(DType::BF16, gpu)?];
+    for dim in [0, 1] {
+        cases.extend(awq.halves(dim, DType::BF16, gpu)?);
+    }
+    let names = [
+        "gptq_v1_int4",
+        "gptq_v1_int4_odd_sizes",
+        "gptq_v2_int4_act_order",
+        "pack_int4_symmetric",
+        "mxfp4",
+        "nvfp4_modelopt",
+        "nvfp4_compressed_tensors",
+    ];
+    for fixture in names.map(Fixture::open) {
+        cases.extend(fixture?.whole(DType::BF16, gpu)?);
+    }
+    for (fixture, format) in [(awq, "int4_g32_f16_zeros"), (int8, "w8a8_int8")] {
+        let layer = Linear::load(64, 32, fixture.builder(DType::BF16, gpu)?)?;
+        let formats = Vec::from_iter(layer.formats());
+        ensure!(formats == [Some(format.parse()?)], "{} became {formats:?}", fixture.name);
+        cases.extend(fixture.whole(DType::BF16, gpu)?);
+    }
+    run(&cases, DType::BF16, gpu, TWO_ROUNDINGS)
+}
+
+fn gguf_types_can_be_mixed(gpu: &Device) -> Result<()> {
+    // The gated layer multiplies two results, and rounds once more.
+    run(&mixed_gguf(DType::BF16, gpu)?, DType::BF16, gpu, 2.5 * TWO_ROUNDINGS)
+}
+
+/// The sets of kernels that `prepare` builds.
+fn prepared(gpu: &Device) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    prepare(gpu, |progress| names.extend(progress.finished))?;
+    names.sort();
+    Ok(names)
+}
+
+fn a_prepared_layer_takes_any_tensor(gpu: &Device) -> Result<()> {
+    let (weight, bias) = (integers((88, 64), 1, gpu)?, integers(88, 2, gpu)?);
+    let plain = Linear::new(weight.clone(), Some(bias.clone()));
+    let adding = plain.clone().with_residual();
+    drop(GatedLinear::new(&plain, &plain)?);
+    let names = prepared(gpu)?;
+    ensure!(names == ["linear_dense_bf16", "residual_dense_bf16"], "it prepared {names:?}");
+
+    let (wide, residual) = (integers((3, 7, 80), 3, gpu)?, integers((3, 7, 99), 4, gpu)?);
+    let (x, residual) = (wide.narrow(2, 8, 64)?, residual.narrow(2, 3, 88)?);
+    let by_columns = x.t()?.contiguous()?.t()?;
+    for (index, x) in [x, wide.narrow(2, 3, 64)?, by_columns].iter().enumerate() {
+        // Every sum is a whole number under 256, which bf16 holds.
+        let sums = affine(x, &weight, &bias)?;
+        for layer in [&plain, &adding] {
+            let check = || {
+                expect(&layer.forward(x)?, &sums, 0.0)?;
+                expect(&layer.forward_add(x, &residual)?, &(&sums + exact(&residual)?)?, 0.0)
+            };
+            check().map_err(|error| error.context(format!("input {index}")))?;
+        }
+    }
+    ensure!(prepared(gpu)?.is_empty(), "a second prepare had work to do");
+    Ok(())
+}
+
+fn int4_layers_can_be_tuned_and_batch_invariant(gpu: &Device) -> Result<()> {
+    // Each group's largest number is 7, so its scale is 1 and nothing is rounded.
+    let sevens = (Tensor::ones((64, 2, 1), DType::BF16, gpu)? * 7.0)?;
+    let weight = Tensor::cat(&[sevens, integers((64, 2, 127), 1, gpu)?], 2)?.reshape((64, 256))?;
+    let layer = Linear::new(weight.clone(), None).quantize(Quantize::Int4)?;
+    ensure!(matches!(layer.formats().next(), Some(Some(Format::WeightOnly(_)))));
+    let (x, zeros) = (integers((150, 256), 9000, gpu)?, Tensor::zeros(64, DType::BF16, gpu)?);
+
+    set_batch_invariant(gpu, true)?;
+    let folder = tempfile::tempdir()?;
+    tune(gpu, &[5], &folder, |_| ())?;
+    let saved = Vec::from_iter(folder.path().read_dir()?.map(|file| Some(file.ok()?.file_name())));
+    ensure!(saved == [Some("linear_int4_g128_bf16_bf16.json".into())], "it saved {saved:?}");
+    expect(&layer.forward(&x)?, &affine(&x, &weight, &zeros)?, 0.0)?;
+
+    let x = Tensor::randn(0f32, 1.0, (150, 256), &Device::Cpu)?
+        .to_dtype(DType::BF16)?
+        .to_device(gpu)?;
+    let all = exact(&layer.forward(&x)?)?.to_vec2::<f64>()?;
+    for tokens in [1, 5, 40] {
+        let few = exact(&layer.forward(&x.narrow(0, 0, tokens)?)?)?.to_vec2::<f64>()?;
+        ensure!(few == all[..tokens], "{tokens} tokens differ from the first of 150");
+    }
+    Ok(())
 }

@@ -177,7 +177,7 @@ impl Backend {
         }
     }
 
-    fn emulate<G>(self, builder: Builder<G>) -> Builder<G> {
+    pub fn emulate<G>(self, builder: Builder<G>) -> Builder<G> {
         if self.is_emulated() {
             builder.stand_in(Emulation::faithful(self.arch()))
         } else {

@@ -11,6 +11,7 @@ mod faults;
 mod grouped;
 mod ladder;
 mod late_writes;
+mod linear;
 mod norm;
 pub mod nvidia;
 mod own_buffers;
@@ -71,6 +72,7 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
     trials.extend(end_to_end::trials(backend));
     trials.extend(own_buffers::trials(backend));
     trials.extend(grouped::trials(backend));
+    trials.extend(linear::trials(backend));
     if backend.arch() == Arch::Sm120 {
         // The rest have other types than NVFP4 and MX, and so sm80's kernels.
         return trials;

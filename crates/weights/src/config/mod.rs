@@ -78,12 +78,11 @@ impl QuantizationConfig {
     /// out. `has` is given the last part of a tensor's name, and says whether the layer has it.
     pub fn stored_layer(&self, name: &str, has: impl Fn(&str) -> bool) -> Option<Quantization> {
         self.declared(name).filter(|quantization| {
-            let [(codes, _), others @ ..] = quantization.tensors() else { return false };
+            let mut tensors = quantization.tensors().iter().map(|&(tensor, _)| tensor);
             // An FP8 weight that has lost its scales must not pass for a dense one.
-            let may_be_dense = *codes != "weight" || self.is_usually_dense(name) || is_head(name);
-            !may_be_dense
-                || others.iter().any(|(tensor, _)| has(tensor))
-                || (*codes != "weight" && has(codes))
+            let looks_dense = tensors.clone().any(|tensor| tensor == "weight");
+            (looks_dense && !self.is_usually_dense(name) && !is_head(name))
+                || tensors.any(|tensor| tensor != "weight" && has(tensor))
         })
     }
 
