@@ -3,10 +3,10 @@
 use candle_core::{DType, Device, Error, Result, Tensor, bail};
 use cutlass_rs::config::Order;
 use cutlass_rs::cudarc::driver::{CudaSlice, CudaView};
-use cutlass_rs::{Activation, ColMajor, Inputs, Layout, MatMut, MatRef, Plain, RowMajor};
+use cutlass_rs::{Activation, ColMajor, Layout, MatMut, MatRef, Plain, RowMajor};
 
 use crate::cuda::{self, InCandle, Scalar, with_scalar};
-use crate::kernels::{self, Ending};
+use crate::kernels::{self, Dense, Ending};
 use crate::memory;
 use crate::walk::{A, B, RESIDUAL, Walk};
 
@@ -117,43 +117,28 @@ impl Product {
         &self,
         tensors: [&Tensor; 2],
     ) -> Result<Tensor> {
-        let Walk { rows, n, k, storage: [(_, a_ld), (_, b_ld)], .. } = self.walk;
-        let [a, b] = tensors.map(|tensor| memory::input(tensor).storage);
-        self.run::<T, T, LA, LB, E>(|starts, launch| {
-            let (a, b) = (cuda::view(&a, starts[A])?, cuda::view(&b, starts[B])?);
-            launch(self.matrix(&a, A, [rows.size, k], a_ld)?, self.matrix(&b, B, [k, n], b_ld)?)
-        })
-    }
-
-    /// For each launch, `with_factors` is told where the operands start, and hands the factors on.
-    /// It may hand B on in pieces, from left to right, but must hand on all of it.
-    pub fn run<I: Inputs, T: Scalar, LA: Layout, LB: Layout, E: Ending>(
-        &self,
-        with_factors: impl FnMut([usize; 3], &mut Launch<'_, I, LA, LB>) -> Result<()>,
-    ) -> Result<Tensor> {
         memory::output(&self.walk.shape, &self.device, |result| {
-            self.write::<I, T, LA, LB, E>(result, with_factors)
+            self.write::<T, LA, LB, E>(tensors, result)
         })
     }
 
-    fn write<I: Inputs, T: Scalar, LA: Layout, LB: Layout, E: Ending>(
+    fn write<T: Scalar, LA: Layout, LB: Layout, E: Ending>(
         &self,
+        tensors: [&Tensor; 2],
         result: &mut CudaSlice<T>,
-        mut with_factors: impl FnMut([usize; 3], &mut Launch<'_, I, LA, LB>) -> Result<()>,
     ) -> Result<()> {
         let (Self { walk, fused, .. }, stream) = (self, cuda::stream(&self.device)?);
         let len = walk.shape.elem_count();
         if len == 0 {
             return Ok(());
         }
-        let gemm = kernels::gemm::<I, T, LA, LB, E>(stream.context())?;
+        let gemm = kernels::get(stream.context(), &Dense::<T, LA, LB, E>::RECIPE, None)?;
+        let [a, b] = tensors.map(|tensor| memory::input(tensor).storage);
         let [bias, residual] =
             [&fused.bias, &self.residual].map(|tensor| tensor.as_ref().map(memory::input));
-        let bias = bias
-            .as_ref()
-            .map(|bias| cuda::view::<T>(&bias.storage, bias.layout.start_offset()))
-            .transpose()?;
+        let bias = bias.as_ref().map(|bias| bias.view::<T>()).transpose()?;
 
+        let Walk { n, k, storage: [(_, a_ld), (_, b_ld)], .. } = *walk;
         let each = len / walk.launches().len();
         let (rows, matrices) = (walk.rows.size, walk.batch.size);
         let columns = each / (rows * matrices);
@@ -162,28 +147,20 @@ impl Product {
                 .as_ref()
                 .map(|residual| cuda::view(&residual.storage, starts[RESIDUAL]))
                 .transpose()?;
+            let (a, b) = (cuda::view(&a, starts[A])?, cuda::view(&b, starts[B])?);
+            let (a, b) = (self.matrix(&a, A, [rows, k], a_ld)?, self.matrix(&b, B, [k, n], b_ld)?);
             let mut part = result.slice_mut(index * each..);
-            let mut first = 0;
-            with_factors(starts, &mut |a, b| {
-                let channels = first..first + b.cols();
-                // A gated result is narrower than its B.
-                let window = first..channels.end.min(columns);
-                first = channels.end;
-                let bias = bias.as_ref().map(|bias| bias.slice(channels));
-                let d = MatMut::row_major(&mut part, rows, columns)
-                    .and_then(|d| d.batched(matrices, rows * columns))
-                    .and_then(|d| d.submatrix(0..rows, window.clone()));
-                let mut call = gemm.matmul(a, b, d.in_candle()?).activation(fused.activation);
-                if let Some(bias) = &bias {
-                    call = call.bias(bias);
-                }
-                if let Some(residual) = &residual {
-                    let ld = if rows > 1 { walk.rows.strides[RESIDUAL] } else { columns };
-                    let whole = self.matrix(residual, RESIDUAL, [rows, columns], ld)?;
-                    call = E::add(call, whole.submatrix(0..rows, window).in_candle()?);
-                }
-                call.launch(&stream).in_candle()
-            })?;
+            let d = MatMut::row_major(&mut part, rows, columns)
+                .and_then(|d| d.batched(matrices, rows * columns));
+            let mut call = gemm.matmul(a, b, d.in_candle()?).activation(fused.activation);
+            if let Some(bias) = &bias {
+                call = call.bias(bias);
+            }
+            if let Some(residual) = &residual {
+                let ld = if rows > 1 { walk.rows.strides[RESIDUAL] } else { columns };
+                call = E::add(call, self.matrix(residual, RESIDUAL, [rows, columns], ld)?);
+            }
+            call.launch(&stream).in_candle()?;
         }
         Ok(())
     }
@@ -204,6 +181,3 @@ impl Product {
         .in_candle()
     }
 }
-
-type Launch<'a, I, LA, LB> = dyn FnMut(MatRef<'_, <I as Inputs>::A, LA>, MatRef<'_, <I as Inputs>::B, LB>) -> Result<()>
-    + 'a;

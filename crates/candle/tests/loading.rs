@@ -102,7 +102,7 @@ fn a_sharded_builder_gives_each_rank_its_half() -> Result<()> {
 fn gguf_types_can_be_mixed() -> Result<()> {
     // candle rounds the input to 8 bits, with an f16 scale.
     let share = 1.0 / 512.0;
-    use GgmlDType::*;
+    use GgmlDType::{Q4_0, Q5_0, Q5K, Q8_0};
     for (name, kind) in [("q4_0", Q4_0), ("q5_0", Q5_0), ("q8_0", Q8_0), ("q5_k", Q5K)] {
         let fixture = Fixture::open(&format!("gguf_{name}"))?;
         let layer = Linear::from_qtensors(&[&fixture.qtensor(kind)?], None, F32, CPU)?;

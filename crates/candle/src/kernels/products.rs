@@ -4,7 +4,6 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use candle_core::Result;
 use cutlass_rs::cudarc::driver::CudaContext;
 use cutlass_rs::linear::{Format, Linear};
 use cutlass_rs::weights::Packer;
@@ -14,7 +13,8 @@ use cutlass_rs::{
 };
 
 use super::prepare::tuning_file;
-use super::{Order, Recipe, get};
+use super::{Order, Recipe};
+use crate::cuda::Scalar;
 
 /// A layer of any format, with 16-bit activations.
 pub struct Layer<T, E>(Format, Types<(T, E)>);
@@ -66,50 +66,42 @@ impl<T: SixteenBit, E: Ending> fmt::Display for Layer<T, E> {
 }
 
 /// A product of tensors, of any type and in any layouts.
-pub struct Dense<I, D, A, B, E>(Types<(I, D, A, B, E)>);
+pub struct Dense<T, A, B, E>(Types<(T, A, B, E)>);
 
 type Types<T> = PhantomData<fn(T)>;
 
-type RowMajorGemm<I, D, A, B, E> = Gemm<I, D, (A, B, RowMajor), E>;
-
-pub fn gemm<I: Inputs, D: Output, A: Layout, B: Layout, E: Ending>(
-    context: &Arc<CudaContext>,
-) -> Result<RowMajorGemm<I, D, A, B, E>> {
-    get(context, &Dense::<I, D, A, B, E>::RECIPE, None)
-}
-
-impl<I, D, A, B, E> Dense<I, D, A, B, E> {
+impl<T, A, B, E> Dense<T, A, B, E> {
     pub const RECIPE: Self = Self(PhantomData);
 }
 
-impl<I: Inputs, D: Output, A: Layout, B: Layout, E: Ending> Recipe for Dense<I, D, A, B, E> {
-    type Kernels = RowMajorGemm<I, D, A, B, E>;
+impl<T: Scalar, A: Layout, B: Layout, E: Ending> Recipe for Dense<T, A, B, E> {
+    type Kernels = Gemm<T, T, (A, B, RowMajor), E>;
 
     fn build(
         &self,
         context: &Arc<CudaContext>,
         order: &Order,
     ) -> cutlass_rs::Result<Self::Kernels> {
-        let builder = E::choose(Gemm::builder::<I>().output::<D>()).layouts::<A, B, RowMajor>();
+        let builder = E::choose(Gemm::builder::<T>().output::<T>()).layouts::<A, B, RowMajor>();
         if order.batch_invariant { builder.batch_invariant() } else { builder }.build(context)
     }
 }
 
-impl<I, D, A, B, E> Clone for Dense<I, D, A, B, E> {
+impl<T, A, B, E> Clone for Dense<T, A, B, E> {
     fn clone(&self) -> Self {
         Self::RECIPE
     }
 }
 
-impl<I, D, A, B, E> PartialEq for Dense<I, D, A, B, E> {
+impl<T, A, B, E> PartialEq for Dense<T, A, B, E> {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
-impl<I, D: Output, A: Layout, B: Layout, E: Ending> fmt::Display for Dense<I, D, A, B, E> {
+impl<T: Scalar, A: Layout, B: Layout, E: Ending> fmt::Display for Dense<T, A, B, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}_{}_{:?}_{:?}", E::NAME, D::DATA_TYPE, A::ORDER, B::ORDER)
+        write!(f, "{}_{}_{:?}_{:?}", E::NAME, T::DATA_TYPE, A::ORDER, B::ORDER)
     }
 }
 

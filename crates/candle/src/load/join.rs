@@ -36,7 +36,6 @@ pub fn concatenate(parts: &[Part<'_>]) -> Result<Vec<Matrix>> {
 
 /// One matrix with each expert's rows after the last one's. A part is one expert, or a stack of them.
 /// `None` if the parts differ in format, or the kernels do not take them.
-#[allow(dead_code)]
 pub fn stack(experts: &[Part<'_>]) -> Result<Option<Matrix>> {
     let opened = open(experts)?;
     if !can_stack(&opened) {

@@ -8,8 +8,6 @@ mod reader;
 
 pub use builders::{AnyVarBuilder, Source, from_mmaped_safetensors};
 pub use config::with_quantization_config;
-#[allow(unused_imports)]
-pub use join::stack;
-pub use join::{concatenate, interleave, weave};
+pub use join::{concatenate, interleave, stack, weave};
 pub use part::Part;
 pub use reader::Reader;

@@ -90,7 +90,8 @@ impl<'a> Part<'a> {
         let has_kernel = gguf_name(kind).filter(|_| device.is_cuda() && is_16_bit(dtype));
         let stored = match (kind, has_kernel) {
             (GgmlDType::F32 | GgmlDType::F16 | GgmlDType::BF16, _) => {
-                Stored::Dense(tensor.dequantize(device)?.to_dtype(dtype)?)
+                let narrowed = tensor.dequantize(&tensor.device())?.to_dtype(dtype)?;
+                Stored::Dense(narrowed.to_device(device)?)
             }
             (_, Some(dtype)) => {
                 let (name, shape) = (name.clone(), dims.to_vec());

@@ -47,8 +47,8 @@ impl Fixture {
                 let blocks =
                     |len: u32| Tensor::from_iter((0..len).map(|at| at / 128), &Device::Cpu);
                 let scales = exact(&tensors["weight_scale"])?.index_select(&blocks(129)?, 0)?;
-                let whole =
-                    (exact(&tensors["weight"])? * scales.index_select(&blocks(130)?, 1)?)?;
+                let whole = (exact(&tensors["weight"].to_dtype(DType::F32)?)?
+                    * scales.index_select(&blocks(130)?, 1)?)?;
                 close(&whole.i(127..)?, &weight, 0.0)?;
                 weight = whole;
             }
