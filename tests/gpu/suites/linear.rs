@@ -58,13 +58,11 @@ fn typed<I: Inputs>() -> Builder<Gemm<I, bf16>> {
     Gemm::builder::<I>().output::<bf16>().layers([(N, K)])
 }
 
-type Rows<'a> = (MatRef<'a, bf16>, MatMut<'a, bf16>, &'a CudaSlice<bf16>);
-
 /// `typed` is given x, y and a bias, and applies a ReLU.
 fn compare(
     rig: &Rig,
     weight: &Weight<bf16>,
-    mut typed: impl FnMut(Rows<'_>) -> Result<()>,
+    mut typed: impl FnMut(MatRef<'_, bf16>, MatMut<'_, bf16>, &CudaSlice<bf16>) -> Result<()>,
 ) -> Result<()> {
     let layer = rig.backend.emulate(builder(weight.format())).build(&rig.context)?;
     let bias = rig.normal(N)?;
@@ -76,7 +74,7 @@ fn compare(
             Ok(call.launch(workspace, &rig.stream)?)
         };
         let bytes = layer.workspace_bytes(Shape::new(m, N, K))?;
-        same_bits(rig, [m, N], bytes, run, |y| typed((x, y, &bias)))?;
+        same_bits(rig, [m, N], bytes, run, |y| typed(x, y, &bias))?;
     }
     Ok(())
 }
@@ -107,7 +105,7 @@ fn same_bits(
 
 fn dense(rig: &Rig, _: Format) -> Result<()> {
     let (gemm, w) = (rig.automatic(typed::<bf16>())?, rig.normal(N * K)?);
-    compare(rig, &Weight::dense(rig.normal(N * K)?, N, K)?, |(x, y, bias)| {
+    compare(rig, &Weight::dense(rig.normal(N * K)?, N, K)?, |x, y, bias| {
         let call = gemm.matmul(x, MatRef::row_major(&w, N, K)?.t(), y);
         Ok(call.bias(bias).activation(Activation::Relu).launch(&rig.stream)?)
     })
@@ -121,7 +119,7 @@ fn weight_only(rig: &Rig, format: Format) -> Result<()> {
     let weight = Weight::load(&rig.stream, checkpoint.weights(), format, || Ok(PACKER.clone()))?;
     let bytes = gemm.workspace_bytes(Shape::new(TOKENS[2], N, K), Traversal::AUTO)?;
     let mut workspace = rig.stream.alloc_zeros::<u8>(bytes)?;
-    compare(rig, &weight, |(x, y, bias)| {
+    compare(rig, &weight, |x, y, bias| {
         let call = gemm.matmul(x, packed.view().t(), y).workspace(&mut workspace);
         Ok(call.bias(bias).activation(Activation::Relu).launch(&rig.stream)?)
     })
@@ -187,7 +185,7 @@ fn quantized<I: Inputs<A: quant::Format, B: quant::Format>>(
     let (gemm, stored) = (rig.automatic(typed::<I>())?, Stored::<I::B>::new(rig, N, 0)?);
     let w = Quantized::upload(&rig.stream, &stored.checkpoint)?;
     let weight = Weight::load(&rig.stream, stored.weights(format)?, format, || unreachable!())?;
-    compare(rig, &weight, |(x, y, bias)| {
+    compare(rig, &weight, |x, y, bias| {
         let tokens = quantize::<I::A>(rig, x)?;
         let call = gemm.matmul(tokens.view(), w.view().t(), y);
         call.bias(bias).activation(Activation::Relu).launch(&rig.stream)?;
