@@ -103,7 +103,7 @@ impl GatedLinear {
     pub fn quantize(&self, how: Quantize) -> Result<Self> {
         Ok(match &self.0 {
             Halves::Interleaved { projection, .. } => {
-                let pieces = vec![Matrix::quantize(&projection.pieces[0], how, true)?];
+                let pieces = vec![Matrix::quantize(&projection.pieces[0], how, 1, true)?];
                 Self::interleaved(Projection { pieces, ..projection.clone() })
             }
             Halves::Apart(halves) => {

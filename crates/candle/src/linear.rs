@@ -101,7 +101,7 @@ impl Linear {
     /// # Errors
     /// If the weight is not a matrix of bf16 or f16 on a CUDA device, or the GPU lacks the format.
     pub fn quantize(&self, how: Quantize) -> Result<Self> {
-        let pieces = self.projection.pieces.iter().map(|piece| piece.quantize(how, false));
+        let pieces = self.projection.pieces.iter().map(|piece| piece.quantize(how, 1, false));
         let pieces = pieces.collect::<Result<_>>()?;
         Ok(Self::of(Projection { pieces, ..self.projection.clone() }, self.has_residual))
     }

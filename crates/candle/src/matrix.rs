@@ -89,10 +89,11 @@ impl Matrix {
         }
     }
 
-    pub fn quantize(&self, how: Quantize, is_interleaved: bool) -> Result<Self> {
+    /// The `experts` share its rows equally. A plain layer is one.
+    pub fn quantize(&self, how: Quantize, experts: usize, is_interleaved: bool) -> Result<Self> {
         let Self::Dense(weight) = self else { bail!("the layer is quantized already") };
         let weight = with_scalar!(weight, "quantize", T in [BF16 bf16, F16 f16] => {
-            quantize::<T>(&weight.contiguous()?, how, is_interleaved)
+            quantize::<T>(&weight.contiguous()?, how, experts, is_interleaved)
         })?;
         Ok(Self::Narrow(Arc::new(weight)))
     }
@@ -101,6 +102,7 @@ impl Matrix {
 fn quantize<T: Scalar + SixteenBit>(
     weight: &Tensor,
     how: Quantize,
+    experts: usize,
     is_interleaved: bool,
 ) -> Result<Weight<bf16>> {
     let (stream, (rows, cols)) = (cuda::stream(weight.device())?, weight.dims2()?);
@@ -118,7 +120,9 @@ fn quantize<T: Scalar + SixteenBit>(
         Quantize::Int4 => Rounding::INT4,
         Quantize::Integers(rounding) => rounding,
     };
-    let layer = Layer::rounded(matrix, rounding);
+    let each = rows / experts;
+    let batch = matrix.submatrix(0..each, 0..cols).and_then(|it| it.batched(experts, each * cols));
+    let layer = Layer::rounded(batch.in_candle()?, rounding);
     let layer = if is_interleaved { layer.assume_interleaved() } else { layer };
     Ok(kernels::get(context, &Packing, None)?.pack(&stream, layer).in_candle()?.into())
 }

@@ -14,7 +14,7 @@ use super::Routing;
 use crate::cuda::{self, InCandle, Scalar, with_scalar};
 use crate::kernels::{self, Ending, Extents, Layer, Need, Order, Recipe};
 use crate::load::{self, Part};
-use crate::matrix::{ALIGNMENT, Matrix};
+use crate::matrix::{ALIGNMENT, Matrix, Quantize};
 use crate::memory;
 use crate::rows::with_rows;
 
@@ -44,11 +44,9 @@ impl Grouped {
         if !device.is_cuda() || has_bias || !hidden.is_multiple_of(ALIGNMENT) {
             return Ok(None);
         }
-        let needs = match dtype {
-            DType::BF16 => Self::needs::<bf16>,
-            DType::F16 => Self::needs::<f16>,
-            _ => return Ok(None),
-        };
+        if !matches!(dtype, DType::BF16 | DType::F16) {
+            return Ok(None);
+        }
         let stack = |matrix: Option<Matrix>, n, k| {
             matrix.and_then(|matrix| Some(Stack { format: matrix.format()?, matrix, n, k }))
         };
@@ -56,7 +54,26 @@ impl Grouped {
             return Ok(None);
         };
         let Some(down) = stack(load::stack(downs)?, hidden, inner) else { return Ok(None) };
-        Ok(Some(Self { _needs: needs(device, &gate_up, &down), gate_up, down }))
+        Ok(Some(Self::of(gate_up, down, *dtype, device)))
+    }
+
+    fn of(gate_up: Stack, down: Stack, dtype: DType, device: &Device) -> Self {
+        let needs = if dtype == DType::F16 { Self::needs::<f16> } else { Self::needs::<bf16> };
+        Self { _needs: needs(device, &gate_up, &down), gate_up, down }
+    }
+
+    pub fn quantize(
+        &self,
+        how: Quantize,
+        count: usize,
+        dtype: DType,
+        device: &Device,
+    ) -> Result<Self> {
+        let round = |stack: &Stack, is_interleaved| -> Result<_> {
+            let matrix = stack.matrix.quantize(how, count, is_interleaved)?;
+            Ok(Stack { format: matrix.format().expect("it is narrow"), matrix, ..*stack })
+        };
+        Ok(Self::of(round(&self.gate_up, true)?, round(&self.down, false)?, dtype, device))
     }
 
     fn needs<T: SixteenBit>(device: &Device, gate_up: &Stack, down: &Stack) -> [Need; 3] {

@@ -12,6 +12,7 @@ use candle_nn::var_builder::Shard;
 use grouped::Grouped;
 
 use crate::load::{Part, Source};
+use crate::matrix::Quantize;
 use crate::product::{check_alike, check_device};
 
 /// How the router's logits choose and weigh a token's experts. The weights are the logits' softmax.
@@ -113,6 +114,18 @@ impl Experts {
         let weights =
             Weights::new(grouped, device, || Apart::from_qtensors(stacks, dtype, device))?;
         Ok(Self { hidden, count, dtype, device: device.clone(), weights })
+    }
+
+    /// Rounds dense experts on their GPU. The original can then be dropped.
+    ///
+    /// # Errors
+    /// As for [`Linear::quantize`](crate::Linear::quantize), or if they are not [grouped](Self::is_grouped).
+    pub fn quantize(&self, how: Quantize) -> Result<Self> {
+        let Weights::Grouped(all) = &self.weights else {
+            bail!("only experts that run in grouped products on a GPU can be quantized")
+        };
+        let weights = Weights::Grouped(all.quantize(how, self.count, self.dtype, &self.device)?);
+        Ok(Self { weights, ..self.clone() })
     }
 
     /// Whether all the experts run in two grouped products. If not, the host reads the logits back and calls

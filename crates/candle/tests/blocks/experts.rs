@@ -7,7 +7,7 @@ use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{DType, Device, IndexOp, Tensor};
 use candle_nn::VarBuilder;
 use candle_nn::var_builder::Shard;
-use cutlass_rs_candle::{Experts, Routing, prepare};
+use cutlass_rs_candle::{Experts, Quantize, Routing, prepare};
 
 use crate::{Test, exact, expect, named, random, refusal};
 
@@ -18,6 +18,8 @@ pub const TESTS: &[Test] = named![
 ];
 
 pub const CPU_TESTS: &[Test] = named![shards_of_experts_add_up];
+
+pub const GPU_TESTS: &[Test] = named![quantized_experts_stay_close];
 
 pub const HIDDEN: usize = 256;
 const INNER: usize = 128;
@@ -108,6 +110,23 @@ fn gguf_experts_follow_the_router(device: &Device) -> Result<()> {
         device,
     )?;
     refusal(Experts::from_qtensors(&gate, &up, &gate, DType::BF16, device), "do not agree")
+}
+
+fn quantized_experts_stay_close(device: &Device) -> Result<()> {
+    let (x, logits) = (random((35, HIDDEN), 1, device)?, random((35, COUNT), 2, device)?);
+    let routing = Routing { top_k: 2, renormalize: true };
+    let expected = formula(&weights()?, &x, &logits, routing)?;
+    let norm = |all: &Tensor| all.sqr()?.sum_all()?.sqrt()?.to_scalar::<f64>();
+    // In each of three products, FP8 loses about 4% and int4 about 7%.
+    for (how, bound) in [(Quantize::Fp8, 0.1), (Quantize::Int4, 0.2)] {
+        let experts = dense(device)?.quantize(how)?;
+        prepare(device, |_| ())?;
+        let got = exact(&experts.forward(&x, &logits, routing)?)?;
+        let error = norm(&(got - &expected)?)? / norm(&expected)?;
+        ensure!(error <= bound, "in {how:?} the relative error is {error}");
+        refusal(experts.quantize(how), "quantized already")?;
+    }
+    Ok(())
 }
 
 fn shards_of_experts_add_up(device: &Device) -> Result<()> {

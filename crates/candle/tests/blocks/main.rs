@@ -38,7 +38,7 @@ fn main() -> ExitCode {
         .chain(experts::CPU_TESTS)
         .chain(graph::CPU_TESTS)
         .map(|test| trial("cpu", test, || Device::Cpu));
-    let on_gpu = portable.iter().chain(graph::GPU_TESTS);
+    let on_gpu = portable.iter().chain(experts::GPU_TESTS).chain(graph::GPU_TESTS);
     let on_gpu = on_gpu.map(|test| trial("gpu", test, || GPU.clone()).with_ignored_flag(!has_gpu));
     // cudarc keeps a destructor's failure in the device, where another test's call would find it.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
