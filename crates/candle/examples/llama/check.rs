@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device, Tensor, safetensors};
 use cutlass_rs_candle::cutlass_rs::weights::QuantizationConfig;
 
-use crate::config::Config;
+use crate::config::{Architecture, Config};
 use crate::engine::{Engine, Room};
 use crate::weights::{Layers, Weights};
 use crate::{Source, random, reference};
@@ -65,6 +65,8 @@ fn tolerance(weights: &Weights, config: &Config) -> Result<f32> {
         // On the CPU, candle's GGUF products round their inputs to int8.
         _ if weights.vb.dtype() == DType::F32 && weights.gguf.is_none() => 1e-4,
         _ if stored.is_some_and(|it| it.has_quantized_activations()) => 0.06,
+        // A near tie can send a token to another expert.
+        _ if config.model_type == Architecture::Qwen3Moe => 0.06,
         _ => 0.02,
     })
 }

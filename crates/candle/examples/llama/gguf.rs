@@ -63,7 +63,8 @@ pub struct Gguf {
 
 impl Gguf {
     pub fn open(path: &Path) -> Result<Self> {
-        let mut content = Content::read(&mut BufReader::new(File::open(path)?))?;
+        let mut content =
+            Content::read(&mut BufReader::new(File::open(path)?)).context("reading it as GGUF")?;
         // candle knows Llama 3's tokenizer only by its other name.
         if let Some(gguf_file::Value::String(name)) = content.metadata.get_mut("tokenizer.ggml.pre")
             && name == "llama-bpe"

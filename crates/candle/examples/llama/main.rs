@@ -70,6 +70,7 @@ enum Task {
 fn main() -> Result<()> {
     let started = Instant::now();
     let Options { task, source, layers, cpu } = Options::parse();
+    ensure!(!(cpu && matches!(layers, Layers::Fp8 | Layers::Int4)), "only a GPU can round weights");
     let (device, dtype) = if cpu { (Device::Cpu, DType::F32) } else { (gpu()?, DType::BF16) };
     let (checkpoint, config, weights) = source.open(layers, dtype, &device)?;
     match task {

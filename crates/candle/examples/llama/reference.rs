@@ -35,6 +35,10 @@ pub fn logits(vb: VarBuilder, config: &Config, steps: &[Tensor]) -> Result<Tenso
 
     let mut forward: Box<dyn FnMut(&Tensor, usize) -> _> = match config.model_type {
         Architecture::Llama => {
+            ensure!(
+                config.qkv_widths()[0] == config.hidden_size,
+                "candle-transformers' Llama has no head_dim"
+            );
             let config = from_value::<llama::LlamaConfig>(json)?.into_config(false);
             let mut cache = llama::Cache::new(true, DType::F32, &config, &Device::Cpu)?;
             let model = llama::Llama::load(vb, &config)?;

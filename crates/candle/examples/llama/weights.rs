@@ -70,7 +70,7 @@ impl Weights {
                 Experts::from_qtensors(&gate, &up, &down, vb.dtype(), vb.device())?
             }
         };
-        self.rounded(layer, |_, how| candle_core::bail!("experts cannot be rounded to {how:?}"))
+        self.rounded(layer, Experts::quantize)
     }
 
     fn rounded<L>(&self, layer: L, quantize: fn(&L, Quantize) -> Result<L>) -> Result<L> {
