@@ -8,6 +8,7 @@ mod error;
 mod field;
 mod format;
 mod quantization;
+mod read;
 mod recognize;
 mod rows;
 mod source;
