@@ -1,3 +1,4 @@
+#![doc = include_str!("links.md")]
 #![doc = include_str!("../README.md")]
 
 pub mod attention;
@@ -9,6 +10,8 @@ mod interleave;
 #[doc(hidden)]
 pub mod internal;
 pub mod linear;
+#[cfg(any(doc, doctest))]
+pub mod manual;
 mod matrix;
 mod norm;
 pub mod quant;
@@ -65,6 +68,7 @@ pub mod config {
     };
 }
 
+#[doc = include_str!("links.md")]
 #[doc = include_str!("../docs/cute.md")]
 pub mod cute {
     pub use cutlass_rs_cute::*;
@@ -73,23 +77,4 @@ pub mod cute {
 mod sealed {
     /// Keeps a public trait closed, so that it can grow.
     pub trait Sealed {}
-}
-
-/// The pages of the manual. Their snippets are compiled as tests.
-#[cfg(any(doc, doctest))]
-pub mod manual {
-    #[doc = include_str!("../docs/configurations.md")]
-    pub mod configurations {}
-    #[doc = include_str!("../docs/deploying.md")]
-    pub mod deploying {}
-    #[doc = include_str!("../docs/epilogues.md")]
-    pub mod epilogues {}
-    #[doc = include_str!("../docs/grouped.md")]
-    pub mod grouped {}
-    #[doc = include_str!("../docs/own-buffers.md")]
-    pub mod own_buffers {}
-    #[doc = include_str!("../docs/precisions.md")]
-    pub mod precisions {}
-    #[doc = include_str!("../docs/selection.md")]
-    pub mod selection {}
 }

@@ -51,7 +51,7 @@ fn assert_layered(root: &str, prefix: &str, order: &str) {
 
     let (folder, mut imports) = (root.parent().unwrap(), 0);
     for file in WalkDir::new(folder).into_iter().map(|entry| entry.unwrap().into_path()) {
-        if file == root || file.is_dir() {
+        if file == root || file.extension().is_none_or(|extension| extension != "rs") {
             continue;
         }
         let relative = file.strip_prefix(folder).unwrap();

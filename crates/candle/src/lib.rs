@@ -35,6 +35,7 @@ pub use product::matmul;
 /// The pages of the manual. Their snippets are compiled as tests.
 #[cfg(any(doc, doctest))]
 pub mod manual {
+    #[doc = include_str!("links.md")]
     #[doc = include_str!("../docs/linear.md")]
     pub mod linear {}
 }
