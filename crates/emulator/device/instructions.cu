@@ -129,7 +129,9 @@ INSTRUCTION void emulate_delay_load(uint32_t address, uint32_t shape_bits, uint3
   fragment_word(address, shape_bits, 0, split).require_written();
   const TensorCore& core = tensor_core(rank());
   const uint64_t earliest = nanoseconds() + kStallNanoseconds;
-  while (nanoseconds() < earliest || core.started != core.issued || !has_stalled(core)) {
+  // Issuing one operation can take longer than a stall.
+  while (nanoseconds() < earliest || __ldcv(&core.is_issuing) || core.started != core.issued ||
+         !has_stalled(core)) {
     emulate_spin(start);
   }
   __syncwarp();
