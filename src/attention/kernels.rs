@@ -62,6 +62,7 @@ impl Kernels {
             hardware: device.hardware,
             wave_blocks: loaded[1].1.blocks_per_sm()? * device.hardware.sm_count,
             is_batch_invariant: options.batch_invariant,
+            starts_early: options.launches_dependently(&device),
         };
         let style = LaunchStyle::unclustered(options.launches_dependently(&device));
         Ok(Self { device, scheduler, head_size: options.head_size, loaded, style })

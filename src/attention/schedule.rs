@@ -22,16 +22,25 @@ const L2_SHARE: f32 = 2.0 / 3.0;
 pub(super) const COUNTER_BYTES: usize = 16;
 const HEADER_BYTES: usize = 8;
 
-/// How the decode kernel splits keys.
+/// How the decode kernel splits keys. A step is 32 KiB of keys and values.
 struct Splitting {
-    least_keys: u32,
+    least_steps: u32,
+    usual_steps: u32,
     most_splits: usize,
     /// With none, the rest of the batch plays no part.
     waves: u32,
 }
 
-const BALANCED: Splitting = Splitting { least_keys: 128, most_splits: 64, waves: 3 };
-const INVARIANT: Splitting = Splitting { least_keys: 256, most_splits: 16, waves: 0 };
+const BALANCED: Splitting =
+    Splitting { least_steps: 2, usual_steps: 32, most_splits: 64, waves: 4 };
+const INVARIANT: Splitting =
+    Splitting { least_steps: 4, usual_steps: 4, most_splits: 16, waves: 0 };
+/// Merging takes as long as this many steps, so shorter sequences are not split.
+const MERGE_STEPS: usize = 6;
+/// The bytes that the decode kernel pulls into L2 while the previous kernel ends.
+const PREFETCHED_BYTES: usize = 16 << 20;
+/// With no more heads than this in all, four threads share each one's splits.
+const FEW_HEADS: usize = 256;
 
 /// A call, or the bounds of one.
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +76,8 @@ pub(super) struct Scheduler {
     /// Those of the decode kernel that run at once.
     pub wave_blocks: u32,
     pub is_batch_invariant: bool,
+    /// Whether a kernel can start before the previous one ends.
+    pub starts_early: bool,
 }
 
 impl Scheduler {
@@ -76,11 +87,17 @@ impl Scheduler {
         if call.sequences * call.queries * call.key_heads * call.group == 0 {
             return Ok(plan);
         }
-        let short_queries = (SHORT_ROWS / call.group).clamp(1, SHORT_QUERIES);
+        let mut short_queries = (SHORT_ROWS / call.group).clamp(1, SHORT_QUERIES);
+        // Among long prompts with no earlier keys, a short one is not worth two more launches.
+        let are_prompts =
+            call.keys <= call.queries && call.queries > 8 * SHORT_QUERIES * call.sequences;
+        if are_prompts && !self.is_batch_invariant {
+            short_queries = 0;
+        }
         if call.queries > short_queries {
             self.plan_prefill(call, short_queries, &mut plan)?;
         }
-        if call.queries <= short_queries || call.is_ragged {
+        if call.queries <= short_queries || (call.is_ragged && short_queries > 0) {
             self.plan_decode(call, short_queries, &mut plan)?;
         }
         Ok(plan)
@@ -118,31 +135,38 @@ impl Scheduler {
     }
 
     fn plan_decode(&self, call: Extents, short_queries: usize, plan: &mut Plan) -> Result<()> {
-        let Splitting { least_keys, most_splits, waves } =
-            if self.is_batch_invariant { INVARIANT } else { BALANCED };
-        let tiling = AttentionSpec { role: Role::Decode, ..self.prefill }.tiling();
+        let splitting = if self.is_batch_invariant { INVARIANT } else { BALANCED };
+        let Splitting { least_steps, usual_steps, mut most_splits, mut waves } = splitting;
+        let decode = AttentionSpec { role: Role::Decode, ..self.prefill };
         let rows = call.queries.min(short_queries) * call.group;
         let tiles = call.sequences * call.key_heads * rows.div_ceil(DECODE_ROWS as usize);
         // A window can start within a step.
-        let steps = call.keys.div_ceil(tiling.keys as usize) + 1;
-        let least_steps = least_keys.div_ceil(tiling.keys);
-        let most_splits = most_splits.min(steps.div_ceil(least_steps as usize));
-        // These bound what `steps_of_a_split` can choose on the device.
+        let steps = call.keys.div_ceil(decode.tiling().keys as usize) + 1;
+        most_splits = most_splits.min(steps.div_ceil(least_steps as usize));
+        if steps <= MERGE_STEPS + least_steps as usize + 1 && !self.is_batch_invariant {
+            (most_splits, waves) = (1, 0);
+        }
+        // This bounds what `steps_of_a_split` can choose on the device.
         let wave = self.wave_blocks as usize;
-        let most_items = countable((tiles * most_splits).min(match waves as usize {
-            0 => usize::MAX,
-            _ if tiles <= wave / 2 => wave,
-            waves => tiles + waves * wave,
-        }))?;
+        let splits = (tiles * steps).div_ceil(usual_steps as usize).min(waves as usize * wave);
+        let bound = if waves == 0 { usize::MAX } else { tiles + splits.max(wave) };
+        let most_items = countable((tiles * most_splits).min(bound))?;
+        let guessing_blocks = if self.starts_early { most_items.min(self.wave_blocks) } else { 0 };
+        let prefetched_bytes = PREFETCHED_BYTES / guessing_blocks.max(1) as usize;
+        let has_few_heads = call.sequences * call.key_heads * call.group <= FEW_HEADS;
         let partial_rows = rows.min(DECODE_ROWS as usize);
         let schedule = Schedule {
-            blocks: most_items.min(self.wave_blocks),
+            blocks: most_items,
             most_items,
             packed_heads: Divisor::new(call.group),
             short_queries: short_queries as i32,
             wave_blocks: self.wave_blocks,
             waves,
             least_steps,
+            usual_steps,
+            guessing_blocks,
+            prefetched_keys: (prefetched_bytes / (2 * decode.key_bytes() as usize)) as i32,
+            merge_ways: if has_few_heads && !self.is_batch_invariant { 4 } else { 1 },
             most_splits: most_splits as u32,
             partial_rows: partial_rows as i32,
             ..Schedule::default()

@@ -198,7 +198,8 @@ fn each_sequence_has_a_kernel_and_the_workspace_query_covers_it() -> Result<()> 
         (4, 16, 100_000, dense, "launch launch"),
         (1, 2048, 2048, dense, "launch"),
         (4, 2048, 2048, dense, "clear launch"),
-        (1, 8192, 8192, ragged, "clear launch launch launch"),
+        (1, 8192, 8192, ragged, "clear launch"),
+        (1, 8192, 9000, ragged, "clear launch launch launch"),
     ] {
         let bytes = rig.attention.workspace_bytes(4, tokens, 32, 8)?;
         let call = rig.attend([batch, tokens, 32, 128], [batch, keys, 8, 128])?;

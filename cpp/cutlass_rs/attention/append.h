@@ -33,8 +33,7 @@ class Append : public Family<Spec> {
     if (sequence.queries == 0 || position < 0) return;
     const int page = all.page_table ? sequence.page(all, position / call.sequences.page_size)
                                     : sequence.key_batch(all);
-    const int token =
-        all.page_table ? position % call.sequences.page_size : sequence.first_key + position;
+    const int token = sequence.token(all, position);
 
     const int line = blockIdx.y * kDown + threadIdx.x / kAcross;
     const int column = threadIdx.x % kAcross * kRun, heads = query_heads(call);

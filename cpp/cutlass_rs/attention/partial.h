@@ -30,22 +30,44 @@ struct Partial {
     if (column == 0) to.denominator = denominator;
   }
 
-  __device__ void add(const Partial& other) {
-    const auto [own, added] = denominator.add(other.denominator);
-    const float4 a = numerators, b = other.numerators;
-    numerators = {a.x * own + b.x * added, a.y * own + b.y * added, a.z * own + b.z * added,
-                  a.w * own + b.w * added};
+  // Finding the top first lets the parts' exponentials overlap.
+  template <int Count>
+  __device__ __forceinline__ void add(const Partial (&others)[Count]) {
+    const Partial own = *this;
+    *this = {{}, {own.denominator.top}};
+#pragma unroll
+    for (const Partial& other : others)
+      denominator.top = fmaxf(denominator.top, other.denominator.top);
+    add_below_top(own);
+#pragma unroll
+    for (const Partial& other : others) add_below_top(other);
+  }
+
+  __device__ __forceinline__ void add(const Partial& other) { add<1>({other}); }
+
+  // That of the lane whose number differs by the bit `distance`. All of `lanes` call it.
+  __device__ Partial of_lane(uint32_t lanes, int distance) const {
+    const auto get = [&](float own) { return __shfl_xor_sync(lanes, own, distance); };
+    const auto [x, y, z, w] = numerators;
+    return {{get(x), get(y), get(z), get(w)}, {get(denominator.top), get(denominator.sum)}};
   }
 
   // Stores the output, once every part has been added.
   template <class Element>
   __device__ void finish(const Call& call, const Sequence& sequence, Row row, int column) {
-    add({{}, Denominator::of_sink(call, row)});
+    add(Partial{{}, Denominator::of_sink(call, row)});
     if (column == 0) denominator.store_log(call, sequence, row);
     const float factor = denominator.reciprocal() * call.value_scale;
     const auto [x, y, z, w] = numerators;
     global<uint2>(address_of(call.output, call.sequences, sequence, row))[column / kColumns] = {
         pack<Element>(x * factor, y * factor), pack<Element>(z * factor, w * factor)};
+  }
+
+  __device__ __forceinline__ void add_below_top(const Partial& other) {
+    const float factor = power_of_two(other.denominator.top - denominator.offset());
+    const float4 a = numerators, b = other.numerators;
+    numerators = {a.x + b.x * factor, a.y + b.y * factor, a.z + b.z * factor, a.w + b.w * factor};
+    denominator.sum += other.denominator.sum * factor;
   }
 };
 

@@ -93,6 +93,11 @@ struct Sequence {
 
   __device__ Range seen(const Window& window) const { return seen_by({0, queries}, window); }
 
+  // Where a key lies along the tokens of its page, or of its place in the batch.
+  __device__ int token(const Sequences& from, int key) const {
+    return from.page_table ? key % from.page_size : first_key + key;
+  }
+
   // Entry `slot` of its row of the page table, as it is written there.
   __device__ int page(const Sequences& from, int slot) const {
     return global<int>(from.page_table)[index * from.table_stride + slot];

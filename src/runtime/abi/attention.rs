@@ -79,14 +79,21 @@ mod ffi {
         short_queries: i32,
         /// Prefill: the keys of one head that would fill its share of L2.
         section_keys: i32,
-        /// Decode: the blocks that run at once, and the waves of them that many tiles are split into.
+        /// Decode: the blocks that run at once, and the most waves of them that tiles are split into.
         wave_blocks: u32,
         waves: u32,
-        /// Decode: the fewest steps in a split, and the most splits of a tile.
+        /// Decode: the fewest steps in a split, the most unless the waves run out, and the most splits
+        /// of a tile.
         least_steps: u32,
+        usual_steps: u32,
         most_splits: u32,
         /// Decode: the rows that the workspace has for each item.
         partial_rows: i32,
+        /// Decode: the blocks that start before the previous kernel ends, and what each prefetches.
+        guessing_blocks: u32,
+        prefetched_keys: i32,
+        /// The threads that share a row's splits: 1 or 4.
+        merge_ways: u32,
     }
 
     #[derive(Clone, Copy, Default)]

@@ -1,7 +1,7 @@
 // Attention for a few queries of each sequence, on any GPU. Its job is to stream the cache.
 //
 // The lengths are on the device, so the kernel itself splits the keys into items of about equal
-// size. Its persistent blocks take those in turn.
+// size. A block has one item.
 #pragma once
 
 #include "cutlass_rs/attention/family.h"
@@ -21,35 +21,51 @@ class Decode : public Family<Spec> {
  public:
   static __device__ __forceinline__ void run(const Call& call, char* memory) {
     start_next_kernel();
-    wait_for_previous_kernel();
+    // While the previous kernel ends, the first wave guesses its items from the lengths of the
+    // moment, and pulls their first keys into L2. A wrong guess costs only time.
+    Item item;
+#pragma unroll 1
+    for (bool guesses = blockIdx.x < call.schedule.guessing_blocks;; guesses = false) {
+      if (!guesses) wait_for_previous_kernel();
+      item = find(call);
+      if (!guesses) break;
+      prefetch_cache<Spec>(call, item.tile, call.schedule.prefetched_keys);
+    }
+    const Tile& tile = item.tile;
+    if (tile.sequence.queries == 0) return;
+    if (item.is_first && threadIdx.x == 0 && call.schedule.most_splits > 1) {
+      Workspace::header(call, tile.sequence.index) = {blockIdx.x, item.splits};
+    }
+    Mainloop mainloop;
+    mainloop.run(call, tile, memory);
+    __syncthreads();
+    WarpRows* parts = reinterpret_cast<WarpRows*>(memory);
+    share(call, tile, mainloop, parts[threadIdx.x / 32]);
+    __syncthreads();
+    add_up(call, tile, parts, item.splits > 1);
+  }
+
+ private:
+  struct Item {
+    // It has no queries if the block has no item.
+    Tile tile;
+    uint32_t splits;
+    bool is_first;
+  };
+
+  static __device__ __forceinline__ Item find(const Call& call) {
     const uint32_t split_steps = steps_of_a_split(call);
     const auto splits_of = [&](const Sequence& sequence) {
       const uint32_t even = divide_up(steps(call, sequence).size(), split_steps);
       return min(max(even, 1u), call.schedule.most_splits);
     };
     const auto count = [&](const Sequence& one) { return tiles(call, one) * splits_of(one); };
-
-    Cursor cursor;
-    for (uint32_t item = blockIdx.x; item < call.schedule.most_items; item += gridDim.x) {
-      const auto [sequence, index] = cursor.seek(call.sequences, item, count);
-      if (sequence.queries == 0) return;
-      const uint32_t splits = splits_of(sequence);
-      if (index == 0 && threadIdx.x == 0 && call.schedule.most_splits > 1) {
-        Workspace::header(call, sequence.index) = {item, splits};
-      }
-      const Tile tile = tile_of(call, sequence, index, splits);
-      Mainloop mainloop;
-      mainloop.run(call, tile, memory);
-      __syncthreads();
-      WarpRows* parts = reinterpret_cast<WarpRows*>(memory);
-      share(call, tile, mainloop, parts[threadIdx.x / 32]);
-      __syncthreads();
-      add_up(call, tile, parts, item, splits > 1);
-      __syncthreads();
-    }
+    const auto [sequence, index] = Cursor().seek(call.sequences, blockIdx.x, count);
+    if (sequence.queries == 0) return {};
+    const uint32_t splits = splits_of(sequence);
+    return {tile_of(call, sequence, index, splits), splits, index == 0};
   }
 
- private:
   static __device__ Range steps(const Call& call, const Sequence& sequence) {
     return sequence.seen(call.window).in_steps_of(Spec::kKeys);
   }
@@ -59,29 +75,29 @@ class Decode : public Family<Spec> {
     return Workspace::takes(call, sequence) ? Workspace::tiles(call, sequence) * call.key_heads : 0;
   }
 
-  // Few tiles are split to fill one wave and no more. Many are split into some waves, so that the
-  // last one matters little. With no waves to fill, a sequence's splits depend on it alone.
+  // Items fill one wave, unless they would be so long that the last ones left memory idle. With no
+  // waves to fill, a sequence's splits depend on it alone.
   static __device__ __forceinline__ uint32_t steps_of_a_split(const Call& call) {
     const Schedule& schedule = call.schedule;
     if (schedule.waves == 0) return schedule.least_steps;
     uint32_t all_tiles = 0;
-    uint64_t all_steps = 0;
+    uint64_t own_steps = 0;
+#pragma unroll 2
     for (int index = lane_index(); index < call.sequences.count; index += 32) {
       const Sequence sequence = Sequence::read(call.sequences, index);
       all_tiles += tiles(call, sequence);
-      all_steps += uint64_t{tiles(call, sequence)} * steps(call, sequence).size();
+      own_steps += uint64_t{tiles(call, sequence)} * steps(call, sequence).size();
     }
     all_tiles = __reduce_add_sync(kWholeWarp, all_tiles);
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      all_steps += __shfl_xor_sync(kWholeWarp, all_steps, distance);
-    }
-    // Each tile's last split may be short, and still takes a block.
-    const uint32_t shares = all_tiles <= schedule.wave_blocks / 2
-                                ? schedule.wave_blocks - all_tiles
-                                : schedule.wave_blocks * schedule.waves;
-    const uint64_t even = (all_steps + shares - 1) / shares;
-    return max(uint32_t(min(even, uint64_t{1} << 30)), schedule.least_steps);
+    // It is rounded up, so that the items stay within the host's bound.
+    const float all_steps = (__reduce_add_sync(kWholeWarp, uint32_t(own_steps >> 27)) * 0x1p27f +
+                             __reduce_add_sync(kWholeWarp, uint32_t(own_steps % (1 << 27)))) *
+                            (1 + 0x1p-16f);
+    // Rounding up leaves each tile half a split more.
+    const float wave = schedule.wave_blocks, shares = wave - fminf(all_tiles, wave) * 0.5f;
+    const float longest = fmaxf(schedule.usual_steps, __fdividef(all_steps, wave * schedule.waves));
+    const float even = fminf(fminf(__fdividef(all_steps, shares), longest), 0x1p30f);
+    return max(__float2uint_ru(even), schedule.least_steps);
   }
 
   static __device__ __forceinline__ Tile tile_of(const Call& call, const Sequence& sequence,
@@ -110,20 +126,20 @@ class Decode : public Family<Spec> {
   }
 
   static __device__ __forceinline__ void add_up(const Call& call, const Tile& tile,
-                                                const WarpRows* parts, uint32_t item,
-                                                bool is_split) {
+                                                const WarpRows* parts, bool is_split) {
     constexpr int kAcross = Spec::kHeadSize / Partial::kColumns;
     const int column = threadIdx.x % kAcross * Partial::kColumns;
     if (column >= call.head_size) return;
     for (int row = threadIdx.x / kAcross; row < rows_of(call, tile);
          row += Decode::kThreads / kAcross) {
-      Partial total = Partial::load(parts[0][row], column);
+      Partial total, of_warps[Spec::kWarps];
 #pragma unroll
-      for (int warp = 1; warp < Spec::kWarps; ++warp) {
-        total.add(Partial::load(parts[warp][row], column));
+      for (int warp = 0; warp < Spec::kWarps; ++warp) {
+        of_warps[warp] = Partial::load(parts[warp][row], column);
       }
+      total.add(of_warps);
       if (is_split) {
-        total.save(Workspace::row(call, item, row), column);
+        total.save(Workspace::row(call, blockIdx.x, row), column);
       } else {
         total.finish<typename Spec::Element>(call, tile.sequence, tile.row(call, row), column);
       }

@@ -61,6 +61,22 @@ __device__ __forceinline__ void load_queries(const Call& call, const Tile& tile,
   }
 }
 
+// Pulls the tile's first `count` keys and their values into L2.
+template <class Spec>
+__device__ __forceinline__ void prefetch_cache(const Call& call, const Tile& tile, int count) {
+  const int end = min(tile.keys.first + count, tile.keys.end);
+#pragma unroll 2
+  for (int key = tile.keys.first + threadIdx.x; key < end; key += 32 * Spec::kWarps) {
+    const int page = tile.page(call, key, 1), token = tile.sequence.token(call.sequences, key);
+    if (!is_page(call.sequences, page)) continue;
+#pragma unroll 1
+    for (int byte = 0; byte < call.head_size * sizeof(typename Spec::Cache); byte += 128) {
+      prefetch_into_l2(address_of(call.keys, page, token, tile.key_head) + byte);
+      prefetch_into_l2(address_of(call.values, page, token, tile.key_head) + byte);
+    }
+  }
+}
+
 // Copies a step's keys, then its values, then the next step's keys. Each warp copies consecutive
 // rows. What the tile does not need becomes zeros, so that a NaN there does no harm.
 template <class Spec>
@@ -87,8 +103,7 @@ class CacheLoader {
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
       const int key = first_key_ + run * kRun;
-      const int token = call_.sequences.page_table ? key % call_.sequences.page_size
-                                                   : tile_.sequence.first_key + key;
+      const int token = tile_.sequence.token(call_.sequences, key);
       const bool is_there = has_column && is_page(call_.sequences, pages_[run]);
       const uint32_t wanted = is_there ? max(tile_.keys.size(), 0) : 0;
       uint64_t from = address_of(heads, pages_[run], token + own, tile_.key_head) + chunk * kChunk;

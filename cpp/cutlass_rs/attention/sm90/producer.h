@@ -78,8 +78,7 @@ class Producer {
     auto& barriers = IsValues ? shared_.value_barriers : shared_.key_barriers;
     auto& stage = (IsValues ? shared_.values : shared_.keys)[turn % Spec::kStages];
     const int key = step * Spec::kKeys + own_row(), column = lane_index() % kSlabs * kSlabColumns;
-    const int token = call_.sequences.page_table ? key % call_.sequences.page_size
-                                                 : tile.sequence.first_key + key;
+    const int token = tile.sequence.token(call_.sequences, key);
     if (!is_page(call_.sequences, page)) page = -1;
     barriers.await_empty(turn);
     if (lane_index() == 0) barriers.expect(turn, sizeof(stage));
