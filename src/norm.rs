@@ -34,6 +34,7 @@ use crate::{Buffer, BufferMut, Builder, MatMut, MatRef, Operand, Result, Sixteen
 /// ```
 pub struct RmsNorm<T, F = ()> {
     kernels: Arc<Bundle<NormSpec>>,
+    pub(crate) quantized: Option<(DataType, Pass)>,
     types: PhantomData<fn(T) -> F>,
 }
 
@@ -72,7 +73,7 @@ impl<T: SixteenBit, F> Builder<RmsNorm<T, F>> {
     pub fn build(self, context: &Arc<CudaContext>) -> Result<RmsNorm<T, F>> {
         let specs = specs(T::DATA_TYPE, self.options.quantized);
         let kernels = Arc::new(Bundle::load(&specs, &self.options, context)?);
-        Ok(RmsNorm { kernels, types: PhantomData })
+        Ok(RmsNorm { kernels, quantized: self.options.quantized, types: PhantomData })
     }
 
     /// Compiles the kernels into `folder`, for [`precompiled`](Self::precompiled). It needs no GPU.
@@ -97,7 +98,7 @@ impl<T: SixteenBit> RmsNorm<T> {
         epsilon: f32,
         output: MatMut<'o, T>,
     ) -> Normalize<'a, T> {
-        Normalize::new(&self.kernels, input, (weight, epsilon), Output::Plain(output.shorten()))
+        Normalize::new(self, input, (weight, epsilon), Output::Plain(output.shorten()))
     }
 }
 
@@ -111,7 +112,7 @@ impl<T: SixteenBit, F: Format> RmsNorm<T, F> {
         output: &'a mut Quantized<F, impl BufferMut<u8>>,
     ) -> Normalize<'a, T, F> {
         let output = Output::Quantized(output.destination());
-        Normalize::new(&self.kernels, input, (weight, epsilon), output)
+        Normalize::new(self, input, (weight, epsilon), output)
     }
 }
 
@@ -125,11 +126,11 @@ pub struct Normalize<'a, T, F = ()> {
     /// The sum, and what is added if that is not the sum itself.
     residual: Option<(MatMut<'a, T>, Option<MatRef<'a, T>>)>,
     output: Output<'a, T>,
-    tensor_scale: f32,
+    pub(crate) tensor_scale: f32,
     format: PhantomData<fn() -> F>,
 }
 
-enum Output<'a, T> {
+pub(crate) enum Output<'a, T> {
     Plain(MatMut<'a, T>),
     Quantized(Destination<'a>),
 }
@@ -143,14 +144,24 @@ impl<T> Normalize<'_, T, Nvfp4> {
 }
 
 impl<'a, T: SixteenBit, F> Normalize<'a, T, F> {
-    fn new(
-        kernels: &'a Bundle<NormSpec>,
+    /// `output` is of the format that `norm` writes.
+    pub(crate) fn new<G>(
+        norm: &'a RmsNorm<T, G>,
         input: MatRef<'a, T>,
         (weight, epsilon): (&'a dyn Readable, f32),
         output: Output<'a, T>,
     ) -> Self {
         let (residual, tensor_scale, format) = (None, 1.0, PhantomData);
-        Self { kernels, input, weight, epsilon, residual, output, tensor_scale, format }
+        Self {
+            kernels: &norm.kernels,
+            input,
+            weight,
+            epsilon,
+            residual,
+            output,
+            tensor_scale,
+            format,
+        }
     }
 
     /// Stores `input + residual` in `sum`, and normalizes that.
@@ -229,7 +240,7 @@ impl<'a, T: SixteenBit, F> Normalize<'a, T, F> {
 
 impl<T, F> Clone for RmsNorm<T, F> {
     fn clone(&self) -> Self {
-        Self { kernels: self.kernels.clone(), types: PhantomData }
+        Self { kernels: self.kernels.clone(), ..*self }
     }
 }
 

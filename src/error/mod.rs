@@ -338,10 +338,15 @@ pub enum Error {
 
     /// A scale that is measured over all the rows would make each depend on the others.
     #[error(
-        "a batch-invariant NVFP4 layer needs its activations' scale; see Weight::with_input_scale"
+        "with batch_invariant or a norm, an NVFP4 layer needs its activations' scale; see Weight::with_input_scale"
     )]
     #[non_exhaustive]
     NoInputScale {},
+
+    /// A layer's norm writes what the layer does not read.
+    #[error("the norm was not built for this layer's format, {layer}; see Builder::feeding")]
+    #[non_exhaustive]
+    NormForOtherFormat { layer: String },
 
     /// A model's configuration is damaged, or cannot be honoured.
     #[error(transparent)]

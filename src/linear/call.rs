@@ -3,7 +3,7 @@
 use cudarc::driver::CudaStream;
 
 use super::input::{Activations, Erased, Input, erase};
-use super::{Format, GroupedLinear, Linear, WeightRef};
+use super::{Format, GroupedLinear, InputNorm, Linear, WeightRef};
 use crate::gemm::KernelSet;
 use crate::{
     Alone, Buffer, BufferMut, ByExpert, Epilogue, Error, MatMut, MatRef, Matmul, OffsetReport,
@@ -76,7 +76,7 @@ impl<T> Front<T> {
         weight: WeightRef<'a>,
         product: P,
     ) -> Forward<'a, T, P> {
-        let activations = Activations { x, scale: weight.input_scale };
+        let activations = Activations { x, scale: weight.input_scale, norm: None };
         Forward { front: self, activations, weight, product }
     }
 }
@@ -90,8 +90,9 @@ impl<T: SixteenBit, P> Forward<'_, T, P> {
     ) -> Result<()> {
         let Self { front, activations, weight, product } = self;
         weight.check(front.format, T::DATA_TYPE)?;
-        if front.is_batch_invariant && front.format == Format::Nvfp4 && activations.scale.is_none()
-        {
+        activations.norm.iter().try_for_each(|norm| norm.check(front.format))?;
+        let sees_one_row = front.is_batch_invariant || activations.norm.is_some();
+        if sees_one_row && front.format == Format::Nvfp4 && activations.scale.is_none() {
             return Err(Error::NoInputScale {});
         }
         front.input.feed(activations, workspace, stream, |a, rest| multiply(product, a, rest))
@@ -99,6 +100,14 @@ impl<T: SixteenBit, P> Forward<'_, T, P> {
 }
 
 impl<'a, T: SixteenBit, E> Call<'a, T, E, Single<'a>> {
+    /// Applies an RMS norm to `x` first. If the layer quantizes `x`, one kernel does both.
+    pub fn normalized<'n: 'a>(self, norm: InputNorm<'n, T>) -> Self {
+        self.map_kind(|mut forward| {
+            forward.activations.norm = Some(norm.shorten());
+            forward
+        })
+    }
+
     /// Checks the call and enqueues it. It does not compile, allocate or synchronize, and can be
     /// captured in a CUDA graph.
     ///

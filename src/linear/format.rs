@@ -66,6 +66,11 @@ impl Format {
         native.filter(|format| format.is_supported_on(target)).unwrap_or(Self::WeightOnly(weights))
     }
 
+    /// Whether each call rounds its input to the format.
+    pub fn quantizes_activations(self) -> bool {
+        !matches!(self, Self::Dense | Self::WeightOnly(_))
+    }
+
     /// Whether `target` has kernels for it.
     pub fn is_supported_on(self, target: Target) -> bool {
         self.check(target).is_ok()

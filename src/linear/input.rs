@@ -8,11 +8,14 @@ use cutlass_rs_spec::{Signature, Target};
 use float8::F8E4M3;
 use half::bf16;
 
-use super::Format;
+use super::{Format, InputNorm};
+use crate::norm::Output;
 use crate::quant::{self, Groupwise, Mxfp4, Nvfp4, Quantize, Quantized, Quantizer, Scaled};
 use crate::runtime::{Options, Queue};
 use crate::sealed::Sealed;
-use crate::{BufferMut, Builder, Error, Inputs, MatRef, Operand, RawBuffer, Result, SixteenBit};
+use crate::{
+    BufferMut, Builder, Error, Inputs, MatMut, MatRef, Operand, RawBuffer, Result, SixteenBit,
+};
 
 /// The [`Inputs`] of a product whose options say what it multiplies. Whoever calls such a product
 /// must have checked that its operands are those.
@@ -43,11 +46,12 @@ pub(super) enum Input<T> {
 }
 
 /// What a call gives that step.
-#[derive(Clone, Copy)]
 pub(super) struct Activations<'a, T> {
     pub x: MatRef<'a, T>,
     /// NVFP4's, if it is calibrated.
     pub scale: Option<f32>,
+    /// It is for this step's format.
+    pub norm: Option<InputNorm<'a, T>>,
 }
 
 impl<T: SixteenBit> Input<T> {
@@ -92,27 +96,36 @@ impl<T: SixteenBit> Input<T> {
     /// Enqueues what makes A, and gives `multiply` that and the rest of the workspace.
     pub fn feed(
         &self,
-        Activations { x, scale }: Activations<'_, T>,
+        activations: Activations<'_, T>,
         workspace: &mut impl BufferMut<u8>,
         stream: &CudaStream,
         multiply: impl FnOnce(MatRef<'_, Erased>, &mut RawBuffer<u8>) -> Result<()>,
     ) -> Result<()> {
-        let (has, needs) = (workspace.elements(), self.bytes(x.rows(), x.cols())?);
+        let (x, scale) = (activations.x, activations.scale);
+        let norm =
+            activations.norm.as_ref().map(|norm| norm.norm.workspace_bytes(x.rows(), x.cols()));
+        let (has, needs) =
+            (workspace.elements(), self.bytes(x.rows(), x.cols())? + norm.unwrap_or(0));
         let left = has.checked_sub(needs).ok_or(Error::WorkspaceTooSmall { has, needs })?;
         Queue::with(stream, |queue| {
             let (address, _guard) = queue.write(Operand::Workspace, workspace)?;
             // SAFETY: the two parts divide the workspace, whose guard outlives the launches.
-            let [own, mut rest] = [(address, needs), (address + needs as u64, left)]
-                .map(|(address, len)| unsafe { RawBuffer::new(stream.context(), address, len) });
-            let to =
-                Destination { own, stream, multiply: |a: MatRef<'_, _>| multiply(a, &mut rest) };
+            let (own, mut rest) = unsafe {
+                let context = stream.context();
+                (
+                    RawBuffer::new(context, address, needs),
+                    RawBuffer::new(context, address + needs as u64, left),
+                )
+            };
+            let multiply = |a: MatRef<'_, _>| multiply(a, &mut rest);
+            let to = Destination { own, activations, stream, multiply };
             match self {
-                Self::AsItIs => (to.multiply)(erase(x)),
-                Self::Fp8(quantizer) => to.quantize(quantizer, x, |call| call),
-                Self::BlockwiseFp8(quantizer) => to.quantize(quantizer, x, |call| call),
-                Self::Int8(quantizer) => to.quantize(quantizer, x, |call| call),
-                Self::Mxfp4(quantizer) => to.quantize(quantizer, x, |call| call),
-                Self::Nvfp4(quantizer) => to.quantize(quantizer, x, |call| match scale {
+                Self::AsItIs => to.keep_type(),
+                Self::Fp8(quantizer) => to.quantize(quantizer, |call| call),
+                Self::BlockwiseFp8(quantizer) => to.quantize(quantizer, |call| call),
+                Self::Int8(quantizer) => to.quantize(quantizer, |call| call),
+                Self::Mxfp4(quantizer) => to.quantize(quantizer, |call| call),
+                Self::Nvfp4(quantizer) => to.quantize(quantizer, |call| match scale {
                     Some(scale) => call.tensor_scale(scale),
                     None => call,
                 }),
@@ -128,21 +141,36 @@ impl<T: SixteenBit> Input<T> {
     }
 }
 
-struct Destination<'s, M> {
+struct Destination<'a, 's, T, M> {
     own: RawBuffer<u8>,
+    activations: Activations<'a, T>,
     stream: &'s CudaStream,
     multiply: M,
 }
 
-impl<M: FnOnce(MatRef<'_, Erased>) -> Result<()>> Destination<'_, M> {
-    fn quantize<T: SixteenBit, F: quant::Format>(
+impl<T: SixteenBit, M: FnOnce(MatRef<'_, Erased>) -> Result<()>> Destination<'_, '_, T, M> {
+    fn keep_type(self) -> Result<()> {
+        let Activations { x, norm, .. } = self.activations;
+        let Some(norm) = norm else { return (self.multiply)(erase(x)) };
+        let mut own = self.own.cast::<T>();
+        let mut normalized = MatMut::row_major(&mut own, x.rows(), x.cols())?;
+        norm.launch(x, None, Output::Plain(normalized.reborrow()), self.stream)?;
+        (self.multiply)(erase(normalized.as_ref()))
+    }
+
+    fn quantize<F: quant::Format>(
         self,
         quantizer: &Quantizer<T, F>,
-        x: MatRef<'_, T>,
         adjust: impl FnOnce(Quantize<'_, T, F>) -> Quantize<'_, T, F>,
     ) -> Result<()> {
+        let Activations { x, scale, norm } = self.activations;
         let mut tokens = Quantized::<F>::new_in(self.own, x.rows(), x.cols())?;
-        adjust(quantizer.quantize(x, &mut tokens)).launch(self.stream)?;
+        match norm {
+            Some(norm) => {
+                norm.launch(x, scale, Output::Quantized(tokens.destination()), self.stream)
+            }
+            None => adjust(quantizer.quantize(x, &mut tokens)).launch(self.stream),
+        }?;
         (self.multiply)(erase(tokens.view()))
     }
 }

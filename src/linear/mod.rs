@@ -5,6 +5,7 @@ mod builder;
 mod call;
 mod format;
 mod input;
+mod norm;
 mod unpacked;
 mod weight;
 
@@ -15,6 +16,7 @@ pub use call::{Experts, Forward, Single};
 use cutlass_rs_spec::KernelSpec;
 pub use format::Format;
 use input::Erased;
+pub use norm::InputNorm;
 pub use weight::{Weight, WeightRef};
 
 use crate::{

@@ -83,6 +83,11 @@ impl<T: SixteenBit> Weight<T> {
         Ok(Self { format, stored, input_scale: input_scale(&layer) })
     }
 
+    /// The calibrated scale of NVFP4 activations, if it has one.
+    pub fn input_scale(&self) -> Option<f32> {
+        self.input_scale
+    }
+
     /// Gives [`Format::Nvfp4`] the [scale](crate::quant::Quantize::tensor_scale) of its activations,
     /// which `load` takes from the checkpoint. Without one, each call measures it.
     ///

@@ -149,6 +149,14 @@ impl<T: Element> RawBuffer<T> {
     }
 }
 
+impl RawBuffer<u8> {
+    /// The same memory as whole `T`s. Calls check its alignment.
+    pub(crate) fn cast<T: Element>(self) -> RawBuffer<T> {
+        let Self { context, address, len, .. } = self;
+        RawBuffer { context, address, len: len / size_of::<T>(), element: PhantomData }
+    }
+}
+
 impl<T: Element> Buffer<T> for RawBuffer<T> {}
 
 impl<T: Element> BufferMut<T> for RawBuffer<T> {}

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use cudarc::driver::CudaContext;
 use cutlass_rs::config::Target;
 use cutlass_rs::half::{bf16, f16};
-use cutlass_rs::linear::{Format, Linear, Weight, WeightRef};
+use cutlass_rs::linear::{Format, InputNorm, Linear, Weight, WeightRef};
 use cutlass_rs::weights::QuantizationConfig;
-use cutlass_rs::{Error, MatMut, MatRef, Result, Shape};
+use cutlass_rs::{Error, MatMut, MatRef, Result, RmsNorm, Shape};
 use cutlass_rs_support::checkpoints::{Numbers, RandomCheckpoint};
 
 use crate::recorder::{assert_refused, buffer, context, journal, vector};
@@ -78,6 +78,29 @@ fn a_call_quantizes_into_its_workspace_and_takes_only_its_own_format() -> Result
     assert_refused(launch(int8.view(), needs), "the weight is w8a8_int8, and w8a8_fp8 is needed");
     let dense = MatRef::row_major(&input, n, k)?;
     assert_refused(launch(dense.into(), needs), "the weight is dense, and w8a8_fp8 is needed");
+    Ok(())
+}
+
+#[test]
+fn a_norm_takes_the_quantizers_launch_and_must_be_for_the_format() -> Result<()> {
+    let (gpu, Shape { m, n, k, .. }) = (context(89), SHAPE);
+    let layer = Linear::builder::<bf16>(Format::Fp8).layers([(n, k)]).build(&gpu)?;
+    let (weight, gains) = (load(&gpu, "e4m3_row", Format::Fp8)?, vector(&gpu, 1 << 50, k));
+    let (input, mut output) = (buffer::<bf16>(&gpu, 1 << 50), buffer::<bf16>(&gpu, 2 << 50));
+    let mut launch = |format| {
+        let norm = RmsNorm::builder::<bf16>().feeding(format).build(&gpu)?;
+        let bytes = layer.workspace_bytes(SHAPE)? + norm.workspace_bytes(m, k);
+        let (x, y) = (MatRef::row_major(&input, m, k)?, MatMut::row_major(&mut output, m, n)?);
+        journal();
+        let call = layer.forward(x, &weight, y).normalized(InputNorm::new(&norm, &gains, 0.0));
+        call.launch(&mut vector(&gpu, 3 << 50, bytes), &gpu.default_stream())
+    };
+    launch(Format::Fp8)?;
+    assert_eq!(journal().iter().filter(|line| line.starts_with("launch")).count(), 2);
+    assert_refused(
+        launch(Format::BlockwiseFp8),
+        "the norm was not built for this layer's format, w8a8_fp8; see Builder::feeding",
+    );
     Ok(())
 }
 

@@ -17,7 +17,7 @@ use crate::projection::{Projection, add};
 #[derive(Clone, Debug)]
 pub struct Linear {
     pub(crate) projection: Projection,
-    has_residual: bool,
+    pub(crate) has_residual: bool,
     _needs: Vec<Need>,
 }
 

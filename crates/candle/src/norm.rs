@@ -62,9 +62,7 @@ impl RmsNorm {
     /// # Errors
     /// If the tensors differ in shape, or differ from the weight in type, device or width.
     pub fn forward_add(&self, x: &Tensor, residual: &Tensor) -> Result<(Tensor, Tensor)> {
-        self.check(x)?;
-        check_alike(x, residual, "add")?;
-        check_shapes(x, residual, x.dims() == residual.dims(), "add")?;
+        self.check(x, Some(residual))?;
         if self.need.is_none() {
             [x, residual].into_iter().for_each(memory::keep);
             let sum = (x + residual)?;
@@ -80,7 +78,16 @@ impl RmsNorm {
         })
     }
 
-    fn check(&self, x: &Tensor) -> Result<()> {
+    /// Whether it has a kernel, which a layer's quantizer can be fused with.
+    pub(crate) fn has_kernel(&self) -> bool {
+        self.need.is_some()
+    }
+
+    pub(crate) fn check(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<()> {
+        if let Some(residual) = residual {
+            check_alike(x, residual, "add")?;
+            check_shapes(x, residual, x.dims() == residual.dims(), "add")?;
+        }
         check_alike(x, &self.weight, "rms-norm")?;
         check_shapes(x, &self.weight, x.dims().last() == Some(&self.weight.dims1()?), "rms-norm")
     }
@@ -108,7 +115,7 @@ impl RmsNorm {
 
 impl Module for RmsNorm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.check(x)?;
+        self.check(x, None)?;
         if self.need.is_some() {
             return with_scalar!(x, "rms-norm", T in [BF16 bf16, F16 f16] => self.launch::<T>(x, None));
         }

@@ -4,9 +4,6 @@ use std::path::Path;
 
 use cutlass_rs::attention::Attention;
 use cutlass_rs::config::Target;
-use cutlass_rs::float8::F8E4M3;
-use cutlass_rs::linear::Format;
-use cutlass_rs::quant::{self, Groupwise, Mxfp4, Nvfp4, Scaled};
 use cutlass_rs::{Gated, Plain, Result, RmsNorm, Router, SixteenBit, WithSource};
 
 use crate::model::Model;
@@ -63,7 +60,10 @@ pub fn of_model<T: SixteenBit>(
         false => shipment!("attention", target, attention),
     });
     shipments.push(shipment!("norm", target, RmsNorm::builder::<T>()));
-    shipments.extend(formats.into_iter().filter_map(|format| norm_into::<T>(format, target)));
+    for format in formats.into_iter().filter(|format| format.quantizes_activations()) {
+        let norm = RmsNorm::builder::<T>().feeding(format);
+        shipments.push(shipment!(&format!("norm into {format}"), target, norm));
+    }
     if products.iter().any(|product| product.is_grouped) {
         shipments.push(shipment!("router", target, Router::builder::<T>()));
     }
@@ -82,20 +82,4 @@ fn of_product<T: SixteenBit, E: cutlass_rs::Epilogue>(
         (builder.kernels(target)?, shipment!(label, target, builder))
     };
     Ok(Shipment { kernels: kernels.iter().map(ToString::to_string).collect(), ..shipment })
-}
-
-/// The norm that also quantizes a layer's activations, if its format does that.
-fn norm_into<T: SixteenBit>(format: Format, target: Target) -> Option<Shipment<'static>> {
-    fn of<T: SixteenBit, F: quant::Format>(label: &str, target: Target) -> Shipment<'static> {
-        shipment!(label, target, RmsNorm::builder::<T>().quantizing::<F>())
-    }
-    let of = match format {
-        Format::Fp8 => of::<T, Scaled<F8E4M3>>,
-        Format::BlockwiseFp8 => of::<T, Groupwise>,
-        Format::Int8 => of::<T, Scaled<i8>>,
-        Format::Nvfp4 => of::<T, Nvfp4>,
-        Format::Mxfp4 => of::<T, Mxfp4>,
-        _ => return None,
-    };
-    Some(of(&format!("norm into {format}"), target))
 }

@@ -5,10 +5,12 @@ use cudarc::driver::{CudaSlice, CudaViewMut};
 use cutlass_rs::config::Arch;
 use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::half::bf16;
-use cutlass_rs::linear::{Format, Linear, Weight};
+use cutlass_rs::linear::{Format, InputNorm, Linear, Weight};
 use cutlass_rs::quant::{self, Blockwise, Checkpoint, Mxfp4, Nvfp4, Quantized, Quantizer, Scaled};
 use cutlass_rs::weights::{Layer, Tensor, WeightFormat, Weights};
-use cutlass_rs::{Activation, Builder, Gemm, Inputs, MatMut, MatRef, Shape, Traversal, WeightOnly};
+use cutlass_rs::{
+    Activation, Builder, Gemm, Inputs, MatMut, MatRef, RmsNorm, Shape, Traversal, WeightOnly,
+};
 use cutlass_rs_spec::packing::Packing;
 use cutlass_rs_support::checkpoints::{Numbers, RandomCheckpoint};
 
@@ -76,6 +78,35 @@ fn compare(
         let bytes = layer.workspace_bytes(Shape::new(m, N, K))?;
         same_bits(rig, [m, N], bytes, run, |y| typed(x, y, &bias))?;
     }
+    if weight.format() == Format::Nvfp4 {
+        Ok(())
+    } else {
+        norm_changes_no_bits(rig, &layer, weight)
+    }
+}
+
+fn norm_changes_no_bits(rig: &Rig, layer: &Linear<bf16>, weight: &Weight<bf16>) -> Result<()> {
+    let plain = RmsNorm::builder::<bf16>().build(&rig.context)?;
+    let feeding = RmsNorm::builder::<bf16>().feeding(weight.format()).build(&rig.context)?;
+    let (m, gains) = (TOKENS[1], rig.normal(K)?);
+    let (x, residual) = (rig.normal(m * K)?, rig.normal(m * K + 1)?);
+    let (x, residual) = (MatRef::row_major(&x, m, K)?, MatRef::row_major(&residual, m, K)?);
+    let zeros = || rig.upload(m * K, |_| 0.0);
+    let (mut normalized, mut sum, mut fused_sum) = (zeros()?, zeros()?, zeros()?);
+    let bytes = layer.workspace_bytes(Shape::new(m, N, K))?;
+    let fused = |y: MatMut<'_, bf16>, workspace: &mut CudaViewMut<'_, u8>| {
+        let sum = MatMut::row_major(&mut fused_sum, m, K)?;
+        let first = InputNorm::new(&feeding, &gains, 0.5).residual(residual, sum);
+        Ok(layer.forward(x, weight, y).normalized(first).launch(workspace, &rig.stream)?)
+    };
+    same_bits(rig, [m, N], bytes + feeding.workspace_bytes(m, K), fused, |y| {
+        let mut normalized = MatMut::row_major(&mut normalized, m, K)?;
+        let call = plain.normalize(x, &gains, 0.5, normalized.reborrow());
+        call.residual(residual, MatMut::row_major(&mut sum, m, K)?).launch(&rig.stream)?;
+        let mut workspace = rig.stream.alloc_zeros::<u8>(bytes.max(1))?;
+        Ok(layer.forward(normalized.as_ref(), weight, y).launch(&mut workspace, &rig.stream)?)
+    })?;
+    ensure!(rig.download(&fused_sum)? == rig.download(&sum)?, "the sums differ");
     Ok(())
 }
 

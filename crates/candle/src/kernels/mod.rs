@@ -15,7 +15,7 @@ use candle_core::{Device, Result};
 use cutlass_rs::cudarc::driver::CudaContext;
 use cutlass_rs::{Shape, Tuning};
 pub use prepare::{Progress, prepare, set_batch_invariant, set_tuning, tune};
-pub use products::{Dense, Ending, Layer, Packing};
+pub use products::{Dense, Ending, FeedingNorm, Layer, Packing};
 use shelf::with_shelf;
 
 use crate::cuda;

@@ -9,7 +9,7 @@ use cutlass_rs::linear::{Format, Linear};
 use cutlass_rs::weights::Packer;
 use cutlass_rs::{
     Builder, Epilogue, Gated, Gemm, Inputs, Layout, LinearLayouts, MatRef, Matmul, Output, Plain,
-    RowMajor, Shape, SixteenBit, Tuning, WithSource,
+    RmsNorm, RowMajor, Shape, SixteenBit, Tuning, WithSource,
 };
 
 use super::prepare::tuning_file;
@@ -62,6 +62,24 @@ impl<T, E> PartialEq for Layer<T, E> {
 impl<T: SixteenBit, E: Ending> fmt::Display for Layer<T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}_{}_{}", E::NAME, self.0, T::DATA_TYPE)
+    }
+}
+
+/// The norm that also quantizes the input of a layer of this format.
+#[derive(Clone, PartialEq)]
+pub struct FeedingNorm<T>(pub Format, pub Types<T>);
+
+impl<T: SixteenBit> Recipe for FeedingNorm<T> {
+    type Kernels = RmsNorm<T, Format>;
+
+    fn build(&self, context: &Arc<CudaContext>, _: &Order) -> cutlass_rs::Result<Self::Kernels> {
+        RmsNorm::builder().feeding(self.0).build(context)
+    }
+}
+
+impl<T: SixteenBit> fmt::Display for FeedingNorm<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rms_norm_{}_{}", self.0, T::DATA_TYPE)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::walk::{A, RESIDUAL, Walk};
 
 impl Projection {
     /// That of the weights' transpose.
-    fn layout(&self) -> Result<Layout> {
+    pub(super) fn layout(&self) -> Result<Layout> {
         Layout::contiguous(&self.extents()).transpose(0, 1)
     }
 

@@ -1,7 +1,10 @@
 //! The product of a tensor with a layer's weights, by the fastest way that they have.
 
 mod launch;
+mod normalized;
 mod steps;
+
+use std::marker::PhantomData;
 
 use candle_core::{DType, Device, Result, Tensor};
 use cutlass_rs::half::{bf16, f16};
@@ -9,7 +12,7 @@ use cutlass_rs::{Activation, ColMajor, Plain, RowMajor, SixteenBit};
 pub use steps::add;
 
 use crate::cuda::{self, Scalar, with_scalar};
-use crate::kernels::{self, Dense, Ending, Extents, Layer, Need};
+use crate::kernels::{self, Dense, Ending, Extents, FeedingNorm, Layer, Need};
 use crate::matrix::{ALIGNMENT, Matrix};
 use crate::product::{self, Fused, by_rows, check_alike, check_device};
 
@@ -85,7 +88,9 @@ impl Projection {
             let recipe = Layer::<T, E>::new(piece.format()?);
             Some(kernels::need(&self.device, &recipe, self.extents_to_build(piece)))
         };
-        self.pieces.iter().filter_map(need).collect()
+        let norm =
+            |format| kernels::need(&self.device, &FeedingNorm::<T>(format, PhantomData), None);
+        self.pieces.iter().filter_map(need).chain(self.fusing_format().map(norm)).collect()
     }
 
     /// A piece's own shape says which kernels it needs, unless its part of the result is misaligned.
