@@ -32,11 +32,12 @@ struct Splitting {
 }
 
 const BALANCED: Splitting =
-    Splitting { least_steps: 2, usual_steps: 32, most_splits: 64, waves: 4 };
+    Splitting { least_steps: 1, usual_steps: 24, most_splits: 64, waves: 4 };
 const INVARIANT: Splitting =
     Splitting { least_steps: 4, usual_steps: 4, most_splits: 16, waves: 0 };
-/// Merging takes as long as this many steps, so shorter sequences are not split.
-const MERGE_STEPS: usize = 6;
+/// Merging takes as long as this many steps, so shorter sequences are not split. Memory is the limit once
+/// the tiles are as many as the SMs, and then twice as long ones are not.
+const MERGE_STEPS: usize = 5;
 /// The bytes that the decode kernel pulls into L2 while the previous kernel ends.
 const PREFETCHED_BYTES: usize = 16 << 20;
 /// With no more heads than this in all, four threads share each one's splits.
@@ -143,16 +144,17 @@ impl Scheduler {
         // A window can start within a step.
         let steps = call.keys.div_ceil(decode.tiling().keys as usize) + 1;
         most_splits = most_splits.min(steps.div_ceil(least_steps as usize));
-        if steps <= MERGE_STEPS + least_steps as usize + 1 && !self.is_batch_invariant {
+        let unsplit = MERGE_STEPS * if tiles < self.hardware.sm_count as usize { 1 } else { 2 };
+        if steps <= unsplit + 1 && !self.is_batch_invariant {
             (most_splits, waves) = (1, 0);
         }
         // This bounds what `steps_of_a_split` can choose on the device.
         let wave = self.wave_blocks as usize;
-        let splits = (tiles * steps).div_ceil(usual_steps as usize).min(waves as usize * wave);
-        let bound = if waves == 0 { usize::MAX } else { tiles + splits.max(wave) };
+        let filled = (tiles * (steps + steps / 1024 + 1)).div_ceil(wave * usual_steps as usize);
+        let bound = if waves == 0 { usize::MAX } else { tiles + filled.min(waves as usize) * wave };
         let most_items = countable((tiles * most_splits).min(bound))?;
-        let guessing_blocks = if self.starts_early { most_items.min(self.wave_blocks) } else { 0 };
-        let prefetched_bytes = PREFETCHED_BYTES / guessing_blocks.max(1) as usize;
+        let early_blocks = if self.starts_early { most_items.min(self.wave_blocks) } else { 0 };
+        let prefetched_bytes = PREFETCHED_BYTES / early_blocks.max(1) as usize;
         let has_few_heads = call.sequences * call.key_heads * call.group <= FEW_HEADS;
         let partial_rows = rows.min(DECODE_ROWS as usize);
         let schedule = Schedule {
@@ -164,7 +166,7 @@ impl Scheduler {
             waves,
             least_steps,
             usual_steps,
-            guessing_blocks,
+            early_blocks,
             prefetched_keys: (prefetched_bytes / (2 * decode.key_bytes() as usize)) as i32,
             merge_ways: if has_few_heads && !self.is_batch_invariant { 4 } else { 1 },
             most_splits: most_splits as u32,

@@ -54,7 +54,8 @@ struct Sequence {
   static __device__ __forceinline__ Sequence read(const Sequences& from, int index, Refuse refuse) {
     bool is_good = true;
     const auto number = [&](Fault fault, uint64_t list, int at, int least, int most) {
-      const int value = global<int>(list)[at];
+      // It may be a `Snapshot`'s, in shared memory.
+      const int value = reinterpret_cast<const int*>(list)[at];
       if (least <= value && value <= most) return value;
       refuse(Report{int(fault), at, value, most});
       is_good = false;

@@ -90,7 +90,7 @@ mod ffi {
         /// Decode: the rows that the workspace has for each item.
         partial_rows: i32,
         /// Decode: the blocks that start before the previous kernel ends, and what each prefetches.
-        guessing_blocks: u32,
+        early_blocks: u32,
         prefetched_keys: i32,
         /// The threads that share a row's splits: 1 or 4.
         merge_ways: u32,

@@ -133,7 +133,7 @@ pin! {
     Schedule {
         blocks: 0, most_items: 4, packed_heads: 8, short_queries: 20, section_keys: 24,
         wave_blocks: 28, waves: 32, least_steps: 36, usual_steps: 40, most_splits: 44,
-        partial_rows: 48, guessing_blocks: 52, prefetched_keys: 56, merge_ways: 60
+        partial_rows: 48, early_blocks: 52, prefetched_keys: 56, merge_ways: 60
     } in 64 bytes
 }
 pin! {

@@ -7,6 +7,7 @@
 #include "cutlass_rs/attention/family.h"
 #include "cutlass_rs/attention/partial.h"
 #include "cutlass_rs/attention/portable/mainloop.h"
+#include "cutlass_rs/attention/portable/snapshot.h"
 
 namespace cutlass_rs::attention {
 
@@ -21,14 +22,23 @@ class Decode : public Family<Spec> {
  public:
   static __device__ __forceinline__ void run(const Call& call, char* memory) {
     start_next_kernel();
-    // While the previous kernel ends, the first wave guesses its items from the lengths of the
-    // moment, and pulls their first keys into L2. A wrong guess costs only time.
-    Item item;
+    // While the previous kernel ends, the first wave finds its items by the lengths of the moment,
+    // and pulls their first keys into L2. It finds them again only if that kernel changes a length.
+    Snapshot<Decode::kThreads> snapshot(call.sequences, memory);
+    Item item = {};
+    CacheLoader<Spec> loader(call, item.tile);
+    const bool starts_early = blockIdx.x < call.schedule.early_blocks;
 #pragma unroll 1
-    for (bool guesses = blockIdx.x < call.schedule.guessing_blocks;; guesses = false) {
-      if (!guesses) wait_for_previous_kernel();
-      item = find(call);
-      if (!guesses) break;
+    for (bool is_early = starts_early;; is_early = false) {
+      if (!is_early) wait_for_previous_kernel();
+      // The page table is read along with the lengths.
+      loader.start();
+      if (snapshot.update() || is_early == starts_early) {
+        item = find(call, snapshot.sequences());
+        loader.start();
+        __syncthreads();
+      }
+      if (!is_early) break;
       prefetch_cache<Spec>(call, item.tile, call.schedule.prefetched_keys);
     }
     const Tile& tile = item.tile;
@@ -37,7 +47,7 @@ class Decode : public Family<Spec> {
       Workspace::header(call, tile.sequence.index) = {blockIdx.x, item.splits};
     }
     Mainloop mainloop;
-    mainloop.run(call, tile, memory);
+    mainloop.run(call, tile, loader, memory);
     __syncthreads();
     WarpRows* parts = reinterpret_cast<WarpRows*>(memory);
     share(call, tile, mainloop, parts[threadIdx.x / 32]);
@@ -53,14 +63,14 @@ class Decode : public Family<Spec> {
     bool is_first;
   };
 
-  static __device__ __forceinline__ Item find(const Call& call) {
-    const uint32_t split_steps = steps_of_a_split(call);
+  static __device__ __forceinline__ Item find(const Call& call, const Sequences& all) {
+    const uint32_t split_steps = steps_of_a_split(call, all);
     const auto splits_of = [&](const Sequence& sequence) {
       const uint32_t even = divide_up(steps(call, sequence).size(), split_steps);
       return min(max(even, 1u), call.schedule.most_splits);
     };
     const auto count = [&](const Sequence& one) { return tiles(call, one) * splits_of(one); };
-    const auto [sequence, index] = Cursor().seek(call.sequences, blockIdx.x, count);
+    const auto [sequence, index] = Cursor().seek(all, blockIdx.x, count);
     if (sequence.queries == 0) return {};
     const uint32_t splits = splits_of(sequence);
     return {tile_of(call, sequence, index, splits), splits, index == 0};
@@ -75,16 +85,17 @@ class Decode : public Family<Spec> {
     return Workspace::takes(call, sequence) ? Workspace::tiles(call, sequence) * call.key_heads : 0;
   }
 
-  // Items fill one wave, unless they would be so long that the last ones left memory idle. With no
-  // waves to fill, a sequence's splits depend on it alone.
-  static __device__ __forceinline__ uint32_t steps_of_a_split(const Call& call) {
+  // Items fill whole waves, and are short enough that the last ones leave memory idle only briefly.
+  // With no waves to fill, a sequence's splits depend on it alone.
+  static __device__ __forceinline__ uint32_t steps_of_a_split(const Call& call,
+                                                              const Sequences& all) {
     const Schedule& schedule = call.schedule;
     if (schedule.waves == 0) return schedule.least_steps;
     uint32_t all_tiles = 0;
     uint64_t own_steps = 0;
 #pragma unroll 2
-    for (int index = lane_index(); index < call.sequences.count; index += 32) {
-      const Sequence sequence = Sequence::read(call.sequences, index);
+    for (int index = lane_index(); index < all.count; index += 32) {
+      const Sequence sequence = Sequence::read(all, index);
       all_tiles += tiles(call, sequence);
       own_steps += uint64_t{tiles(call, sequence)} * steps(call, sequence).size();
     }
@@ -93,10 +104,12 @@ class Decode : public Family<Spec> {
     const float all_steps = (__reduce_add_sync(kWholeWarp, uint32_t(own_steps >> 27)) * 0x1p27f +
                              __reduce_add_sync(kWholeWarp, uint32_t(own_steps % (1 << 27)))) *
                             (1 + 0x1p-16f);
+    const float wave = schedule.wave_blocks;
+    const float waves = ceilf(__fdividef(all_steps, wave * schedule.usual_steps));
+    const float blocks = wave * fminf(fmaxf(waves, 1), schedule.waves);
     // Rounding up leaves each tile half a split more.
-    const float wave = schedule.wave_blocks, shares = wave - fminf(all_tiles, wave) * 0.5f;
-    const float longest = fmaxf(schedule.usual_steps, __fdividef(all_steps, wave * schedule.waves));
-    const float even = fminf(fminf(__fdividef(all_steps, shares), longest), 0x1p30f);
+    const float shares = blocks - fminf(all_tiles, blocks) / 2;
+    const float even = fminf(__fdividef(all_steps, shares), 0x1p30f);
     return max(__float2uint_ru(even), schedule.least_steps);
   }
 

@@ -89,8 +89,11 @@ class CacheLoader {
   static constexpr int kRowBytes = Spec::kHeadSize * sizeof(typename Spec::Cache);
   static constexpr int kStageBytes = Spec::kKeys * kRowBytes;
 
-  __device__ CacheLoader(const Call& call, const Tile& tile, int first_step)
-      : call_(call), tile_(tile), first_key_(first_step * Spec::kKeys + first_row()) {
+  __device__ CacheLoader(const Call& call, const Tile& tile) : call_(call), tile_(tile) {}
+
+  // Goes to the first step of what the tile is now.
+  __device__ __forceinline__ void start() {
+    first_key_ = tile_.keys.in_steps_of(Spec::kKeys).first * Spec::kKeys + first_row();
     look_up();
   }
 

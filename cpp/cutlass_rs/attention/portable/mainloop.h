@@ -39,10 +39,11 @@ class WarpMainloop {
     return kDividesKeys ? 0 : 16 * (threadIdx.x / 32 * kAtoms + atom);
   }
 
-  __device__ __forceinline__ void run(const Call& call, const Tile& tile, char* memory) {
+  // The tile's `loader` has been started.
+  __device__ __forceinline__ void run(const Call& call, const Tile& tile, Loader& loader,
+                                      char* memory) {
     const uint32_t ring = __cvta_generic_to_shared(memory), queries = ring + kRingBytes;
     const Range steps = tile.keys.in_steps_of(Spec::kKeys);
-    Loader loader(call, tile, steps.first);
 #pragma unroll
     for (int stage = 0; stage < Spec::kStages - 1; ++stage) {
       const uint32_t to = ring + stage * Loader::kStageBytes;

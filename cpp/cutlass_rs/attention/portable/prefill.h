@@ -17,8 +17,10 @@ struct Prefill : Family<Spec> {
     Cursor cursor;
     const Tile tile = PrefillTiles<Spec::kRows>::find(call, cursor, blockIdx.x);
     if (tile.sequence.queries == 0) return;
+    CacheLoader<Spec> loader(call, tile);
+    loader.start();
     Mainloop mainloop;
-    mainloop.run(call, tile, memory);
+    mainloop.run(call, tile, loader, memory);
 #pragma unroll
     for (int atom = 0; atom < Mainloop::kAtoms; ++atom) {
       store_rows<Spec>(call, tile, Mainloop::first_row(atom), mainloop.softmax[atom],

@@ -17,10 +17,11 @@ use super::faults::{QUERIES, bits};
 use super::{Test, Tester};
 use crate::oracle::number::decode;
 
-pub const ALL: [(&str, Test<bf16, bf16>); 5] = [
+pub const ALL: [(&str, Test<bf16, bf16>); 6] = [
     ("bits_repeat", bits_repeat),
     ("graph", a_graph_follows_the_lengths),
     ("late_writes", operands_are_not_read_early),
+    ("late_lists", lists_are_not_trusted_early),
     ("bad_numbers", a_bad_number_is_reported),
     ("random_lists", random_lists_stay_in_bounds),
 ];
@@ -118,6 +119,27 @@ fn operands_are_not_read_early(tester: &Tester) -> Result<()> {
         tester.rig.fill_late(batch.values.buffer_mut(), 0.0)?;
         batch.launch(&tester.attention)?;
         ensure!(batch.answers()?[0].output.iter().all(|&number| number == 0.0), "it read early");
+    }
+    Ok(())
+}
+
+/// The decode kernel reads them early, and must notice that they then change.
+fn lists_are_not_trusted_early(tester: &Tester) -> Result<()> {
+    for (count, operand) in [3, 130]
+        .into_iter()
+        .flat_map(|count| [Operand::KeyLengths, Operand::PageTable].map(|operand| (count, operand)))
+    {
+        let case = Case::new(128, Storage::Paged(16), &vec![(1, 3000 / count); count]);
+        let mut batch = tester.launch(&case)?;
+        let all_bits = |batch: &Batch<'_, bf16, bf16>| {
+            anyhow::Ok(Vec::from_iter(batch.answers()?.iter().map(bits)))
+        };
+        let before = all_bits(&batch)?;
+        tester.rig.fill_late(list(&mut batch.lists, operand), 0.0)?;
+        batch.launch(&tester.attention)?;
+        let during = all_bits(&batch)?;
+        batch.launch(&tester.attention)?;
+        ensure!(during != before && during == all_bits(&batch)?, "{operand} of {count} was stale");
     }
     Ok(())
 }
