@@ -275,7 +275,8 @@ fn prepared(gpu: &Device) -> Result<Vec<String>> {
 }
 
 fn a_prepared_layer_takes_any_tensor(gpu: &Device) -> Result<()> {
-    let (weight, bias) = (integers((88, 64), 1, gpu)?, integers(88, 2, gpu)?);
+    let weight = integers((88, 64), 1, &Device::Cpu)?.clamp(-1.0, 1.0)?.to_device(gpu)?;
+    let bias = integers(88, 2, gpu)?;
     let plain = Linear::new(weight.clone(), Some(bias.clone()));
     let adding = plain.clone().with_residual();
     drop(GatedLinear::new(&plain, &plain)?);
@@ -286,7 +287,7 @@ fn a_prepared_layer_takes_any_tensor(gpu: &Device) -> Result<()> {
     let (x, residual) = (wide.narrow(2, 8, 64)?, residual.narrow(2, 3, 88)?);
     let by_columns = x.t()?.contiguous()?.t()?;
     for (index, x) in [x, wide.narrow(2, 3, 64)?, by_columns].iter().enumerate() {
-        // Every sum is a whole number under 256, which bf16 holds.
+        // Every result is a whole number of at most 66 · 3, so rounding it twice loses nothing.
         let sums = affine(x, &weight, &bias)?;
         for layer in [&plain, &adding] {
             let check = || {
