@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
-use candle_core::quantized::{GgmlDType, QTensor};
-use candle_core::{DType, Device, IndexOp, Tensor};
+use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
+use candle_core::{DType, Device, IndexOp, Module, Tensor};
 use candle_nn::VarBuilder;
 use candle_nn::var_builder::Shard;
 use cutlass_rs_candle::{Experts, Quantize, Routing, prepare};
@@ -48,9 +48,28 @@ pub fn dense(device: &Device) -> Result<Experts> {
     Ok(Experts::load(HIDDEN, INNER, COUNT, checkpoint(device)?)?)
 }
 
+/// `x·weightᵀ`, on the CPU.
+type Product = fn(&Tensor, &Tensor) -> Result<Tensor>;
+
+fn in_f64(x: &Tensor, weight: &Tensor) -> Result<Tensor> {
+    Ok(x.matmul(&exact(weight)?.t()?)?)
+}
+
+/// `QMatMul` also rounds `x` to 8 bits, in blocks whose size depends on the processor.
+fn in_q8_0(x: &Tensor, weight: &Tensor) -> Result<Tensor> {
+    let layer = QMatMul::from_qtensor(QTensor::quantize(weight, GgmlDType::Q8_0)?)?;
+    Ok(layer.forward(&x.to_dtype(DType::F32)?)?.to_dtype(DType::BF16)?)
+}
+
+/// The exact result of the experts that have [`weights`].
+pub fn formula(x: &Tensor, logits: &Tensor, routing: Routing) -> Result<Tensor> {
+    mix(&weights()?, in_f64, x, logits, routing)
+}
+
 /// Every expert sees every token, and those that were not chosen get a weight of zero.
-pub fn formula(
+fn mix(
     stacks: &[Tensor; 3],
+    product: Product,
     x: &Tensor,
     logits: &Tensor,
     routing: Routing,
@@ -67,14 +86,21 @@ pub fn formula(
     };
     let weights = Vec::from_iter(exact(logits)?.reshape(((), COUNT))?.to_vec2()?.iter().map(weigh));
     let weights = Tensor::new(weights, &Device::Cpu)?.t()?.unsqueeze(2)?;
-    let times =
-        |x: &Tensor, which: usize| anyhow::Ok(x.broadcast_matmul(&exact(&stacks[which])?.t()?)?);
     let rows = exact(x)?.reshape(((), HIDDEN))?;
-    let results = times(&(times(&rows, 0)?.silu()? * times(&rows, 1)?)?, 2)?;
+    let expert = |index: usize| {
+        let times = |x: &Tensor, which: usize| product(x, &stacks[which].i(index)?);
+        exact(&times(&(times(&rows, 0)?.silu()? * times(&rows, 1)?)?, 2)?)
+    };
+    let results = Tensor::stack(&(0..COUNT).map(expert).collect::<Result<Vec<_>>>()?, 0)?;
     Ok(results.broadcast_mul(&weights)?.sum(0)?.reshape(x.shape())?)
 }
 
-fn compare(experts: &Experts, stacks: &[Tensor; 3], slack: f64, device: &Device) -> Result<()> {
+fn compare(
+    experts: &Experts,
+    stacks: &[Tensor; 3],
+    product: Product,
+    device: &Device,
+) -> Result<()> {
     ensure!(experts.is_grouped() == device.is_cuda(), "is_grouped is {}", experts.is_grouped());
     prepare(device, |_| ())?;
     // With one token most experts are idle. The logits have many ties.
@@ -84,8 +110,8 @@ fn compare(experts: &Experts, stacks: &[Tensor; 3], slack: f64, device: &Device)
             (random((2, tokens, COUNT), 5, device)?, Routing { top_k, renormalize });
         expect(
             &experts.forward(&x, &logits, routing)?,
-            &formula(stacks, &x, &logits, routing)?,
-            slack,
+            &mix(stacks, product, &x, &logits, routing)?,
+            SLACK,
         )
         .with_context(|| format!("2 x {tokens} tokens, {routing:?}"))?;
     }
@@ -93,29 +119,26 @@ fn compare(experts: &Experts, stacks: &[Tensor; 3], slack: f64, device: &Device)
 }
 
 fn dense_experts_follow_the_router(device: &Device) -> Result<()> {
-    compare(&dense(device)?, &weights()?, SLACK, device)
+    compare(&dense(device)?, &weights()?, in_f64, device)
 }
 
 fn gguf_experts_follow_the_router(device: &Device) -> Result<()> {
     let [gate, up, down] = weights()?.map(|stack| QTensor::quantize(&stack, GgmlDType::Q8_0));
     let (gate, up, down) = (gate?, up?, down?);
-    let cpu = &Device::Cpu;
-    let rounded = [gate.dequantize(cpu)?, up.dequantize(cpu)?, down.dequantize(cpu)?];
-    // candle's kernels also round each product's input to 8 bits, which is about 1% of the result.
-    let slack = if device.is_cuda() { SLACK } else { SLACK + 0.05 };
-    compare(
-        &Experts::from_qtensors(&gate, &up, &down, DType::BF16, device)?,
-        &rounded,
-        slack,
-        device,
-    )?;
+    let experts = Experts::from_qtensors(&gate, &up, &down, DType::BF16, device)?;
+    if device.is_cuda() {
+        let [gate, up, down] = [&gate, &up, &down].map(|stack| stack.dequantize(&Device::Cpu));
+        compare(&experts, &[gate?, up?, down?], in_f64, device)?;
+    } else {
+        compare(&experts, &weights()?, in_q8_0, device)?;
+    }
     refusal(Experts::from_qtensors(&gate, &up, &gate, DType::BF16, device), "do not agree")
 }
 
 fn quantized_experts_stay_close(device: &Device) -> Result<()> {
     let (x, logits) = (random((35, HIDDEN), 1, device)?, random((35, COUNT), 2, device)?);
     let routing = Routing { top_k: 2, renormalize: true };
-    let expected = formula(&weights()?, &x, &logits, routing)?;
+    let expected = formula(&x, &logits, routing)?;
     let norm = |all: &Tensor| all.sqr()?.sum_all()?.sqrt()?.to_scalar::<f64>();
     // In each of three products, FP8 loses about 4% and int4 about 7%.
     for (how, bound) in [(Quantize::Fp8, 0.1), (Quantize::Int4, 0.2)] {
@@ -136,7 +159,7 @@ fn shards_of_experts_add_up(device: &Device) -> Result<()> {
         let shard = (checkpoint(device)?, Shard { dim: 0, rank, world_size: 2 });
         exact(&Experts::load(HIDDEN, INNER, COUNT, shard)?.forward(&x, &logits, routing)?)
     };
-    expect(&(part(0)? + part(1)?)?, &formula(&weights()?, &x, &logits, routing)?, SLACK)
+    expect(&(part(0)? + part(1)?)?, &formula(&x, &logits, routing)?, SLACK)
 }
 
 fn experts_refuse_what_does_not_suit_them(device: &Device) -> Result<()> {

@@ -187,7 +187,7 @@ fn prepared_experts_follow_each_replays_logits(_: &Device) -> Result<()> {
     for seed in 3..6 {
         logits.slice_set(&random(logits.shape(), seed, gpu)?, 0, 0)?;
         graph.replay()?;
-        let expected = experts::formula(&experts::weights()?, &x, &logits, routing)?;
+        let expected = experts::formula(&x, &logits, routing)?;
         expect(&result, &expected, experts::SLACK).with_context(|| format!("seed {seed}"))?;
     }
     Ok(())
