@@ -21,7 +21,7 @@ pub struct Running {
     /// The GPUs that share the model by tensor parallelism.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     pub shards: u16,
-    /// What dense layers are rounded to as they load: fp8, int4, or a format such as int8_g64_bf16.
+    /// What dense layers and experts are rounded to as they load: fp8, int4, or a format such as int8_g64_bf16.
     #[arg(long, value_name = "FORMAT", value_parser = values::rounded)]
     pub quantize: Option<Format>,
     /// For layers that are batch-invariant.
@@ -101,8 +101,7 @@ impl Running {
 
     fn format(&self, layer: &Layer, target: Target) -> Format {
         let Some(stored) = layer.quantization else {
-            let is_rounded = layer.part != Part::Router && !is_experts(layer.part);
-            return self.quantize.filter(|_| is_rounded).unwrap_or(Format::Dense);
+            return self.quantize.filter(|_| layer.part != Part::Router).unwrap_or(Format::Dense);
         };
         let weights = stored.weight_format(layer.whole_k);
         Format::fastest(weights, stored.has_quantized_activations(), target)

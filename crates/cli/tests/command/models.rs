@@ -70,6 +70,17 @@ fn the_target_decides_a_checkpoints_formats() {
 }
 
 #[test]
+fn quantize_rounds_the_experts_but_not_their_router() {
+    let dense = QWEN3_MOE.replace("quantization_config", "unused");
+    assert_eq!(
+        builders(&dense, "--target h100 --quantize fp8"),
+        "linear_w8a8_fp8_bf16, residual_w8a8_fp8_bf16, linear_dense_bf16, \
+         experts_gated_w8a8_fp8_bf16, experts_linear_w8a8_fp8_bf16, attention, norm, \
+         norm into w8a8_fp8, router"
+    );
+}
+
+#[test]
 fn a_config_is_read_however_it_was_saved() {
     let plain = "linear_dense_bf16, residual_dense_bf16, gated_dense_bf16, attention, norm";
     for saved in [
