@@ -12,7 +12,7 @@ use candle_nn::{VarBuilder, VarMap};
 use checkpoints::{Fixture, LAYER, close, exact, mixed_gguf, run};
 use cutlass_rs_candle::{
     Activation, Fp8Linear, GatedLinear, Linear, Quantize, linear, linear_no_bias,
-    set_batch_invariant, with_quantization_config,
+    set_batch_invariant, set_tuning, with_quantization_config,
 };
 
 const CPU: &Device = &Device::Cpu;
@@ -215,5 +215,15 @@ fn a_builder_of_zeros_loads_either_kind_of_layer() -> Result<()> {
         let y = Fp8Linear::load(30, 20, vb)?.forward(&Tensor::ones((1, 30), F32, CPU)?)?;
         assert_eq!(y.to_vec2::<f32>()?, [[0.0; 20]]);
     }
+    Ok(())
+}
+
+#[test]
+fn a_folder_with_no_tuning_is_refused() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    assert_refused(set_tuning(CPU, folder.path().join("absent")), &["absent"]);
+    assert_refused(set_tuning(CPU, &folder), &["holds no tuning"]);
+    std::fs::write(folder.path().join("linear_dense_bf16.json"), "{}")?;
+    assert_refused(set_tuning(CPU, &folder), &["needs a CUDA device"]);
     Ok(())
 }

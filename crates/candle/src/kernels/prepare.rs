@@ -11,6 +11,9 @@ use cutlass_rs::cudarc::driver::CudaContext;
 use super::shelf::with_shelf;
 use crate::cuda::{self, InCandle};
 
+/// That of a file of tuned plans.
+const EXTENSION: &str = "json";
+
 /// How far [`prepare`] or [`tune`] has come. It prints as a line for a log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -65,8 +68,8 @@ pub fn prepare(device: &Device, mut progress: impl FnMut(Progress)) -> Result<()
     })
 }
 
-/// Makes a row of every linear layer's result on `device` have the same bits whatever it is batched
-/// with, which slows some small products. Call it before [`prepare`].
+/// Makes a token's result have the same bits whatever it is batched with, in every linear layer, layer of
+/// experts and attention on `device`. That slows some small calls. Call it before [`prepare`].
 ///
 /// # Errors
 /// If it is switched on for a device that is not CUDA, whose products are candle's.
@@ -85,7 +88,7 @@ pub fn set_batch_invariant(device: &Device, is_invariant: bool) -> Result<()> {
 /// fastest plans in `folder`, and follows them from then on. It wants the GPU to itself.
 ///
 /// # Errors
-/// If the device is not CUDA, a kernel cannot be had, or the folder cannot be written.
+/// If the device is not CUDA, a kernel cannot be had, no layer can be tuned, or the folder cannot be written.
 pub fn tune(
     device: &Device,
     tokens: &[usize],
@@ -115,18 +118,19 @@ pub fn tune(
 /// [`prepare`], which refuses plans for another GPU.
 ///
 /// # Errors
-/// If the device is not CUDA, or there is no such folder.
+/// If the device is not CUDA, or the folder holds no tuning.
 pub fn set_tuning(device: &Device, folder: impl AsRef<Path>) -> Result<()> {
-    let (context, folder) = (context(device)?, folder.as_ref());
-    if !folder.is_dir() {
-        bail!("{} is not a folder, so it holds no tuning", folder.display());
+    let folder = folder.as_ref();
+    let files = fs::read_dir(folder).map_err(|cause| Error::from(cause).with_path(folder))?;
+    if !files.flatten().any(|file| file.path().extension() == Some(EXTENSION.as_ref())) {
+        bail!("{} holds no tuning", folder.display());
     }
-    with_shelf(&context, |shelf| shelf.change_settings().tuning = Some(folder.to_owned()));
+    with_shelf(&context(device)?, |shelf| shelf.change_settings().tuning = Some(folder.to_owned()));
     Ok(())
 }
 
 pub(super) fn tuning_file(folder: &Path, name: &str) -> PathBuf {
-    folder.join(format!("{name}.json"))
+    folder.join(format!("{name}.{EXTENSION}"))
 }
 
 fn context(device: &Device) -> Result<Arc<CudaContext>> {
