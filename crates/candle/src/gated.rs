@@ -9,7 +9,7 @@ use cutlass_rs::{Activation, Gated};
 use crate::Linear;
 use crate::kernels::Need;
 use crate::linear::matrix_part;
-use crate::load::{self, Part, Source, weave};
+use crate::load::{self, Part, Source, interleave_tensors};
 use crate::matrix::{Matrix, Quantize};
 use crate::product::{Fused, check_alike, check_device};
 use crate::projection::Projection;
@@ -42,7 +42,7 @@ impl GatedLinear {
         if let Some((gates, ups)) = gate.dense_weight().zip(up.dense_weight()) {
             check_alike(gates, ups, "interleave")?;
             if gates.device().is_cuda() {
-                let weight = weave(gates, ups)?;
+                let weight = interleave_tensors(gates, ups)?;
                 let fused = swiglu(gates.dim(0)?, gate.bias(), up.bias())?;
                 return Ok(Self::interleaved(Projection::dense(weight, fused)));
             }
@@ -133,7 +133,7 @@ impl Module for GatedLinear {
     }
 }
 
-/// The ending of a layer of `width` outputs, whose halves have these biases.
+/// The epilogue of a layer of `width` outputs, whose halves have these biases.
 fn swiglu(width: usize, gate: Option<&Tensor>, up: Option<&Tensor>) -> Result<Fused> {
     // Padding would hide a bias that is a little short.
     if let Some(bias) = gate.into_iter().chain(up).find(|bias| bias.elem_count() != width) {
@@ -151,5 +151,5 @@ fn interleave_biases(gate: Option<&Tensor>, up: Option<&Tensor>) -> Result<Optio
     let Some(either) = gate.or(up) else { return Ok(None) };
     let zeros = either.zeros_like()?;
     let [gate, up] = [gate, up].map(|bias| bias.unwrap_or(&zeros).reshape(((), 1)));
-    weave(&gate?, &up?)?.flatten_all().map(Some)
+    interleave_tensors(&gate?, &up?)?.flatten_all().map(Some)
 }

@@ -16,7 +16,7 @@ use cutlass_rs::quant::{Quantized, Quantizer, Scaled};
 use cutlass_rs::weights::{Layer, Rounding};
 
 use crate::cuda::{self, InCandle, Scalar, with_scalar};
-use crate::kernels::{self, Order, Packing, Recipe};
+use crate::kernels::{self, BuildOptions, Packing, Recipe};
 use crate::memory;
 
 /// 16-bit elements that make the alignment of the fastest kernels.
@@ -39,7 +39,7 @@ pub enum Quantize {
 pub enum Matrix {
     Dense(Tensor),
     /// It is never dense, and so serves either type of activations.
-    Narrow(Arc<Weight<bf16>>),
+    Quantized(Arc<Weight<bf16>>),
     /// With its rows and columns.
     Ggml(QMatMul, [usize; 2]),
 }
@@ -49,7 +49,7 @@ impl Matrix {
     pub fn extents(&self) -> [usize; 2] {
         match self {
             Self::Dense(weight) => *weight.dims().last_chunk().unwrap_or(&[0; 2]),
-            Self::Narrow(weight) => [weight.rows(), weight.cols()],
+            Self::Quantized(weight) => [weight.rows(), weight.cols()],
             Self::Ggml(_, extents) => *extents,
         }
     }
@@ -66,7 +66,7 @@ impl Matrix {
                     && weight.layout().start_offset().is_multiple_of(ALIGNMENT);
                 is_plain.then_some(Format::Dense)
             }
-            Self::Narrow(weight) => Some(weight.format()),
+            Self::Quantized(weight) => Some(weight.format()),
             Self::Ggml(..) => None,
         }
     }
@@ -81,7 +81,7 @@ impl Matrix {
                 let (input, [rows, cols]) = (memory::input(weight), self.extents());
                 launch(MatRef::row_major(&input.view::<T>()?, rows, cols).in_candle()?.into())
             }
-            Self::Narrow(weight) => {
+            Self::Quantized(weight) => {
                 memory::keep(weight);
                 launch(weight.view())
             }
@@ -95,7 +95,7 @@ impl Matrix {
         let weight = with_scalar!(weight, "quantize", T in [BF16 bf16, F16 f16] => {
             quantize::<T>(&weight.contiguous()?, how, experts, is_interleaved)
         })?;
-        Ok(Self::Narrow(Arc::new(weight)))
+        Ok(Self::Quantized(Arc::new(weight)))
     }
 }
 
@@ -133,7 +133,11 @@ struct ToFp8<T>(PhantomData<T>);
 impl<T: SixteenBit> Recipe for ToFp8<T> {
     type Kernels = Quantizer<T, Scaled<F8E4M3>>;
 
-    fn build(&self, context: &Arc<CudaContext>, _: &Order) -> cutlass_rs::Result<Self::Kernels> {
+    fn build(
+        &self,
+        context: &Arc<CudaContext>,
+        _: &BuildOptions,
+    ) -> cutlass_rs::Result<Self::Kernels> {
         Quantizer::builder().build(context)
     }
 }

@@ -11,7 +11,7 @@ use cutlass_rs::half::{bf16, f16};
 use cutlass_rs::{MatMut, MatRef, SixteenBit};
 
 use crate::cuda::{self, InCandle, Scalar, with_scalar};
-use crate::kernels::{self, Need, Order, Recipe};
+use crate::kernels::{self, BuildOptions, Need, Recipe};
 use crate::matrix::ALIGNMENT;
 use crate::memory;
 use crate::product::check_alike;
@@ -150,7 +150,11 @@ struct Norm<T>(PhantomData<T>);
 impl<T: SixteenBit> Recipe for Norm<T> {
     type Kernels = cutlass_rs::RmsNorm<T>;
 
-    fn build(&self, context: &Arc<CudaContext>, _: &Order) -> cutlass_rs::Result<Self::Kernels> {
+    fn build(
+        &self,
+        context: &Arc<CudaContext>,
+        _: &BuildOptions,
+    ) -> cutlass_rs::Result<Self::Kernels> {
         cutlass_rs::RmsNorm::builder().build(context)
     }
 }

@@ -6,7 +6,7 @@ use cutlass_rs::{Gated, Plain, WithSource};
 
 use crate::cuda::with_scalar;
 use crate::gated::Halves;
-use crate::kernels::Ending;
+use crate::kernels::LayerEpilogue;
 use crate::product::check_device;
 use crate::projection::Projection;
 use crate::{GatedLinear, Linear, RmsNorm};
@@ -51,7 +51,7 @@ impl GatedLinear {
 }
 
 /// `projection` is all of `layer`, if one is.
-fn forward_norm<E: Ending>(
+fn forward_norm<E: LayerEpilogue>(
     layer: &impl Module,
     projection: Option<&Projection>,
     norm: &RmsNorm,

@@ -6,7 +6,7 @@ use cutlass_rs::cudarc::driver::{CudaSlice, CudaView};
 use cutlass_rs::{Activation, ColMajor, Layout, MatMut, MatRef, Plain, RowMajor};
 
 use crate::cuda::{self, InCandle, Scalar, with_scalar};
-use crate::kernels::{self, Dense, Ending};
+use crate::kernels::{self, Dense, LayerEpilogue};
 use crate::memory;
 use crate::walk::{A, B, RESIDUAL, Walk};
 
@@ -32,7 +32,7 @@ pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     }
 }
 
-/// What a layer applies to its sums.
+/// A layer's epilogue: what it applies to its accumulators.
 #[derive(Clone, Debug)]
 pub(crate) struct Fused {
     pub bias: Option<Tensor>,
@@ -47,7 +47,7 @@ impl Fused {
     }
 }
 
-pub(crate) fn multiply<E: Ending>(
+pub(crate) fn multiply<E: LayerEpilogue>(
     a: &Tensor,
     b: &Tensor,
     fused: &Fused,
@@ -113,7 +113,7 @@ impl Product {
         Ok(Self { walk, device: a.device().clone(), fused: Fused { bias, ..*fused }, residual })
     }
 
-    fn of_tensors<T: Scalar, LA: Layout, LB: Layout, E: Ending>(
+    fn of_tensors<T: Scalar, LA: Layout, LB: Layout, E: LayerEpilogue>(
         &self,
         tensors: [&Tensor; 2],
     ) -> Result<Tensor> {
@@ -122,7 +122,7 @@ impl Product {
         })
     }
 
-    fn write<T: Scalar, LA: Layout, LB: Layout, E: Ending>(
+    fn write<T: Scalar, LA: Layout, LB: Layout, E: LayerEpilogue>(
         &self,
         tensors: [&Tensor; 2],
         result: &mut CudaSlice<T>,

@@ -133,13 +133,13 @@ impl Walk {
     }
 }
 
-/// The order and leading dimension of `lines`×`k`. A dimension of one can have any stride, and the
+/// The order and leading dimension of `rows`×`k`. A dimension of one can have any stride, and the
 /// kernels are fastest along K.
-fn storage(lines: usize, k: usize, across: usize, along: usize) -> Option<(Order, usize)> {
+fn storage(rows: usize, k: usize, across: usize, along: usize) -> Option<(Order, usize)> {
     if along == 1 || k <= 1 {
-        Some((Order::RowMajor, if lines > 1 { across } else { k }))
+        Some((Order::RowMajor, if rows > 1 { across } else { k }))
     } else {
-        (across == 1 || lines <= 1).then_some((Order::ColMajor, along))
+        (across == 1 || rows <= 1).then_some((Order::ColMajor, along))
     }
 }
 

@@ -22,7 +22,7 @@ pub struct Explain {
     /// The type of X and W.
     #[arg(long, ignore_case = true, default_value = "bf16")]
     dtype: Dtype,
-    /// A format of narrow weights, such as int4_g128_f16_zeros or q4_k. X is then bf16.
+    /// A format of quantized weights, such as int4_g128_f16_zeros or q4_k. X is then bf16.
     #[arg(long, conflicts_with = "dtype")]
     weights: Option<WeightFormat>,
     /// A card such as rtx4090 or l40s, or a target such as sm_100a, for which a typical card is taken.
@@ -114,7 +114,9 @@ fn print_resources(Plan { kernel, estimate, .. }: &Plan, out: &mut dyn Write) ->
     }
     match resources.tensor_memory_columns {
         0 => writeln!(out, "Tensor memory  none")?,
-        columns => writeln!(out, "Tensor memory  512 columns, of which {columns} hold sums")?,
+        columns => {
+            writeln!(out, "Tensor memory  512 columns, of which {columns} hold accumulators")?
+        }
     }
     // An SM has 65,536 registers, which it hands out 8 to a thread at a time.
     let at_launch = (65536 / resources.threads / 8 * 8).min(255);
@@ -126,7 +128,7 @@ fn print_resources(Plan { kernel, estimate, .. }: &Plan, out: &mut dyn Write) ->
     };
     match resources.accumulator_registers {
         0 => writeln!(out, "Registers      {limit}")?,
-        sums => writeln!(out, "Registers      {limit}, of which {sums} hold sums")?,
+        count => writeln!(out, "Registers      {limit}, of which {count} hold accumulators")?,
     }
     writeln!(out, "Waves          {:.2}, at one block an SM", estimate.waves)
 }

@@ -65,7 +65,7 @@ pub fn numbers(list: &Tensor) -> Result<Vec<i64>> {
     list.to_device(&Device::Cpu)?.flatten_all()?.to_dtype(DType::I64)?.to_vec1()
 }
 
-/// The type that sums are kept in.
+/// The type of the accumulators.
 pub fn wide(dtype: DType) -> DType {
     if dtype == DType::F64 { dtype } else { DType::F32 }
 }

@@ -11,7 +11,7 @@ use cutlass_rs::float8::F8E4M3;
 use cutlass_rs::{Builder, Number, SixteenBit};
 
 use crate::cuda::{Element, Scalar};
-use crate::kernels::{self, Need, Order, Recipe};
+use crate::kernels::{self, BuildOptions, Need, Recipe};
 
 /// A type that holds the keys and values for queries of `T`.
 pub trait Cached<T>: Number + Element {
@@ -89,10 +89,10 @@ impl<T: Scalar + SixteenBit, C: Cached<T>> Recipe for Heads<T, C> {
     fn build(
         &self,
         context: &Arc<CudaContext>,
-        order: &Order,
+        options: &BuildOptions,
     ) -> cutlass_rs::Result<Self::Kernels> {
         let builder = C::builder(Attention::builder::<T>(self.0));
-        if order.batch_invariant { builder.batch_invariant() } else { builder }.build(context)
+        if options.batch_invariant { builder.batch_invariant() } else { builder }.build(context)
     }
 }
 

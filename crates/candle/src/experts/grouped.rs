@@ -12,7 +12,7 @@ use cutlass_rs::{Gated, MatMut, MatRef, Plain, Router, Shape, SixteenBit};
 
 use super::Routing;
 use crate::cuda::{self, InCandle, Scalar, with_scalar};
-use crate::kernels::{self, Ending, Extents, Layer, Need, Order, Recipe};
+use crate::kernels::{self, BuildOptions, Extents, Layer, LayerEpilogue, Need, Recipe};
 use crate::load::{self, Part};
 use crate::matrix::{ALIGNMENT, Matrix, Quantize};
 use crate::memory;
@@ -71,7 +71,7 @@ impl Grouped {
     ) -> Result<Self> {
         let round = |stack: &Stack, is_interleaved| -> Result<_> {
             let matrix = stack.matrix.quantize(how, count, is_interleaved)?;
-            Ok(Stack { format: matrix.format().expect("it is narrow"), matrix, ..*stack })
+            Ok(Stack { format: matrix.format().expect("it is quantized"), matrix, ..*stack })
         };
         Ok(Self::of(round(&self.gate_up, true)?, round(&self.down, false)?, dtype, device))
     }
@@ -140,7 +140,7 @@ impl Grouped {
 }
 
 impl Stack {
-    fn recipe<T: SixteenBit, E: Ending>(&self) -> Products<T, E> {
+    fn recipe<T: SixteenBit, E: LayerEpilogue>(&self) -> Products<T, E> {
         Products(Layer::new(self.format))
     }
 
@@ -150,7 +150,7 @@ impl Stack {
     }
 
     /// Its kernels, and their workspace for `rows` rows among `count` experts.
-    fn layer<T: SixteenBit, E: Ending>(
+    fn layer<T: SixteenBit, E: LayerEpilogue>(
         &self,
         context: &Arc<CudaContext>,
         rows: usize,
@@ -164,15 +164,15 @@ impl Stack {
 
 struct Products<T, E>(Layer<T, E>);
 
-impl<T: SixteenBit, E: Ending> Recipe for Products<T, E> {
+impl<T: SixteenBit, E: LayerEpilogue> Recipe for Products<T, E> {
     type Kernels = GroupedLinear<T, E>;
 
     fn build(
         &self,
         context: &Arc<CudaContext>,
-        order: &Order,
+        options: &BuildOptions,
     ) -> cutlass_rs::Result<Self::Kernels> {
-        self.0.builder(order).grouped().build(context)
+        self.0.builder(options).grouped().build(context)
     }
 }
 
@@ -188,7 +188,7 @@ impl<T, E> PartialEq for Products<T, E> {
     }
 }
 
-impl<T: SixteenBit, E: Ending> fmt::Display for Products<T, E> {
+impl<T: SixteenBit, E: LayerEpilogue> fmt::Display for Products<T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "experts_{}", self.0)
     }
@@ -200,7 +200,7 @@ struct Routes<T>(PhantomData<T>);
 impl<T: SixteenBit> Recipe for Routes<T> {
     type Kernels = Router<T>;
 
-    fn build(&self, context: &Arc<CudaContext>, _: &Order) -> cutlass_rs::Result<Router<T>> {
+    fn build(&self, context: &Arc<CudaContext>, _: &BuildOptions) -> cutlass_rs::Result<Router<T>> {
         Router::builder().build(context)
     }
 }

@@ -5,7 +5,7 @@
 
 mod prepare;
 mod products;
-mod shelf;
+mod registry;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -15,8 +15,8 @@ use candle_core::{Device, Result};
 use cutlass_rs::cudarc::driver::CudaContext;
 use cutlass_rs::{Shape, Tuning};
 pub use prepare::{Progress, prepare, set_batch_invariant, set_tuning, tune};
-pub use products::{Dense, Ending, FeedingNorm, Layer, Packing};
-use shelf::with_shelf;
+pub use products::{Dense, FeedingNorm, Layer, LayerEpilogue, Packing};
+use registry::with_registry;
 
 use crate::cuda;
 
@@ -24,8 +24,11 @@ use crate::cuda;
 pub trait Recipe: Clone + PartialEq + fmt::Display + Send + Sync + 'static {
     type Kernels: Clone + Send + Sync + 'static;
 
-    fn build(&self, context: &Arc<CudaContext>, order: &Order)
-    -> cutlass_rs::Result<Self::Kernels>;
+    fn build(
+        &self,
+        context: &Arc<CudaContext>,
+        options: &BuildOptions,
+    ) -> cutlass_rs::Result<Self::Kernels>;
 
     /// `None` if these kernels have nothing to tune.
     fn tune(_kernels: &Self::Kernels, _shapes: &[Shape]) -> Option<cutlass_rs::Result<Tuning>> {
@@ -35,7 +38,7 @@ pub trait Recipe: Clone + PartialEq + fmt::Display + Send + Sync + 'static {
 
 /// What a build is for.
 #[derive(Clone, Debug, Default)]
-pub struct Order {
+pub struct BuildOptions {
     /// The N and K of the layers, or none if it is for any.
     pub layers: Vec<(usize, usize)>,
     pub batch_invariant: bool,
@@ -56,7 +59,7 @@ pub struct Need {
 pub fn need<R: Recipe>(device: &Device, recipe: &R, extents: Extents) -> Need {
     let extents = Arc::new(extents);
     if let Ok(stream) = cuda::stream(device) {
-        with_shelf(stream.context(), |shelf| shelf.add_need(recipe, &extents));
+        with_registry(stream.context(), |registry| registry.add_need(recipe, &extents));
     }
     Need { _extents: extents }
 }
@@ -67,16 +70,16 @@ pub fn get<R: Recipe>(
     recipe: &R,
     extents: Extents,
 ) -> Result<R::Kernels> {
-    let found = with_shelf(context, |shelf| shelf.find(recipe, extents));
+    let found = with_registry(context, |registry| registry.find(recipe, extents));
     let kernels = found.or_else(|job| job.run(context))?;
     Ok(kernels.downcast_ref::<R::Kernels>().expect("its recipe built it").clone())
 }
 
 /// Whether [`prepare`] has been called, after which a layer copies a tensor sooner than compile for it.
 pub fn is_prepared(context: &Arc<CudaContext>) -> bool {
-    with_shelf(context, |shelf| shelf.is_prepared)
+    with_registry(context, |registry| registry.is_prepared)
 }
 
 pub fn is_batch_invariant(context: &Arc<CudaContext>) -> bool {
-    with_shelf(context, |shelf| shelf.settings().batch_invariant)
+    with_registry(context, |registry| registry.settings().batch_invariant)
 }

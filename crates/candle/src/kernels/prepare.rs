@@ -8,7 +8,7 @@ use candle_core::{Device, Error, Result, bail};
 use cutlass_rs::Shape;
 use cutlass_rs::cudarc::driver::CudaContext;
 
-use super::shelf::with_shelf;
+use super::registry::with_registry;
 use crate::cuda::{self, InCandle};
 
 /// That of a file of tuned plans.
@@ -46,9 +46,9 @@ pub fn prepare(device: &Device, mut progress: impl FnMut(Progress)) -> Result<()
         return Ok(());
     }
     let context = &context(device)?;
-    let mut needed = with_shelf(context, |shelf| {
-        shelf.is_prepared = true;
-        shelf.needed()
+    let mut needed = with_registry(context, |registry| {
+        registry.is_prepared = true;
+        registry.needed()
     });
     needed.retain(|(.., built)| built.is_none());
     let total = needed.len();
@@ -75,9 +75,9 @@ pub fn prepare(device: &Device, mut progress: impl FnMut(Progress)) -> Result<()
 /// If it is switched on for a device that is not CUDA, whose products are candle's.
 pub fn set_batch_invariant(device: &Device, is_invariant: bool) -> Result<()> {
     if device.is_cuda() || is_invariant {
-        with_shelf(&context(device)?, |shelf| {
-            if shelf.settings().batch_invariant != is_invariant {
-                shelf.change_settings().batch_invariant = is_invariant;
+        with_registry(&context(device)?, |registry| {
+            if registry.settings().batch_invariant != is_invariant {
+                registry.change_settings().batch_invariant = is_invariant;
             }
         });
     }
@@ -98,7 +98,7 @@ pub fn tune(
     let (context, folder) = (context(device)?, folder.as_ref());
     fs::create_dir_all(folder).map_err(|cause| Error::from(cause).with_path(folder))?;
     prepare(device, |_| ())?;
-    let needed = with_shelf(&context, |shelf| shelf.needed());
+    let needed = with_registry(&context, |registry| registry.needed());
     let total = needed.len();
     progress(Progress { done: 0, total, finished: None });
     for (done, (job, layers, built)) in (1..).zip(needed) {
@@ -125,7 +125,9 @@ pub fn set_tuning(device: &Device, folder: impl AsRef<Path>) -> Result<()> {
     if !files.flatten().any(|file| file.path().extension() == Some(EXTENSION.as_ref())) {
         bail!("{} holds no tuning", folder.display());
     }
-    with_shelf(&context(device)?, |shelf| shelf.change_settings().tuning = Some(folder.to_owned()));
+    with_registry(&context(device)?, |registry| {
+        registry.change_settings().tuning = Some(folder.to_owned())
+    });
     Ok(())
 }
 

@@ -13,29 +13,33 @@ use cutlass_rs::{
 };
 
 use super::prepare::tuning_file;
-use super::{Order, Recipe};
+use super::{BuildOptions, Recipe};
 use crate::cuda::Scalar;
 
 /// A layer of any format, with 16-bit activations.
 pub struct Layer<T, E>(Format, Types<(T, E)>);
 
-impl<T: SixteenBit, E: Ending> Layer<T, E> {
+impl<T: SixteenBit, E: LayerEpilogue> Layer<T, E> {
     pub fn new(format: Format) -> Self {
         Self(format, PhantomData)
     }
 
-    pub fn builder(&self, order: &Order) -> Builder<Linear<T, E>> {
-        let builder = Linear::builder(self.0).epilogue().layers(order.layers.iter().copied());
-        if order.batch_invariant { builder.batch_invariant() } else { builder }
+    pub fn builder(&self, options: &BuildOptions) -> Builder<Linear<T, E>> {
+        let builder = Linear::builder(self.0).epilogue().layers(options.layers.iter().copied());
+        if options.batch_invariant { builder.batch_invariant() } else { builder }
     }
 }
 
-impl<T: SixteenBit, E: Ending> Recipe for Layer<T, E> {
+impl<T: SixteenBit, E: LayerEpilogue> Recipe for Layer<T, E> {
     type Kernels = Linear<T, E>;
 
-    fn build(&self, context: &Arc<CudaContext>, order: &Order) -> cutlass_rs::Result<Linear<T, E>> {
-        let layer = self.builder(order).build(context)?;
-        let file = order.tuning.as_ref().map(|folder| tuning_file(folder, &self.to_string()));
+    fn build(
+        &self,
+        context: &Arc<CudaContext>,
+        options: &BuildOptions,
+    ) -> cutlass_rs::Result<Linear<T, E>> {
+        let layer = self.builder(options).build(context)?;
+        let file = options.tuning.as_ref().map(|folder| tuning_file(folder, &self.to_string()));
         match file.filter(|file| file.exists()) {
             Some(file) => layer.with_tuning(&Tuning::load(file)?),
             None => Ok(layer),
@@ -59,7 +63,7 @@ impl<T, E> PartialEq for Layer<T, E> {
     }
 }
 
-impl<T: SixteenBit, E: Ending> fmt::Display for Layer<T, E> {
+impl<T: SixteenBit, E: LayerEpilogue> fmt::Display for Layer<T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}_{}_{}", E::NAME, self.0, T::DATA_TYPE)
     }
@@ -72,7 +76,11 @@ pub struct FeedingNorm<T>(pub Format, pub Types<T>);
 impl<T: SixteenBit> Recipe for FeedingNorm<T> {
     type Kernels = RmsNorm<T, Format>;
 
-    fn build(&self, context: &Arc<CudaContext>, _: &Order) -> cutlass_rs::Result<Self::Kernels> {
+    fn build(
+        &self,
+        context: &Arc<CudaContext>,
+        _: &BuildOptions,
+    ) -> cutlass_rs::Result<Self::Kernels> {
         RmsNorm::builder().feeding(self.0).build(context)
     }
 }
@@ -92,16 +100,16 @@ impl<T, A, B, E> Dense<T, A, B, E> {
     pub const RECIPE: Self = Self(PhantomData);
 }
 
-impl<T: Scalar, A: Layout, B: Layout, E: Ending> Recipe for Dense<T, A, B, E> {
+impl<T: Scalar, A: Layout, B: Layout, E: LayerEpilogue> Recipe for Dense<T, A, B, E> {
     type Kernels = Gemm<T, T, (A, B, RowMajor), E>;
 
     fn build(
         &self,
         context: &Arc<CudaContext>,
-        order: &Order,
+        options: &BuildOptions,
     ) -> cutlass_rs::Result<Self::Kernels> {
         let builder = E::choose(Gemm::builder::<T>().output::<T>()).layouts::<A, B, RowMajor>();
-        if order.batch_invariant { builder.batch_invariant() } else { builder }.build(context)
+        if options.batch_invariant { builder.batch_invariant() } else { builder }.build(context)
     }
 }
 
@@ -117,7 +125,7 @@ impl<T, A, B, E> PartialEq for Dense<T, A, B, E> {
     }
 }
 
-impl<T: Scalar, A: Layout, B: Layout, E: Ending> fmt::Display for Dense<T, A, B, E> {
+impl<T: Scalar, A: Layout, B: Layout, E: LayerEpilogue> fmt::Display for Dense<T, A, B, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}_{}_{:?}_{:?}", E::NAME, T::DATA_TYPE, A::ORDER, B::ORDER)
     }
@@ -130,7 +138,7 @@ pub struct Packing;
 impl Recipe for Packing {
     type Kernels = Packer;
 
-    fn build(&self, context: &Arc<CudaContext>, _: &Order) -> cutlass_rs::Result<Packer> {
+    fn build(&self, context: &Arc<CudaContext>, _: &BuildOptions) -> cutlass_rs::Result<Packer> {
         Packer::builder().build(context)
     }
 }
@@ -142,7 +150,7 @@ impl fmt::Display for Packing {
 }
 
 /// What differs between the epilogues, for code that serves them all.
-pub trait Ending: Epilogue + Sized {
+pub trait LayerEpilogue: Epilogue + Sized {
     const NAME: &str;
 
     fn choose<I: Inputs, D: Output>(
@@ -157,7 +165,7 @@ pub trait Ending: Epilogue + Sized {
     }
 }
 
-impl Ending for Plain {
+impl LayerEpilogue for Plain {
     const NAME: &str = "linear";
 
     fn choose<I: Inputs, D: Output>(builder: Builder<Gemm<I, D>>) -> Builder<Gemm<I, D>> {
@@ -165,7 +173,7 @@ impl Ending for Plain {
     }
 }
 
-impl Ending for Gated {
+impl LayerEpilogue for Gated {
     const NAME: &str = "gated";
 
     fn choose<I: Inputs, D: Output>(
@@ -175,7 +183,7 @@ impl Ending for Gated {
     }
 }
 
-impl Ending for WithSource {
+impl LayerEpilogue for WithSource {
     const NAME: &str = "residual";
 
     fn choose<I: Inputs, D: Output>(

@@ -24,7 +24,7 @@ pub fn concatenate(parts: &[Part<'_>]) -> Result<Vec<Matrix>> {
         let ends_block = last.part.rows.len().is_multiple_of(BLOCK);
         last.joins(next) && (ends_block || last.format() != Some(Format::BlockwiseFp8))
     };
-    let join = |run: &[Opened]| match (&run[0].part.stored, narrow(run)) {
+    let join = |run: &[Opened]| match (&run[0].part.stored, quantized(run)) {
         (_, Some(weights)) => upload(run, Layer::concatenate(weights)),
         (Stored::Ggml(weight), _) => {
             Ok(Matrix::Ggml(weight.clone(), [run[0].part.rows.len(), run[0].part.cols.len()]))
@@ -41,7 +41,7 @@ pub fn stack(experts: &[Part<'_>]) -> Result<Option<Matrix>> {
     if !can_stack(&opened) {
         return Ok(None);
     }
-    match narrow(&opened) {
+    match quantized(&opened) {
         Some(weights) => upload(&opened, Layer::stack(weights)).map(Some),
         None => stack_dense(dense(&opened)?.into_iter().map(Ok)).map(Some),
     }
@@ -55,14 +55,14 @@ pub fn interleave(gates: &[Part<'_>], ups: &[Part<'_>]) -> Result<Option<Matrix>
     if !pairs_join || !can_stack(&opened) {
         return Ok(None);
     }
-    match narrow(gates).zip(narrow(ups)) {
+    match quantized(gates).zip(quantized(ups)) {
         Some((gates, ups)) => {
             let layer = || Layer::interleave(Layer::stack(gates)?, Layer::stack(ups)?);
             upload(&opened, layer()).map(Some)
         }
         None => {
             let pairs = dense(gates)?.into_iter().zip(dense(ups)?);
-            stack_dense(pairs.map(|(gate, up)| weave(&gate, &up))).map(Some)
+            stack_dense(pairs.map(|(gate, up)| interleave_tensors(&gate, &up))).map(Some)
         }
     }
 }
@@ -70,21 +70,21 @@ pub fn interleave(gates: &[Part<'_>], ups: &[Part<'_>]) -> Result<Option<Matrix>
 /// A part, with its weights if they are still on the host.
 struct Opened<'p> {
     part: &'p Part<'p>,
-    narrow: Option<(Weights<'p>, Format)>,
+    quantized: Option<(Weights<'p>, Format)>,
 }
 
 impl Opened<'_> {
     fn format(&self) -> Option<Format> {
         match self.part.stored {
             Stored::Dense(_) => Some(Format::Dense),
-            _ => self.narrow.map(|(_, format)| format),
+            _ => self.quantized.map(|(_, format)| format),
         }
     }
 
     /// Whether their rows can share a matrix.
     fn joins(&self, other: &Self) -> bool {
         let order = |own: &Self| {
-            let reordered = own.narrow.filter(|(weights, _)| weights.format().has_act_order());
+            let reordered = own.quantized.filter(|(weights, _)| weights.format().has_act_order());
             reordered.map(|(weights, _)| weights.column_order())
         };
         self.format().is_some() && self.format() == other.format() && order(self) == order(other)
@@ -95,16 +95,17 @@ fn open<'p, 'a: 'p>(parts: impl IntoIterator<Item = &'p Part<'a>>) -> Result<Vec
     let parts = Vec::from_iter(parts);
     let Some(first) = parts.first() else { bail!("there is no layer to load") };
     let target = || cutlass_rs::target_of(cuda::stream(&first.device)?.context()).in_candle();
-    let is_narrow = |part: &&Part| matches!(part.stored, Stored::Quantized(..) | Stored::Gguf(_));
-    let target = parts.iter().any(is_narrow).then(target).transpose()?;
+    let is_quantized =
+        |part: &&Part| matches!(part.stored, Stored::Quantized(..) | Stored::Gguf(_));
+    let target = parts.iter().any(is_quantized).then(target).transpose()?;
     let open = |part: &'p Part<'a>| {
         check_device(&part.device, &first.device, "concatenate")?;
         if (part.cols.len(), part.dtype) != (first.cols.len(), first.dtype) {
             let [has, needs] = [part, first].map(|it| format!("{} {:?}", it.cols.len(), it.dtype));
             bail!("it takes {has} inputs, and {} takes {needs}", first.name);
         }
-        let narrow = target.map(|target| part.narrow(target)).transpose()?.flatten();
-        Ok(Opened { part, narrow })
+        let quantized = target.map(|target| part.quantized(target)).transpose()?.flatten();
+        Ok(Opened { part, quantized })
     };
     parts.iter().map(|part| open(part).map_err(|cause| cannot_load(&part.name, cause))).collect()
 }
@@ -116,8 +117,8 @@ fn can_stack(parts: &[Opened]) -> bool {
         && parts.iter().all(|own| kind(own) == kind(&parts[0]))
 }
 
-fn narrow<'p>(parts: &[Opened<'p>]) -> Option<Vec<Weights<'p>>> {
-    parts.iter().map(|own| own.narrow.map(|(weights, _)| weights)).collect()
+fn quantized<'p>(parts: &[Opened<'p>]) -> Option<Vec<Weights<'p>>> {
+    parts.iter().map(|own| own.quantized.map(|(weights, _)| weights)).collect()
 }
 
 /// Each expert's matrix.
@@ -162,28 +163,28 @@ fn upload(parts: &[Opened], layer: cutlass_rs::Result<Layer<'_>>) -> Result<Matr
             is_packed.then(|| kernels::get(stream.context(), &Packing, None)).transpose()?;
         let packer = || Ok(packer.expect("only a weight-only format is packed"));
         let weight = Weight::load(&stream, layer.in_candle()?, format, packer).in_candle()?;
-        Ok(Matrix::Narrow(Arc::new(weight)))
+        Ok(Matrix::Quantized(Arc::new(weight)))
     };
     upload().map_err(|cause| cannot_load(&parts[0].part.name, cause))
 }
 
 /// Two matrices on a CUDA device, as the weight of a gated product.
-pub fn weave(gate: &Tensor, up: &Tensor) -> Result<Tensor> {
+pub fn interleave_tensors(gate: &Tensor, up: &Tensor) -> Result<Tensor> {
     check_alike(gate, up, "interleave")?;
-    with_scalar!(gate, "interleave", T => weave_as::<T>(&gate.contiguous()?, &up.contiguous()?))
+    with_scalar!(gate, "interleave", T => interleave_as::<T>(&gate.contiguous()?, &up.contiguous()?))
 }
 
-fn weave_as<T: Scalar>(gate: &Tensor, up: &Tensor) -> Result<Tensor> {
+fn interleave_as<T: Scalar>(gate: &Tensor, up: &Tensor) -> Result<Tensor> {
     let stream = cuda::stream(gate.device())?;
     let [gates, ups] = [gate, up].map(memory::input);
     let (gates, ups) = (gates.view::<T>()?, ups.view::<T>()?);
     let ((rows, cols), (up_rows, up_cols)) = (gate.dims2()?, up.dims2()?);
-    let woven = || {
+    let interleaved = || {
         cutlass_rs::interleave(
             &stream,
             MatRef::row_major(&gates, rows, cols)?,
             MatRef::row_major(&ups, up_rows, up_cols)?,
         )
     };
-    cuda::tensor(woven().in_candle()?, (2 * rows.next_multiple_of(8), cols), gate.device())
+    cuda::tensor(interleaved().in_candle()?, (2 * rows.next_multiple_of(8), cols), gate.device())
 }

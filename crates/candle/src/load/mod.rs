@@ -8,6 +8,6 @@ mod reader;
 
 pub use builders::{AnyVarBuilder, Source, from_mmaped_safetensors};
 pub use config::with_quantization_config;
-pub use join::{concatenate, interleave, stack, weave};
+pub use join::{concatenate, interleave, interleave_tensors, stack};
 pub use part::Part;
 pub use reader::Reader;

@@ -90,8 +90,8 @@ impl<'a> Part<'a> {
         let has_kernel = gguf_name(kind).filter(|_| device.is_cuda() && is_16_bit(dtype));
         let stored = match (kind, has_kernel) {
             (GgmlDType::F32 | GgmlDType::F16 | GgmlDType::BF16, _) => {
-                let narrowed = tensor.dequantize(&tensor.device())?.to_dtype(dtype)?;
-                Stored::Dense(narrowed.to_device(device)?)
+                let dense = tensor.dequantize(&tensor.device())?.to_dtype(dtype)?;
+                Stored::Dense(dense.to_device(device)?)
             }
             (_, Some(dtype)) => {
                 let (name, shape) = (name.clone(), dims.to_vec());
@@ -118,7 +118,7 @@ impl<'a> Part<'a> {
     }
 
     /// The shard's weights, and the format that they have on `target`. `None` unless they are to be uploaded.
-    pub(super) fn narrow(&self, target: Target) -> Result<Option<(Weights<'_>, Format)>> {
+    pub(super) fn quantized(&self, target: Target) -> Result<Option<(Weights<'_>, Format)>> {
         let Some(whole) = self.whole()? else { return Ok(None) };
         let format = match self.stored {
             Stored::Quantized(quantization, _) => {

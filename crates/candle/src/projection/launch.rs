@@ -7,7 +7,7 @@ use cutlass_rs::{MatMut, MatRef, Shape, SixteenBit};
 
 use super::Projection;
 use crate::cuda::{self, InCandle, Scalar};
-use crate::kernels::{self, Ending, Layer};
+use crate::kernels::{self, Layer, LayerEpilogue};
 use crate::matrix::ALIGNMENT;
 use crate::memory;
 use crate::product::{Fused, Product, by_rows};
@@ -39,7 +39,7 @@ impl Projection {
             && residual.is_none_or(|residual| lies_well(residual, RESIDUAL))
     }
 
-    pub(super) fn launch<T: Scalar + SixteenBit, E: Ending>(
+    pub(super) fn launch<T: Scalar + SixteenBit, E: LayerEpilogue>(
         &self,
         x: &Tensor,
         residual: Option<&Tensor>,

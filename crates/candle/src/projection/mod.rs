@@ -12,11 +12,11 @@ use cutlass_rs::{Activation, ColMajor, Plain, RowMajor, SixteenBit};
 pub use steps::add;
 
 use crate::cuda::{self, Scalar, with_scalar};
-use crate::kernels::{self, Dense, Ending, Extents, FeedingNorm, Layer, Need};
+use crate::kernels::{self, Dense, Extents, FeedingNorm, Layer, LayerEpilogue, Need};
 use crate::matrix::{ALIGNMENT, Matrix};
 use crate::product::{self, Fused, by_rows, check_alike, check_device};
 
-/// A layer's weights, with what is applied to their sums.
+/// A layer's weights, with its epilogue.
 #[derive(Clone, Debug)]
 pub struct Projection {
     /// At least one. Each one's rows follow the last one's, and take a launch of their own.
@@ -34,7 +34,7 @@ impl Projection {
     }
 
     /// The kernels that [`multiply`](Self::multiply) calls, once the device is prepared.
-    pub fn needs<E: Ending>(&self) -> Vec<Need> {
+    pub fn needs<E: LayerEpilogue>(&self) -> Vec<Need> {
         match (&self.pieces[..], self.dtype) {
             _ if !self.device.is_cuda() => Vec::new(),
             (_, DType::BF16) if self.has_formats() => self.layer_needs::<bf16, E>(),
@@ -48,7 +48,11 @@ impl Projection {
         }
     }
 
-    pub fn multiply<E: Ending>(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
+    pub fn multiply<E: LayerEpilogue>(
+        &self,
+        x: &Tensor,
+        residual: Option<&Tensor>,
+    ) -> Result<Tensor> {
         check_device(x.device(), &self.device, "matmul")?;
         if let ([Matrix::Dense(weight)], true) = (&self.pieces[..], self.device.is_cuda()) {
             check_alike(x, weight, "matmul")?;
@@ -83,7 +87,7 @@ impl Projection {
         Self { pieces: vec![piece.clone()], device, dtype: self.dtype, fused }
     }
 
-    fn layer_needs<T: SixteenBit, E: Ending>(&self) -> Vec<Need> {
+    fn layer_needs<T: SixteenBit, E: LayerEpilogue>(&self) -> Vec<Need> {
         let need = |piece: &Matrix| {
             let recipe = Layer::<T, E>::new(piece.format()?);
             Some(kernels::need(&self.device, &recipe, self.extents_to_build(piece)))
@@ -102,7 +106,7 @@ impl Projection {
     }
 }
 
-fn dense_need<T: Scalar, E: Ending>(weight: &Tensor) -> Need {
+fn dense_need<T: Scalar, E: LayerEpilogue>(weight: &Tensor) -> Need {
     match weight.stride().last() {
         Some(1) => kernels::need(weight.device(), &Dense::<T, RowMajor, ColMajor, E>::RECIPE, None),
         _ => kernels::need(weight.device(), &Dense::<T, RowMajor, RowMajor, E>::RECIPE, None),

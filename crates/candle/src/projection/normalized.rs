@@ -8,7 +8,7 @@ use cutlass_rs::{MatMut, MatRef, Shape, SixteenBit};
 
 use super::Projection;
 use crate::cuda::{self, InCandle, Scalar};
-use crate::kernels::{self, Ending, FeedingNorm, Layer};
+use crate::kernels::{self, FeedingNorm, Layer, LayerEpilogue};
 use crate::matrix::{ALIGNMENT, Matrix};
 use crate::product::{Product, by_rows};
 use crate::rows::with_rows;
@@ -17,14 +17,14 @@ use crate::{RmsNorm, memory};
 impl Projection {
     /// Its format, if it is one launch whose quantizer a norm can replace.
     pub fn fusing_format(&self) -> Option<Format> {
-        let [Matrix::Narrow(weight)] = &self.pieces[..] else { return None };
+        let [Matrix::Quantized(weight)] = &self.pieces[..] else { return None };
         let has_scale = weight.format() != Format::Nvfp4 || weight.input_scale().is_some();
         Some(weight.format()).filter(|format| format.quantizes_activations() && has_scale)
     }
 
     /// The result for `norm(x + residual)`, and that sum. It has `format` to fuse with, and the norm has
     /// checked the tensors.
-    pub fn multiply_normalized<T: Scalar + SixteenBit, E: Ending>(
+    pub fn multiply_normalized<T: Scalar + SixteenBit, E: LayerEpilogue>(
         &self,
         format: Format,
         norm: &RmsNorm,

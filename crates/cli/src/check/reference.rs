@@ -75,7 +75,7 @@ pub fn offsets(tokens: usize) -> [usize; EXPERTS + 1] {
     [0, tokens / 4, tokens / 4, tokens * 2 / 3, tokens]
 }
 
-/// A narrow weight may be rounded to bf16. That is more than any accumulator loses.
+/// A quantized weight may be rounded to bf16. That is more than any accumulator loses.
 fn sum(token: &[f64], row: &[f64]) -> Expected {
     let magnitude: f64 = token.iter().zip(row).map(|(x, w)| (x * w).abs()).sum();
     Expected { value: numbers::dot(token, row), error: BF16_ROUNDING * magnitude }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use cutlass_rs::cudarc::driver::CudaContext;
 use cutlass_rs::{Shape, Tuning};
 
-use super::{Extents, Order, Recipe};
+use super::{BuildOptions, Extents, Recipe};
 use crate::cuda::InCandle;
 
 pub type Kernels = Arc<dyn Any + Send + Sync>;
@@ -15,7 +15,11 @@ pub type Kernels = Arc<dyn Any + Send + Sync>;
 /// A [`Recipe`] with its types erased.
 pub trait AnyRecipe: fmt::Display + Send + Sync {
     fn is(&self, other: &dyn Any) -> bool;
-    fn build(&self, context: &Arc<CudaContext>, order: &Order) -> cutlass_rs::Result<Kernels>;
+    fn build(
+        &self,
+        context: &Arc<CudaContext>,
+        options: &BuildOptions,
+    ) -> cutlass_rs::Result<Kernels>;
     fn tune(&self, kernels: &Kernels, shapes: &[Shape]) -> Option<cutlass_rs::Result<Tuning>>;
 }
 
@@ -24,8 +28,12 @@ impl<R: Recipe> AnyRecipe for R {
         other.downcast_ref() == Some(self)
     }
 
-    fn build(&self, context: &Arc<CudaContext>, order: &Order) -> cutlass_rs::Result<Kernels> {
-        Ok(Arc::new(Recipe::build(self, context, order)?))
+    fn build(
+        &self,
+        context: &Arc<CudaContext>,
+        options: &BuildOptions,
+    ) -> cutlass_rs::Result<Kernels> {
+        Ok(Arc::new(Recipe::build(self, context, options)?))
     }
 
     fn tune(&self, kernels: &Kernels, shapes: &[Shape]) -> Option<cutlass_rs::Result<Tuning>> {
@@ -34,10 +42,10 @@ impl<R: Recipe> AnyRecipe for R {
 }
 
 #[derive(Default)]
-pub struct Shelf {
+pub struct Registry {
     entries: Vec<Entry>,
     /// Its `layers` are not used.
-    settings: Order,
+    settings: BuildOptions,
     /// Counts the changes of the settings.
     revision: usize,
     pub is_prepared: bool,
@@ -54,31 +62,31 @@ struct Entry {
 #[derive(Clone)]
 pub struct Job {
     pub recipe: Arc<dyn AnyRecipe>,
-    order: Order,
+    options: BuildOptions,
     entry: usize,
     revision: usize,
 }
 
-pub fn with_shelf<T>(context: &Arc<CudaContext>, work: impl FnOnce(&mut Shelf) -> T) -> T {
+pub fn with_registry<T>(context: &Arc<CudaContext>, work: impl FnOnce(&mut Registry) -> T) -> T {
     /// It keeps each context alive, so no other can take its address.
-    static SHELVES: Mutex<Vec<(Arc<CudaContext>, Shelf)>> = Mutex::new(Vec::new());
+    static REGISTRIES: Mutex<Vec<(Arc<CudaContext>, Registry)>> = Mutex::new(Vec::new());
 
-    let mut shelves = SHELVES.lock().unwrap_or_else(PoisonError::into_inner);
-    let found = shelves.iter().position(|(own, _)| Arc::ptr_eq(own, context));
+    let mut registries = REGISTRIES.lock().unwrap_or_else(PoisonError::into_inner);
+    let found = registries.iter().position(|(own, _)| Arc::ptr_eq(own, context));
     let index = found.unwrap_or_else(|| {
-        shelves.push((context.clone(), Shelf::default()));
-        shelves.len() - 1
+        registries.push((context.clone(), Registry::default()));
+        registries.len() - 1
     });
-    work(&mut shelves[index].1)
+    work(&mut registries[index].1)
 }
 
-impl Shelf {
-    pub fn settings(&self) -> &Order {
+impl Registry {
+    pub fn settings(&self) -> &BuildOptions {
         &self.settings
     }
 
     /// What was built before no longer serves.
-    pub fn change_settings(&mut self) -> &mut Order {
+    pub fn change_settings(&mut self) -> &mut BuildOptions {
         self.revision += 1;
         &mut self.settings
     }
@@ -128,7 +136,7 @@ impl Shelf {
     }
 
     fn built(&self, index: usize, wanted: &[Extents]) -> Option<Kernels> {
-        let serves = |Job { order: Order { layers, .. }, revision, .. }: &Job| {
+        let serves = |Job { options: BuildOptions { layers, .. }, revision, .. }: &Job| {
             let has = |extents: &Extents| extents.is_some_and(|layer| layers.contains(&layer));
             *revision == self.revision && (layers.is_empty() || wanted.iter().all(has))
         };
@@ -139,8 +147,8 @@ impl Shelf {
 
     fn job(&self, entry: usize, wanted: &[Extents]) -> Job {
         let layers = wanted.iter().copied().collect::<Option<_>>().unwrap_or_default();
-        let (recipe, order) = (self.entries[entry].recipe.clone(), self.settings.clone());
-        Job { recipe, order: Order { layers, ..order }, entry, revision: self.revision }
+        let (recipe, options) = (self.entries[entry].recipe.clone(), self.settings.clone());
+        Job { recipe, options: BuildOptions { layers, ..options }, entry, revision: self.revision }
     }
 
     fn store(&mut self, job: Job, kernels: Kernels) {
@@ -150,8 +158,8 @@ impl Shelf {
 
 impl Job {
     pub fn run(self, context: &Arc<CudaContext>) -> candle_core::Result<Kernels> {
-        let kernels = self.recipe.build(context, &self.order).in_candle()?;
-        with_shelf(context, |shelf| shelf.store(self, kernels.clone()));
+        let kernels = self.recipe.build(context, &self.options).in_candle()?;
+        with_registry(context, |registry| registry.store(self, kernels.clone()));
         Ok(kernels)
     }
 }
@@ -162,39 +170,43 @@ mod tests {
     use crate::kernels::Packing;
 
     /// The layers of each build that `prepare` would run. They are then taken as built.
-    fn prepare(shelf: &mut Shelf) -> Vec<Vec<(usize, usize)>> {
-        shelf.is_prepared = true;
-        let jobs = shelf.needed().into_iter().filter(|(.., built)| built.is_none());
+    fn prepare(registry: &mut Registry) -> Vec<Vec<(usize, usize)>> {
+        registry.is_prepared = true;
+        let jobs = registry.needed().into_iter().filter(|(.., built)| built.is_none());
         let run = |(job, ..): (Job, _, _)| {
-            shelf.store(job.clone(), Arc::new(()));
-            job.order.layers
+            registry.store(job.clone(), Arc::new(()));
+            job.options.layers
         };
         jobs.map(run).collect()
     }
 
     #[test]
     fn only_living_layers_are_prepared_and_only_once() {
-        let mut shelf = Shelf::default();
+        let mut registry = Registry::default();
         let layers = [(8, 16), (32, 16), (8, 16), (64, 64)].map(|layer| Arc::new(Some(layer)));
-        layers.iter().for_each(|layer| shelf.add_need(&Packing, layer));
+        layers.iter().for_each(|layer| registry.add_need(&Packing, layer));
         let [_first, _second, _third, dropped] = layers;
         drop(dropped);
-        assert_eq!(prepare(&mut shelf), [[(8, 16), (32, 16)]]);
-        assert!(prepare(&mut shelf).is_empty());
-        assert!(shelf.find(&Packing, Some((32, 16))).is_ok());
+        assert_eq!(prepare(&mut registry), [[(8, 16), (32, 16)]]);
+        assert!(prepare(&mut registry).is_empty());
+        assert!(registry.find(&Packing, Some((32, 16))).is_ok());
 
-        let later = shelf.find(&Packing, Some((64, 64))).err().unwrap();
-        assert_eq!(later.order.layers, [(8, 16), (32, 16), (64, 64)]);
-        shelf.change_settings().batch_invariant = true;
-        assert!(shelf.find(&Packing, Some((32, 16))).is_err_and(|job| job.order.batch_invariant));
+        let later = registry.find(&Packing, Some((64, 64))).err().unwrap();
+        assert_eq!(later.options.layers, [(8, 16), (32, 16), (64, 64)]);
+        registry.change_settings().batch_invariant = true;
+        assert!(
+            registry.find(&Packing, Some((32, 16))).is_err_and(|job| job.options.batch_invariant)
+        );
     }
 
     #[test]
     fn a_first_call_with_no_prepare_builds_for_any_shape() {
-        let mut shelf = Shelf::default();
-        let job = shelf.find(&Packing, Some((8, 16))).err().unwrap();
-        assert!(job.order.layers.is_empty());
-        shelf.store(job, Arc::new(()));
-        assert!(shelf.find(&Packing, Some((9, 9))).is_ok() && shelf.find(&Packing, None).is_ok());
+        let mut registry = Registry::default();
+        let job = registry.find(&Packing, Some((8, 16))).err().unwrap();
+        assert!(job.options.layers.is_empty());
+        registry.store(job, Arc::new(()));
+        assert!(
+            registry.find(&Packing, Some((9, 9))).is_ok() && registry.find(&Packing, None).is_ok()
+        );
     }
 }
