@@ -12,7 +12,7 @@ use super::layout::BLOCK;
 use super::quantized::check_tensor_scale;
 use super::{Destination, Format, Quantized, Scaled, Scheme, TensorScaled};
 use crate::runtime::abi::QuantizerArguments;
-use crate::runtime::{Device, Finder, LaunchStyle, LoadedKernel, Placed, Queue, in_context, ship};
+use crate::runtime::{Bundle, Placed, Queue, ship};
 use crate::{BufferMut, Builder, EightBit, Float, MatRef, Operand, Result};
 
 /// Turns matrices of `X` into the format `F`. It runs on any supported GPU.
@@ -21,15 +21,8 @@ use crate::{BufferMut, Builder, EightBit, Float, MatRef, Operand, Result};
 /// the least power of two with which none overflows. Values round to nearest. Zeros stay zeros, and an
 /// infinity or a NaN makes a scale that is measured from it NaN, so that it shows in the product.
 pub struct Quantizer<X, F> {
-    kernels: Arc<Kernels>,
+    kernels: Arc<Bundle<QuantizerSpec>>,
     types: PhantomData<fn(X) -> F>,
-}
-
-#[derive(Debug)]
-struct Kernels {
-    device: Device,
-    passes: Vec<(Pass, LoadedKernel<QuantizerArguments>)>,
-    style: LaunchStyle,
 }
 
 // Any one instantiation would do: it is what lets `Quantizer::builder` be named without parameters.
@@ -46,19 +39,8 @@ impl<X: Float, F: Format> Builder<Quantizer<X, F>> {
     /// # Errors
     /// If the device is not supported, or the kernels cannot be had.
     pub fn build(self, context: &Arc<CudaContext>) -> Result<Quantizer<X, F>> {
-        in_context(context, || {
-            let (device, specs) = (Device::query(context)?, Self::specs());
-            let codes = Finder::new(&self.options.sources)?.find(&specs, device.target(None)?)?;
-            let load = |(spec, code): (&QuantizerSpec, _)| {
-                Ok((spec.pass, LoadedKernel::new(code, &device, 0)?))
-            };
-            let kernels = Kernels {
-                passes: specs.iter().zip(codes).map(load).collect::<Result<_>>()?,
-                style: LaunchStyle::unclustered(self.options.launches_dependently(&device)),
-                device,
-            };
-            Ok(Quantizer { kernels: Arc::new(kernels), types: PhantomData })
-        })
+        let kernels = Bundle::load(&Self::specs(), &self.options, context)?;
+        Ok(Quantizer { kernels: Arc::new(kernels), types: PhantomData })
     }
 
     /// Compiles the kernels into `folder`, for [`precompiled`](Self::precompiled). It needs no GPU.
@@ -104,7 +86,7 @@ impl<X: Float, F: Format> Quantizer<X, F> {
 #[must_use = "nothing happens until `launch`"]
 #[derive(Debug)]
 pub struct Quantize<'a, X, F: Format> {
-    kernels: &'a Kernels,
+    kernels: &'a Bundle<QuantizerSpec>,
     input: MatRef<'a, X>,
     output: Destination<'a>,
     scale: Option<f32>,
@@ -157,11 +139,9 @@ impl<X: Float, F: Format> Quantize<'_, X, F> {
                     values.address += input.rows() as u64 * values.ld as u64;
                     blocks.address += (scales * size_of::<f32>()) as u64;
                 }
-                for (_, kernel) in kernels.passes.iter().filter(|(pass, _)| passes.contains(pass)) {
-                    // SAFETY: the queue is from these kernels' device. The input lies within its
-                    // buffer, and the output has room for it.
-                    unsafe { kernel.launch(&arguments, queue, kernels.style) }?;
-                }
+                // SAFETY: the queue is from these kernels' device. The input lies within its buffer,
+                // and the output has room for it.
+                unsafe { kernels.launch(|spec| passes.contains(&spec.pass), &arguments, queue) }?;
             }
             Ok(())
         })
@@ -189,6 +169,6 @@ impl<X, F> Clone for Quantizer<X, F> {
 
 impl<X, F> fmt::Debug for Quantizer<X, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Quantizer").field(&self.kernels.passes).finish()
+        f.debug_tuple("Quantizer").field(&self.kernels).finish()
     }
 }
