@@ -73,7 +73,8 @@ impl<F: Format> Quantized<F> {
 
 impl<F: Format, M: BufferMut<u8>> Quantized<F, M> {
     /// As [`upload`](Quantized::upload), into this matrix, which then has `checkpoint`'s number of rows.
-    /// Each blockwise expert of a stack takes its rows rounded up to 128 of the capacity.
+    /// Each blockwise expert of a stack takes its rows rounded up to 128 of the capacity. It waits for
+    /// `stream`, and so cannot be captured in a graph.
     ///
     /// # Errors
     /// If the checkpoint does not fit. The matrix is then untouched.
@@ -128,7 +129,8 @@ impl<F: Format, M: BufferMut<u8>> Quantized<F, M> {
                     result::memcpy_htod_async(at(first * pitch), staged, queue.handle())?;
                 }
             }
-            Ok(())
+            // This fails in a capture, whose replays would read the host's memory after it is freed.
+            Ok(stream.synchronize()?)
         })?;
         let has_tensor_scale_per_row = tensor_scales.len() > 1;
         self.arrangement.contents =

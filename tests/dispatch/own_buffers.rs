@@ -171,6 +171,22 @@ fn borrowed_values_go_to_the_device_from_where_they_lie() -> Result<()> {
     Ok(())
 }
 
+/// A graph would otherwise keep the addresses of buffers that the load has freed.
+#[test]
+fn a_load_waits_for_its_copies_whether_or_not_it_pads_rows() -> Result<()> {
+    let gpu = context(103);
+    for cols in [64, 50] {
+        let checkpoint = Checkpoint::<Scaled<i8>>::new(2, cols, vec![0; 2 * cols], vec![1.0])?;
+        let mut matrix = Quantized::new_in(buffer(&gpu, ARENA), 2, cols)?;
+        journal();
+        matrix.load(&gpu.default_stream(), &checkpoint)?;
+        let lines = journal();
+        let mut after_copies = lines.iter().rev().take_while(|line| !line.starts_with("copy"));
+        assert!(after_copies.any(|line| line == "cuStreamSynchronize"), "{cols}: {lines:?}");
+    }
+    Ok(())
+}
+
 #[test]
 fn unsigned_offsets_reach_the_kernel() -> Result<()> {
     let (builder, gpu) = (Gemm::builder::<Blockwise>().grouped(), context(103));
