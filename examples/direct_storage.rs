@@ -53,7 +53,7 @@ fn main() -> Result<()> {
     let has_library = unsafe { sys::is_culib_present() };
     ensure!(
         has_library,
-        "libcufile.so was not found; install cuFile, or add it to LD_LIBRARY_PATH"
+        "libcufile.so was not found; install cuFile, and have that very name on LD_LIBRARY_PATH"
     );
     if gpu_count() == 0 {
         println!("There is no GPU, so nothing ran.");
@@ -99,7 +99,7 @@ fn check(stream: &Arc<CudaStream>, w: MatRef<bf16>, bytes: &[u8]) -> Result<()> 
     let (n, k) = (w.rows(), w.cols());
     let token = Vec::from_iter((0..k).map(|col| bf16::from_f32((col % 5 + 1) as f32)));
     let (x, mut y) = (stream.clone_htod(&token)?, stream.alloc_zeros::<bf16>(n)?);
-    let gemm = Gemm::builder::<bf16>().build(stream.context())?;
+    let gemm = Gemm::builder::<bf16>().layers([(n, k)]).build(stream.context())?;
     gemm.matmul(MatRef::row_major(&x, 1, k)?, w.t(), MatMut::row_major(&mut y, 1, n)?)
         .launch(stream)?;
 

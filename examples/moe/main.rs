@@ -47,8 +47,9 @@ impl Layer {
         [gate, up, down]: [&[bf16]; 3],
     ) -> Result<Self> {
         let context = stream.context();
-        let gated = Gemm::builder::<bf16>().gated().grouped().build(context)?;
-        let plain = Gemm::builder::<bf16>().grouped().build(context)?;
+        let for_layer = |n, k| Gemm::builder::<bf16>().layers([(n, k)]);
+        let gated = for_layer(2 * INTERMEDIATE, HIDDEN).gated().grouped().build(context)?;
+        let plain = for_layer(HIDDEN, INTERMEDIATE).grouped().build(context)?;
         let largest = |n, k| Shape::new(MAX_TOKENS * TOP, n, k).batched(EXPERTS);
         let workspace_bytes = usize::max(
             gated.workspace_bytes(largest(2 * INTERMEDIATE, HIDDEN))?,
@@ -57,7 +58,7 @@ impl Layer {
         let (gate, up) = (stream.clone_htod(gate)?, stream.clone_htod(up)?);
         let stack = |weight| MatRef::row_major(weight, EXPERTS * INTERMEDIATE, HIDDEN);
         Ok(Self {
-            dense: Gemm::builder::<bf16>().build(context)?,
+            dense: for_layer(EXPERTS, HIDDEN).build(context)?,
             gated,
             plain,
             router: Router::builder::<bf16>().build(context)?,
