@@ -38,7 +38,9 @@ fn main() -> ExitCode {
         a_prepared_layer_takes_any_tensor,
         int4_layers_can_be_tuned_and_batch_invariant
     ];
-    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+    // Dropping a device waits for the whole GPU, which would spoil another test's capture.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, trials).exit_code()
 }
 
 /// Integers from -3 to 3, which every type here holds.

@@ -134,7 +134,28 @@ impl Batch<'_> {
         let Engine { model, attention, .. } = self.engine;
         self.lengths.slice_set(&(&self.lengths + tokens.dim(1)? as f64)?, 0, 0)?;
         let logits = model.forward(tokens, attention, &self.sequences)?;
-        self.tokens.slice_set(&logits.argmax_keepdim(1)?, 0, 0)?;
+        self.tokens.slice_set(&likeliest(&logits)?, 0, 0)?;
         Ok(logits)
     }
+}
+
+/// Each row's argmax. candle gives a row to one SM, so this searches its parts first.
+fn likeliest(logits: &Tensor) -> candle_core::Result<Tensor> {
+    let (sequences, vocabulary) = logits.dims2()?;
+    let parts = 1 << vocabulary.trailing_zeros().min(7);
+    let logits = logits.reshape((sequences, parts, ()))?;
+    let part = logits.max(2)?.argmax_keepdim(1)?;
+    logits.argmax(2)?.gather(&part, 1)? + (&part * (vocabulary / parts) as f64)?
+}
+
+#[test]
+fn the_likeliest_token_is_the_argmax() -> Result<()> {
+    for vocabulary in [1, 257, 1000, 128256] {
+        let logits = Tensor::randn(0f32, 1.0, (3, vocabulary), &Device::Cpu)?;
+        assert_eq!(
+            likeliest(&logits)?.to_vec2::<u32>()?,
+            logits.argmax_keepdim(1)?.to_vec2::<u32>()?
+        );
+    }
+    Ok(())
 }
