@@ -14,6 +14,7 @@ use cutlass_rs_build::{Artifact, Unit, map_in_parallel, run};
 use cutlass_rs_emulator::{Emulator, isolate};
 use cutlass_rs_spec::catalogue;
 use cutlass_rs_support::{samples, spills};
+use regex::Regex;
 
 fn built_in(arch: Arch) -> Vec<KernelSpec> {
     [DataType::Bf16, DataType::F16].map(|element| catalogue::built_in(arch, element)).concat()
@@ -58,7 +59,10 @@ fn ptx(spec: &KernelSpec, unit: &Unit) -> Result<String> {
 fn sass(spec: &impl Display, unit: &Unit) -> Result<String> {
     let mut cuobjdump = compiler()?.nvcc().tool("cuobjdump");
     cuobjdump.args(["--dump-sass", "--function", &spec.to_string()]);
-    Ok(run(cuobjdump.arg(unit.path(Artifact::Cubin)))?)
+    let sass = run(cuobjdump.arg(unit.path(Artifact::Cubin)))?;
+    // A descriptor is an aligned pair of registers. `hinted_destination` says when ptxas forgets that.
+    assert!(!Regex::new(r"desc\[UR\d*[13579]\]")?.is_match(&sass), "{spec} has an illegal copy");
+    Ok(sass)
 }
 
 fn inspect(spec: &KernelSpec, unit: &Unit, target: Target) -> Result<()> {

@@ -18,7 +18,13 @@ __device__ __forceinline__ void copy_async_if(bool is_wanted, uint32_t to, uint6
       "l"(from), "r"(uint32_t{is_wanted}), "r"(uint32_t{is_valid}));
 }
 
-// The same for a valid source that should not push anything else out of L2.
+// `base + own`, as one register. ptxas encodes an illegal instruction for a copy with a cache hint
+// if it has kept a part of the destination in a uniform register.
+__device__ __forceinline__ uint32_t hinted_destination(uint32_t base, uint32_t own) {
+  return max(base + own, own);
+}
+
+// Starts to copy a chunk that should not push anything else out of L2, to a `hinted_destination`.
 __device__ __forceinline__ void copy_last_async_if(bool is_wanted, uint32_t to, uint64_t from) {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));

@@ -10,7 +10,8 @@ namespace cutlass_rs::attention {
 template <class Spec>
 constexpr bool kIsDecode = Spec::kRows == 16;
 
-// As `copy_async_if`, for a source that is read once, and so should leave L2 first.
+// As `copy_async_if`, for a source that is read once, and so should leave L2 first. It takes a
+// `hinted_destination`.
 __device__ __forceinline__ void copy_once_async(uint32_t to, uint64_t from, bool is_valid) {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
@@ -112,11 +113,11 @@ class CacheLoader {
       uint64_t from = address_of(heads, pages_[run], token + own, tile_.key_head) + chunk * kChunk;
 #pragma unroll
       for (int row = 0; row < kRun; row += kDown) {
-        const uint32_t to = stage + (first_row() + run * kRun + row / 8 * 8) * kRowBytes +
-                            swizzled<kRowBytes>(own + row % 8, chunk);
+        const uint32_t place = first_row() * kRowBytes + swizzled<kRowBytes>(own + row % 8, chunk);
+        const uint32_t down = (run * kRun + row / 8 * 8) * kRowBytes;
         const bool is_valid = uint32_t(key + own + row - tile_.keys.first) < wanted;
-        kIsDecode<Spec> ? copy_once_async(to, from, is_valid)
-                        : copy_async_if(true, to, from, is_valid);
+        kIsDecode<Spec> ? copy_once_async(hinted_destination(stage, place) + down, from, is_valid)
+                        : copy_async_if(true, stage + place + down, from, is_valid);
         from += kDown * heads.token_stride;
       }
     }

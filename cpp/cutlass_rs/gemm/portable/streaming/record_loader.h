@@ -46,11 +46,11 @@ class RecordLoader {
     const int wanted = has_step && depth_ > 0 ? bytes_ : 0;
 #pragma unroll
     for (int byte = 0; byte < kSpanBytes; byte += kThreads * kChunk) {
-      const uint32_t to = tile + offset_ + byte;
       if constexpr (Spec::kColumns <= kFewColumns) {
-        copy_last_async_if(byte < wanted, to, address_ + byte);
+        copy_last_async_if(byte < wanted, hinted_destination(tile, offset_) + byte,
+                           address_ + byte);
       } else {
-        copy_async_if(byte < wanted, to, address_ + byte, /*is_valid=*/true);
+        copy_async_if(byte < wanted, tile + offset_ + byte, address_ + byte, /*is_valid=*/true);
       }
     }
     address_ += step_bytes_;
