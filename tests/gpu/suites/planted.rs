@@ -36,6 +36,8 @@ const ONE_SM: &str = "sm100_1sm_128x128x64_c2x2 bf16 bf16 rcr";
 const TWO_SM: &str = "sm100_2sm_256x128x64_c2x2 bf16 bf16 rcr";
 /// It has no multicast, so a plain arrival can take the place of any commit.
 const ALONE: &str = "sm100_1sm_64x48x64_c1x1 bf16 bf16 rcr";
+/// It has only two accumulators. With more, the scheduler's queue holds the next product back.
+const WIDE: &str = "sm100_1sm_128x192x64_c1x1 bf16 bf16 rcr";
 /// The kernel in `tensor_memory.cu`.
 const SMALL: &str = "small";
 
@@ -127,7 +129,7 @@ const FAULTS: &[Fault] = &[
     },
     Fault {
         name: "early_release_of_an_accumulator",
-        victim: ALONE,
+        victim: WIDE,
         plant: load_after_the_release,
         symptoms: &[NOT_COMMITTED, WRONG_RESULT],
     },
@@ -160,7 +162,9 @@ fn load_after_the_release(ptx: &str) -> Result<String> {
     let load = Regex::new(r"tcgen05\.ld[^;]*;")?.find_iter(before).last().context("no load")?;
     let release = Regex::new(r"mbarrier\.arrive[^;]*;")?;
     let end = release.find_at(ptx, before.len()).context("no release")?.end();
-    let again = format!("{} tcgen05.wait::ld.sync.aligned;", load.as_str());
+    // Some compilers copy the loaded registers before the wait, so that is repeated too.
+    let load = before[load.start()..].trim_end().trim_end_matches('{');
+    let again = format!("{load} tcgen05.wait::ld.sync.aligned;");
     Ok(format!("{} {again}{}", &ptx[..end], &ptx[end..]))
 }
 
