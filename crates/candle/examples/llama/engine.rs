@@ -139,10 +139,13 @@ impl Batch<'_> {
     }
 }
 
-/// Each row's argmax. candle gives a row to one SM, so this searches its parts first.
+/// Each row's argmax. candle gives a row to one SM, so a few rows are searched in parts.
 fn likeliest(logits: &Tensor) -> candle_core::Result<Tensor> {
     let (sequences, vocabulary) = logits.dims2()?;
-    let parts = 1 << vocabulary.trailing_zeros().min(7);
+    if sequences > 4 {
+        return logits.argmax_keepdim(1);
+    }
+    let parts = 1 << vocabulary.trailing_zeros().min(6);
     let logits = logits.reshape((sequences, parts, ()))?;
     let part = logits.max(2)?.argmax_keepdim(1)?;
     logits.argmax(2)?.gather(&part, 1)? + (&part * (vocabulary / parts) as f64)?
