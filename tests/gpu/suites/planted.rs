@@ -44,6 +44,7 @@ const SMALL: &str = "small";
 const WRONG_RESULT: &str = "elements of D are wrong";
 const TRAP: &str = "CUDA_ERROR_LAUNCH_FAILED";
 const NOT_COMMITTED: &str = "used before the commit";
+const STILL_LOADING: &str = "overwritten before its tcgen05.wait::ld";
 
 const MMA: &str = r"(?<opcode>tcgen05\.mma\S+ \S+) (?<a>\S+), (?<b>\S+), (?<idesc>\S+),";
 const COMMIT: &str = r"tcgen05\.commit\S+ (?<barrier>\[[^\]]+\]);";
@@ -92,13 +93,13 @@ const FAULTS: &[Fault] = &[
         name: "missing_wait_for_loads",
         victim: ONE_SM,
         plant: |ptx| edit(ptx, WAIT_FOR_LOADS, ""),
-        symptoms: &["overwritten before its tcgen05.wait::ld"],
+        symptoms: &[STILL_LOADING],
     },
     Fault {
         name: "missing_wait_for_a_pairs_loads",
         victim: TWO_SM,
         plant: |ptx| edit(ptx, WAIT_FOR_LOADS, ""),
-        symptoms: &["overwritten before its tcgen05.wait::ld"],
+        symptoms: &[STILL_LOADING],
     },
     Fault {
         name: "missing_wait_for_stores",
@@ -131,7 +132,7 @@ const FAULTS: &[Fault] = &[
         name: "early_release_of_an_accumulator",
         victim: WIDE,
         plant: load_after_the_release,
-        symptoms: &[NOT_COMMITTED, WRONG_RESULT],
+        symptoms: &[NOT_COMMITTED, STILL_LOADING, WRONG_RESULT],
     },
 ];
 
