@@ -65,14 +65,10 @@ class Decode : public Family<Spec> {
 
   static __device__ __forceinline__ Item find(const Call& call, const Sequences& all) {
     const uint32_t split_steps = steps_of_a_split(call, all);
-    const auto splits_of = [&](const Sequence& sequence) {
-      const uint32_t even = divide_up(steps(call, sequence).size(), split_steps);
-      return min(max(even, 1u), call.schedule.most_splits);
-    };
-    const auto count = [&](const Sequence& one) { return tiles(call, one) * splits_of(one); };
+    const auto count = [&](const Sequence& one) { return items(call, one, split_steps); };
     const auto [sequence, index] = Cursor().seek(all, blockIdx.x, count);
     if (sequence.queries == 0) return {};
-    const uint32_t splits = splits_of(sequence);
+    const uint32_t splits = splits_of(call, sequence, split_steps);
     return {tile_of(call, sequence, index, splits), splits, index == 0};
   }
 
@@ -83,6 +79,17 @@ class Decode : public Family<Spec> {
   // Those of every key head.
   static __device__ uint32_t tiles(const Call& call, const Sequence& sequence) {
     return Workspace::takes(call, sequence) ? Workspace::tiles(call, sequence) * call.key_heads : 0;
+  }
+
+  static __device__ uint32_t splits_of(const Call& call, const Sequence& sequence,
+                                       uint32_t split_steps) {
+    const uint32_t even = divide_up(steps(call, sequence).size(), split_steps);
+    return min(max(even, 1u), call.schedule.most_splits);
+  }
+
+  static __device__ uint32_t items(const Call& call, const Sequence& sequence,
+                                   uint32_t split_steps) {
+    return tiles(call, sequence) * splits_of(call, sequence, split_steps);
   }
 
   // Items fill whole waves, and are short enough that the last ones leave memory idle only briefly.
@@ -109,8 +116,20 @@ class Decode : public Family<Spec> {
     const float blocks = wave * fminf(fmaxf(waves, 1), schedule.waves);
     // Rounding up leaves each tile half a split more.
     const float shares = blocks - fminf(all_tiles, blocks) / 2;
-    const float even = fminf(__fdividef(all_steps, shares), 0x1p30f);
-    return max(__float2uint_ru(even), schedule.least_steps);
+    const uint32_t even =
+        max(__float2uint_ru(fminf(__fdividef(all_steps, shares), 0x1p30f)), schedule.least_steps);
+    // But tiles of one length all round alike, and a few items left over would take a wave's time.
+#pragma unroll 1
+    for (uint32_t eighths = 0; eighths <= 2 && all_tiles <= blocks; ++eighths) {
+      const uint32_t longer = even + divide_up(even * eighths, 8);
+      uint32_t own_items = 0;
+#pragma unroll 1
+      for (int index = lane_index(); index < all.count; index += 32) {
+        own_items += items(call, Sequence::read(all, index), longer);
+      }
+      if (__reduce_add_sync(kWholeWarp, own_items) <= blocks) return longer;
+    }
+    return even;
   }
 
   static __device__ __forceinline__ Tile tile_of(const Call& call, const Sequence& sequence,
