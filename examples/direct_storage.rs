@@ -7,7 +7,7 @@
 //!
 //! The example says which mode it ran in. Where cuFile could have taken either, set
 //! `CUFILE_ALLOW_COMPAT_MODE=false`, and the read is then direct or fails. cuFile explains its failures
-//! in `cufile.log`.
+//! in `cufile.log`. In either mode it asks udev about the file's disk, so a container needs `/run/udev`.
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -75,7 +75,7 @@ fn read(path: &Path, offset: usize, buffer: &mut CudaSlice<bf16>) -> Result<&'st
             file => (file?, true),
         };
     let cufile = Cufile::new().context("cuFile could not start")?;
-    let handle = cufile.register(file).context("cuFile refused the file")?;
+    let handle = cufile.register(file).context("cuFile refused the file; cufile.log says why")?;
     // It waits for the buffer's stream first, and returns once the bytes are on the GPU.
     let bytes = handle.sync_read(offset as i64, buffer).context("cuFile could not read")?;
     ensure!(bytes as usize == buffer.num_bytes(), "the file ended after {bytes} bytes");
