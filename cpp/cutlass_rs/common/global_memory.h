@@ -8,9 +8,10 @@ namespace cutlass_rs {
 // The compiler then knows that the pointer is not to shared memory.
 template <class T>
 __device__ __forceinline__ T* global(uint64_t address) {
-  T* pointer = reinterpret_cast<T*>(address);
+  // With a typed pointer here, nvcc 13.0 can fail with "Broken function found".
+  void* pointer = reinterpret_cast<void*>(address);
   __builtin_assume(__isGlobal(pointer));
-  return pointer;
+  return static_cast<T*>(pointer);
 }
 
 // L2 is coherent, so this is safe while the previous kernel may still write there.
