@@ -29,8 +29,10 @@ fn a_batch_invariant_grouped_gemm_has_one_kernel_for_every_shape() -> Result<()>
 fn gating_and_a_source_warn_that_they_exclude_each_other() {
     let builder = Gemm::builder::<bf16>;
     let (_, logged) = warnings(|| builder().gated().with_source());
-    assert!(matches!(&logged[..], [line] if line.ends_with("is not gated")), "{logged:?}");
+    let ending = "is not gated; see gated_with_source()";
+    assert!(matches!(&logged[..], [line] if line.ends_with(ending)), "{logged:?}");
     let (_, logged) = warnings(|| builder().with_source().gated());
-    assert!(matches!(&logged[..], [line] if line.ends_with("adds none")), "{logged:?}");
+    let ending = "adds no C; see gated_with_source()";
+    assert!(matches!(&logged[..], [line] if line.ends_with(ending)), "{logged:?}");
     assert_eq!(warnings(|| (builder().gated().gated(), builder().with_source())).1, [""; 0]);
 }
