@@ -61,7 +61,7 @@ fn sass(spec: &impl Display, unit: &Unit) -> Result<String> {
     cuobjdump.args(["--dump-sass", "--function", &spec.to_string()]);
     let sass = run(cuobjdump.arg(unit.path(Artifact::Cubin)))?;
     // A descriptor is an aligned pair of registers. `hinted_destination` says when ptxas forgets that.
-    assert!(!Regex::new(r"desc\[UR\d*[13579]\]")?.is_match(&sass), "{spec} has an illegal copy");
+    assert!(!Regex::new(r"\bdesc\[UR\d*[13579]\]")?.is_match(&sass), "{spec} has an illegal copy");
     Ok(sass)
 }
 
