@@ -23,8 +23,9 @@ struct Prefill : Family<Spec> {
     mainloop.run(call, tile, loader, memory);
 #pragma unroll
     for (int atom = 0; atom < Mainloop::kAtoms; ++atom) {
-      store_rows<Spec>(call, tile, Mainloop::first_row(atom), mainloop.softmax[atom],
-                       mainloop.outputs[atom]);
+      // Without the shuffle, the rows' queries and heads would hold registers through the mainloop.
+      const int first_row = __shfl_sync(kWholeWarp, Mainloop::first_row(atom), 0);
+      store_rows<Spec>(call, tile, first_row, mainloop.softmax[atom], mainloop.outputs[atom]);
     }
   }
 };
