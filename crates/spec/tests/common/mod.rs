@@ -62,7 +62,7 @@ pub fn is_offered(arch: Arch, signature: Signature) -> bool {
         && has_output
         && (a == b || (is_fp8(a) && (is_fp8(b) || (b, scaling) == (E2m1, Scaling::Mx))))
         && (a.bits() > 8 || input_orders == (RowMajor, ColMajor))
-        && (!gated || (signature.d_order == RowMajor && !source))
+        && (!gated || signature.d_order == RowMajor)
         // Other kernels ignore the request.
         && (!fast_accumulation || !is_hopper_kernel || (is_fp8(a) && scaling == Scaling::Rows))
 }
