@@ -109,13 +109,15 @@ class CacheLoader {
       const int key = first_key_ + run * kRun;
       const int token = tile_.sequence.token(call_.sequences, key);
       const bool is_there = has_column && is_page(call_.sequences, pages_[run]);
-      const uint32_t wanted = is_there ? max(tile_.keys.size(), 0) : 0;
+      // The rows that the tile needs, counted from this lane's first.
+      const int first = tile_.keys.first - key - own;
+      const int end = first + (is_there ? max(tile_.keys.size(), 0) : 0);
       uint64_t from = address_of(heads, pages_[run], token + own, tile_.key_head) + chunk * kChunk;
 #pragma unroll
       for (int row = 0; row < kRun; row += kDown) {
         const uint32_t place = first_row() * kRowBytes + swizzled<kRowBytes>(own + row % 8, chunk);
         const uint32_t down = (run * kRun + row / 8 * 8) * kRowBytes;
-        const bool is_valid = uint32_t(key + own + row - tile_.keys.first) < wanted;
+        const bool is_valid = row >= first && row < end;
         kIsDecode<Spec> ? copy_once_async(hinted_destination(stage, place) + down, from, is_valid)
                         : copy_async_if(true, stage + place + down, from, is_valid);
         from += kDown * heads.token_stride;
