@@ -75,7 +75,7 @@ impl AttentionSpec {
             (Role::Sm90Prefill, 64) => tiling(192, 128, 16, 3, 1),
             (Role::Sm90Prefill, 128) => tiling(128, 128, 12, 3, 1),
             (Role::Sm90Prefill, _) => tiling(128, 80, 12, 2, 1),
-            (Role::Prefill, 64) if self.cache.bits() == 16 => tiling(128, 128, 4, 3, 2),
+            // 128 keys would spill registers on Ampere and consumer Blackwell.
             (Role::Prefill, 64) => tiling(128, 64, 4, 4, 2),
             (Role::Prefill, 128) => tiling(128, 64, 4, 3, 2),
             (Role::Prefill, _) => tiling(64, 64, 4, 2, 2),
