@@ -7,7 +7,7 @@ use crate::matrix::Parts;
 use crate::runtime::checks;
 use crate::{Error, Operand, Result};
 
-impl<F: Format> Checkpoint<F> {
+impl<F: Format, V: AsRef<[u8]>> Checkpoint<F, V> {
     /// Makes the weight of a [`Gated`](crate::Gated) product, as [`interleave`](crate::interleave)
     /// does. Every element keeps its scale, so nothing is rounded again. The result is not in a
     /// layout that [`new`](Self::new) takes: store the halves, and interleave as you load them.
@@ -18,10 +18,7 @@ impl<F: Format> Checkpoint<F> {
     /// # Errors
     /// If the shapes differ, or blockwise halves are themselves interleaved, or are stacks that would
     /// need padding.
-    pub fn interleave<V: AsRef<[u8]>>(
-        gate: &Checkpoint<F, V>,
-        up: &Checkpoint<F, V>,
-    ) -> Result<Self> {
+    pub fn interleave(gate: &Self, up: &Self) -> Result<Checkpoint<F>> {
         check_halves([gate.rows, gate.cols], [up.rows, up.cols])?;
         if F::SCHEME == Scheme::Blocks {
             for (operand, half) in [(Operand::Gate, gate), (Operand::Up, up)] {
@@ -42,9 +39,11 @@ impl<F: Format> Checkpoint<F> {
         });
         let rows_per_scale = ScaleLayout::new(F::SCHEME, rows, gate.cols)?.row_step();
         let each = gate.parts.rows().map_or(rows, |each| 2 * each);
-        Self::from_experts(sources, gate.cols, rows_per_scale, each)
+        Checkpoint::from_experts(sources, gate.cols, rows_per_scale, each)
     }
+}
 
+impl<F: Format> Checkpoint<F> {
     /// Puts each expert's weight under the last one's, for
     /// [`GroupedGemm::experts`](crate::GroupedGemm::experts). Every element keeps its scales, those
     /// of its whole tensor included. Blockwise weights that end within a block keep their own blocks,
