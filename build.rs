@@ -92,7 +92,7 @@ fn wanted_kernels() -> Result<Vec<(Target, Vec<KernelSpec>)>> {
             .filter_map(|(enabled, element)| enabled.then_some(element))
             .collect();
     let capabilities = compute_capabilities()?;
-    if capabilities.is_empty() {
+    if capabilities.is_empty() && !elements.is_empty() {
         println!(
             "cargo::warning=found no GPU, so only the two reference sm100 kernels are \
              built in. Set CUDA_COMPUTE_CAP (such as 90 or 90,100) to build for another machine"
