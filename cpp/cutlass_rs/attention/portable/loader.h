@@ -29,38 +29,52 @@ __device__ __forceinline__ uint32_t swizzled(uint32_t row, uint32_t chunk) {
 // Spare rows repeat the last query, and spare columns are zeros. With an FP8 cache, each 16 columns
 // take the order in which `ldmatrix` hands out a key's bytes, and each row has a scale.
 template <class Spec>
-__device__ __forceinline__ void load_queries(const Call& call, const Tile& tile, uint32_t to,
-                                             float* scales) {
-  constexpr int kRowBytes = 2 * Spec::kHeadSize, kAcross = kRowBytes / (2 * kChunk);
-  constexpr int kDown = 32 * Spec::kWarps / kAcross, kTurns = divide_up(Spec::kRows, kDown);
-  const int chunk = threadIdx.x % kAcross * 2, own = threadIdx.x / kAcross;
-  if (own >= Spec::kRows) return;
-  uint4 loaded[kTurns][2] = {};
+class QueryLoader {
+  static constexpr int kRowBytes = 2 * Spec::kHeadSize, kAcross = kRowBytes / (2 * kChunk);
+  static constexpr int kDown = 32 * Spec::kWarps / kAcross, kTurns = divide_up(Spec::kRows, kDown);
+
+ public:
+  // Starts to read them.
+  __device__ __forceinline__ QueryLoader(const Call& call, const Tile& tile) {
+    if (first_row() >= Spec::kRows) return;
 #pragma unroll
-  for (int turn = 0; turn < kTurns; ++turn) {
-    Row row = tile.row(call, own + turn * kDown);
-    row.query = min(row.query, tile.sequence.queries - 1);
-    const uint4* from = global<uint4>(address_of(call.queries, call.sequences, tile.sequence, row));
+    for (int turn = 0; turn < kTurns; ++turn) {
+      Row row = tile.row(call, first_row() + turn * kDown);
+      row.query = min(row.query, tile.sequence.queries - 1);
+      const uint64_t from = address_of(call.queries, call.sequences, tile.sequence, row);
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      if (8 * (chunk + i) < call.head_size) loaded[turn][i] = from[chunk + i];
+      for (int i = 0; i < 2; ++i) {
+        const int chunk = first_chunk() + i;
+        if (8 * chunk < call.head_size) loaded_[turn][i] = global<uint4>(from)[chunk];
+      }
     }
   }
+
+  __device__ __forceinline__ void store(uint32_t to, float* scales) const {
+    if (first_row() >= Spec::kRows) return;
 #pragma unroll
-  for (int turn = 0; turn < kTurns; ++turn) {
-    const auto [a, b] = loaded[turn];
-    uint32_t plain[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
-    uint32_t woven[] = {a.x, a.z, b.x, b.z, a.y, a.w, b.y, b.w};
-    if constexpr (kHasFp8Cache<Spec>) {
-      scales[own + turn * kDown] = convert_query<typename Spec::Element, kAcross>(woven);
-    }
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const int row = first_row() + turn * kDown;
+      const auto [a, b] = loaded_[turn];
+      uint32_t plain[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+      uint32_t woven[] = {a.x, a.z, b.x, b.z, a.y, a.w, b.y, b.w};
+      if constexpr (kHasFp8Cache<Spec>) {
+        scales[row] = convert_query<typename Spec::Element, kAcross>(woven);
+      }
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      store_shared(to + swizzled<kRowBytes>(own + turn * kDown, chunk + i),
-                   (kHasFp8Cache<Spec> ? woven : plain) + 4 * i);
+      for (int i = 0; i < 2; ++i) {
+        store_shared(to + swizzled<kRowBytes>(row, first_chunk() + i),
+                     (kHasFp8Cache<Spec> ? woven : plain) + 4 * i);
+      }
     }
   }
-}
+
+ private:
+  static __device__ int first_row() { return threadIdx.x / kAcross; }
+  static __device__ int first_chunk() { return threadIdx.x % kAcross * 2; }
+
+  uint4 loaded_[kTurns][2] = {};
+};
 
 // Pulls the tile's first `count` keys and their values into L2.
 template <class Spec>
@@ -108,11 +122,12 @@ class CacheLoader {
     for (int run = 0; run < kRuns; ++run) {
       const int key = first_key_ + run * kRun;
       const int token = tile_.sequence.token(call_.sequences, key);
-      const bool is_there = has_column && is_page(call_.sequences, pages_[run]);
+      const int page = __shfl_sync(kWholeWarp, page_, first_lane_ + run);
+      const bool is_there = has_column && is_page(call_.sequences, page);
       // The rows that the tile needs, counted from this lane's first.
       const int first = tile_.keys.first - key - own;
       const int end = first + (is_there ? max(tile_.keys.size(), 0) : 0);
-      uint64_t from = address_of(heads, pages_[run], token + own, tile_.key_head) + chunk * kChunk;
+      uint64_t from = address_of(heads, page, token + own, tile_.key_head) + chunk * kChunk;
 #pragma unroll
       for (int row = 0; row < kRun; row += kDown) {
         const uint32_t place = first_row() * kRowBytes + swizzled<kRowBytes>(own + row % 8, chunk);
@@ -126,24 +141,27 @@ class CacheLoader {
     commit_copies();
     if constexpr (IsValues) {
       first_key_ += Spec::kKeys;
-      look_up();
+      first_lane_ += kRuns;
+      if (first_lane_ == 32) look_up();
     }
   }
 
  private:
   static __device__ int first_row() { return threadIdx.x / 32 * kRuns * kRun; }
 
-  // It runs ahead of the copies, which would otherwise wait for the table.
+  // A read of the table waits behind the copies that are in flight, and the next copies wait for
+  // it. So it is rare: each lane reads the page of one of the warp's next 32 runs.
   __device__ __forceinline__ void look_up() {
-#pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-      pages_[run] = tile_.page(call_, first_key_ + run * kRun, kRun);
-    }
+    const int step = lane_index() / kRuns, run = lane_index() % kRuns;
+    page_ = tile_.page(call_, first_key_ + step * Spec::kKeys + run * kRun, kRun);
+    first_lane_ = 0;
   }
 
   const Call& call_;
   const Tile& tile_;
-  int first_key_, pages_[kRuns];
+  // The warp's first key of this step, and the lane that has its page.
+  int first_key_, first_lane_;
+  int page_;
 };
 
 }  // namespace cutlass_rs::attention

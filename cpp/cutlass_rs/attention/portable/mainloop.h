@@ -44,13 +44,15 @@ class WarpMainloop {
                                       char* memory) {
     const uint32_t ring = __cvta_generic_to_shared(memory), queries = ring + kRingBytes;
     const Range steps = tile.keys.in_steps_of(Spec::kKeys);
+    // They go first, or they would arrive after every stage.
+    const QueryLoader<Spec> query_loader(call, tile);
 #pragma unroll
     for (int stage = 0; stage < Spec::kStages - 1; ++stage) {
       const uint32_t to = ring + stage * Loader::kStageBytes;
       stage % 2 ? loader.template load<true>(to) : loader.template load<false>(to);
     }
     float* scales = reinterpret_cast<float*>(memory + kRingBytes + Spec::kRows * kQueryBytes);
-    load_queries<Spec>(call, tile, queries, scales);
+    query_loader.store(queries, scales);
 #pragma unroll
     for (int atom = 0; atom < kAtoms; ++atom) softmax[atom].start(call, tile, first_row(atom));
     if (kDividesKeys) __syncthreads();
