@@ -16,6 +16,10 @@ pub(super) const SHORT_QUERIES: usize = 16;
 const SHORT_ROWS: usize = 64;
 /// The most heads in a prefill tile. Every tile's rows are a multiple of it.
 const PACKED_HEADS: usize = 16;
+/// Taller prefill tiles are faster, but even out the work only if each SM gets this many of them.
+const TALL_TILES_PER_SM: usize = 6;
+/// The rows of a tile that is not tall. Hopper's kernel needs those of two warpgroups.
+const USUAL_ROWS: usize = 128;
 /// The part of L2 that the keys and values of one section of heads may take.
 const L2_SHARE: f32 = 2.0 / 3.0;
 /// The workspace starts with the counter of tiles, padded for the splits' headers that follow.
@@ -35,9 +39,10 @@ const BALANCED: Splitting =
     Splitting { least_steps: 1, usual_steps: 24, most_splits: 64, waves: 4 };
 const INVARIANT: Splitting =
     Splitting { least_steps: 4, usual_steps: 4, most_splits: 16, waves: 0 };
-/// Merging takes as long as this many steps, so shorter sequences are not split. Memory is the limit once
-/// the tiles are as many as the SMs, and then twice as long ones are not.
-const MERGE_STEPS: usize = 5;
+/// Merging takes as long as this many steps, so shorter sequences are not split.
+const MERGE_STEPS: usize = 3;
+/// Memory is the limit once the tiles are as many as the SMs, and then only longer ones gain by a split.
+const SATURATED_STEPS: usize = 10;
 /// The bytes that the decode kernel pulls into L2 while the previous kernel ends.
 const PREFETCHED_BYTES: usize = 16 << 20;
 /// With no more heads than this in all, four threads share each one's splits.
@@ -106,13 +111,21 @@ impl Scheduler {
 
     fn plan_prefill(&self, call: Extents, short_queries: usize, plan: &mut Plan) -> Result<()> {
         let packed_heads = PACKED_HEADS.min(1 << call.group.trailing_zeros());
-        let tile_queries = self.prefill.tiling().rows as usize / packed_heads;
-        let down = if call.is_ragged {
-            call.queries / tile_queries + call.sequences.min(call.queries / (short_queries + 1))
-        } else {
-            call.queries.div_ceil(tile_queries) * call.sequences
+        let tiles = |rows: usize| {
+            let tile_queries = rows / packed_heads;
+            let down = if call.is_ragged {
+                call.queries / tile_queries + call.sequences.min(call.queries / (short_queries + 1))
+            } else {
+                call.queries.div_ceil(tile_queries) * call.sequences
+            };
+            down * call.key_heads * call.group / packed_heads
         };
-        let most_items = countable(down * call.key_heads * call.group / packed_heads)?;
+        let mut tile_rows = self.prefill.tiling().rows as usize;
+        let are_few = tiles(tile_rows) < TALL_TILES_PER_SM * self.hardware.sm_count as usize;
+        if are_few && !self.is_batch_invariant {
+            tile_rows = tile_rows.min(USUAL_ROWS);
+        }
+        let most_items = countable(tiles(tile_rows))?;
         let section_keys =
             L2_SHARE * self.hardware.l2_bytes / (2 * self.prefill.key_bytes()) as f32;
 
@@ -130,6 +143,7 @@ impl Scheduler {
             packed_heads: Divisor::new(packed_heads),
             short_queries: short_queries as i32,
             section_keys: section_keys as i32,
+            tile_rows: Divisor::new(tile_rows),
             ..Schedule::default()
         });
         Ok(())
@@ -144,7 +158,8 @@ impl Scheduler {
         // A window can start within a step.
         let steps = call.keys.div_ceil(decode.tiling().keys as usize) + 1;
         most_splits = most_splits.min(steps.div_ceil(least_steps as usize));
-        let unsplit = MERGE_STEPS * if tiles < self.hardware.sm_count as usize { 1 } else { 2 };
+        let fills_sms = tiles >= self.hardware.sm_count as usize;
+        let unsplit = if fills_sms { SATURATED_STEPS } else { MERGE_STEPS };
         if steps <= unsplit + 1 && !self.is_batch_invariant {
             (most_splits, waves) = (1, 0);
         }

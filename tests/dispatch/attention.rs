@@ -187,6 +187,22 @@ fn buffers_are_aligned_and_apart() -> Result<()> {
 }
 
 #[test]
+fn a_small_prefill_gets_shorter_tiles_unless_bits_must_ignore_the_batch() -> Result<()> {
+    let mut rig = Rig::new()?;
+    let (gpu, builder) = (rig.gpu.clone(), Attention::builder::<bf16>(64));
+    // Each of the 8 key heads has 2048 rows.
+    for (builder, rows) in [(builder.clone(), 128), (builder.batch_invariant(), 192)] {
+        rig.attention = builder.build(&gpu)?;
+        journal();
+        launch_with(rig.attend([1, 512, 32, 64], [1, 512, 8, 64])?, &gpu, 0)?;
+        let grid = format!("launch {},1,1 ", 8 * 2048_usize.div_ceil(rows));
+        let calls = journal();
+        assert!(calls.iter().any(|call| call.starts_with(&grid)), "{grid}in {calls:?}");
+    }
+    Ok(())
+}
+
+#[test]
 fn each_sequence_has_a_kernel_and_the_workspace_query_covers_it() -> Result<()> {
     let mut rig = Rig::new()?;
     let (gpu, offsets) = (rig.gpu.clone(), rig.list(5));

@@ -45,7 +45,6 @@ __device__ __forceinline__ uint64_t address_of(const Heads& heads, const Sequenc
 }
 
 // The tiles of the sequences that are too long for the decode kernel.
-template <int Rows>
 struct PrefillTiles {
   static __device__ uint32_t count(const Call& call, const Sequence& sequence) {
     const bool is_long = sequence.queries > call.schedule.short_queries;
@@ -65,16 +64,17 @@ struct PrefillTiles {
     const uint32_t section = min(max(fitting, 1), call.key_heads) * (call.group / packed);
     const uint32_t before = index / (tiles * section) * section, rest = index - before * tiles;
     const uint32_t width = min(section, across(call) - before);
-    const int first_row = (tiles - 1 - rest / width) * Rows;
+    const int rows = call.schedule.tile_rows.value, first_row = (tiles - 1 - rest / width) * rows;
     const int first_head = (before + rest % width) * packed.value;
-    const Range queries{first_row / packed, min((first_row + Rows) / packed, sequence.queries)};
+    const Range queries{first_row / packed, min((first_row + rows) / packed, sequence.queries)};
     return {sequence, first_row, first_head, first_head / call.group,
             sequence.seen_by(queries, call.window)};
   }
 
  private:
   static __device__ uint32_t down(const Call& call, const Sequence& sequence) {
-    return divide_up(sequence.queries * call.schedule.packed_heads.value, Rows);
+    const Divisor& rows = call.schedule.tile_rows;
+    return (sequence.queries * call.schedule.packed_heads.value + rows.value - 1) / rows;
   }
 
   static __device__ uint32_t across(const Call& call) {

@@ -94,6 +94,8 @@ mod ffi {
         prefetched_keys: i32,
         /// The threads that share a row's splits: 1 or 4.
         merge_ways: u32,
+        /// Prefill: the rows of a tile. Hopper's kernel can use fewer than it has room for.
+        tile_rows: Divisor,
     }
 
     #[derive(Clone, Copy, Default)]

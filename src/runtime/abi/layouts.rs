@@ -62,7 +62,7 @@ pin! {
         new_values: 232, rotation: 264, sinks: 304, log_sum_exp: 312, report: 320,
         tile_counter: 328, split_headers: 336, partials: 344, key_heads: 352, group: 356,
         head_size: 360, window: 364, scores: 372, key_scale: 380, value_scale: 384, schedule: 388,
-        norms: 456
+        norms: 464
     }
 }
 
@@ -133,8 +133,8 @@ pin! {
     Schedule {
         blocks: 0, most_items: 4, packed_heads: 8, short_queries: 20, section_keys: 24,
         wave_blocks: 28, waves: 32, least_steps: 36, usual_steps: 40, most_splits: 44,
-        partial_rows: 48, early_blocks: 52, prefetched_keys: 56, merge_ways: 60
-    } in 64 bytes
+        partial_rows: 48, early_blocks: 52, prefetched_keys: 56, merge_ways: 60, tile_rows: 64
+    } in 76 bytes
 }
 pin! {
     Rotation {

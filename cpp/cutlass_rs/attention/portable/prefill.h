@@ -15,7 +15,7 @@ struct Prefill : Family<Spec> {
     start_next_kernel();
     wait_for_previous_kernel();
     Cursor cursor;
-    const Tile tile = PrefillTiles<Spec::kRows>::find(call, cursor, blockIdx.x);
+    const Tile tile = PrefillTiles::find(call, cursor, blockIdx.x);
     if (tile.sequence.queries == 0) return;
     CacheLoader<Spec> loader(call, tile);
     loader.start();

@@ -34,7 +34,7 @@ class Consumer {
       : call_(call), shared_(shared), index_(index) {}
 
   __device__ __forceinline__ void run() {
-    if (index_ == kConsumers - 1) pass_turn();
+    if (is_last()) pass_turn();
     for (uint32_t round = 0;; ++round) {
       shared_.query_barriers.await_full(round);
       const Tile& tile = shared_.tiles[round % 2];
@@ -168,10 +168,12 @@ class Consumer {
     cutlass::arch::NamedBarrier::sync(kWarpgroup, kConsumers + index_);
   }
 
+  __device__ bool is_last() const { return index_ == working_consumers<Spec>(call_) - 1; }
+
   __device__ void await_turn() const { cutlass::arch::NamedBarrier::sync(2 * kWarpgroup, index_); }
 
   __device__ void pass_turn() const {
-    cutlass::arch::NamedBarrier::arrive(2 * kWarpgroup, index_ == kConsumers - 1 ? 0 : index_ + 1);
+    cutlass::arch::NamedBarrier::arrive(2 * kWarpgroup, is_last() ? 0 : index_ + 1);
   }
 
   const Call& call_;

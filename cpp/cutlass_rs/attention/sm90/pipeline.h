@@ -13,6 +13,13 @@ namespace cutlass_rs::attention::sm90 {
 constexpr int kSlabColumns = kSpanBytes / 2;
 constexpr int kWarpgroup = 128, kWarpgroupRows = 64;
 
+// The warpgroups that a call's tiles have rows for. Two must take turns, but a third can stay idle.
+template <class Spec>
+__device__ __forceinline__ int working_consumers(const Call& call) {
+  if (Spec::kRows == 2 * kWarpgroupRows) return 2;
+  return uint32_t(call.schedule.tile_rows.value) / kWarpgroupRows;
+}
+
 template <int Stages>
 class Barriers {
  public:

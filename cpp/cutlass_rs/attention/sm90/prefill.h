@@ -40,7 +40,7 @@ class Sm90Prefill : public Family<Spec> {
     const int batch = all.query_offsets ? 1 : all.count;
     return {describe(from.queries, from.head_size,
                      {from.key_heads * from.group, all.query_tokens, batch}, packed,
-                     Spec::kRows / packed),
+                     from.schedule.tile_rows.value / packed),
             describe_cache(from.keys), describe_cache(from.values), from, box_keys};
   }
 
@@ -49,13 +49,14 @@ class Sm90Prefill : public Family<Spec> {
   static __device__ __forceinline__ void run(const Params& params, char* memory) {
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const int warp = cutlass::canonical_warp_idx_sync();
+    const int consumers = sm90::working_consumers<Spec>(params.call);
     if (threadIdx.x == 0) {
       cute::prefetch_tma_descriptor(&params.queries);
       cute::prefetch_tma_descriptor(&params.keys);
       cute::prefetch_tma_descriptor(&params.values);
-      shared.query_barriers.initialize(4 * kConsumers);
-      shared.key_barriers.initialize(4 * kConsumers);
-      shared.value_barriers.initialize(4 * kConsumers);
+      shared.query_barriers.initialize(4 * consumers);
+      shared.key_barriers.initialize(4 * consumers);
+      shared.value_barriers.initialize(4 * consumers);
       cutlass::arch::fence_barrier_init();
     }
     __syncthreads();
@@ -66,7 +67,7 @@ class Sm90Prefill : public Family<Spec> {
       if (warp == 0) sm90::Producer<Spec>(params, shared).run();
     } else {
       cutlass::arch::warpgroup_reg_alloc<kConsumers == 2 ? 224 : 160>();
-      sm90::Consumer<Spec>(params.call, shared, warp / 4 - 1).run();
+      if (warp / 4 <= consumers) sm90::Consumer<Spec>(params.call, shared, warp / 4 - 1).run();
     }
   }
 

@@ -18,7 +18,8 @@ class Producer {
   __device__ __forceinline__ void run() {
     Cursor cursor;
     for (uint32_t round = 0;; ++round) {
-      const Tile tile = PrefillTiles<Spec::kRows>::find(call_, cursor, item(round));
+      const Tile tile = PrefillTiles::find(call_, cursor, item(round));
+      if (round > 0) prefetch_queries(tile);
       const Range steps = tile.keys.in_steps_of(Spec::kKeys);
       int step = steps.end - 1, current = page(tile, step), next = page(tile, step - 1);
       // The consumers free a stage of keys before they free the queries.
@@ -53,13 +54,25 @@ class Producer {
     return tile.page(call_, step * Spec::kKeys + own_row(), params_.box_keys);
   }
 
+  // There is no room for them until the last tile's final scores, and then they are needed at once.
+  __device__ __forceinline__ void prefetch_queries(const Tile& tile) const {
+    const Sequence& sequence = tile.sequence;
+    if (sequence.queries > 0 && lane_index() < kSlabs) {
+      cute::SM90_TMA_LOAD_4D::PREFETCH::copy(
+          &params_.queries, lane_index() * kSlabColumns, tile.first_head,
+          sequence.first_query + tile.row(call_, 0).query, sequence.query_batch(call_.sequences));
+    }
+    __syncwarp();
+  }
+
   __device__ __forceinline__ void load_queries(const Tile& tile, uint32_t round) {
     Barriers<1>& barriers = shared_.query_barriers;
     barriers.await_empty(round);
     if (cute::elect_one_sync()) {
       const Sequence& sequence = tile.sequence;
       shared_.tiles[round % 2] = tile;
-      barriers.expect(round, sequence.queries ? sizeof(shared_.queries) : 0);
+      const int rows = sequence.queries ? call_.schedule.tile_rows.value : 0;
+      barriers.expect(round, rows * Spec::kHeadSize * sizeof(Element));
       const int token = sequence.first_query + tile.row(call_, 0).query;
 #pragma unroll
       for (int column = 0; column < Spec::kHeadSize && sequence.queries; column += kSlabColumns) {

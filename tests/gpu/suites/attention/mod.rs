@@ -112,7 +112,14 @@ pub fn trials(backend: Backend) -> Vec<Trial> {
     suite.add("every_fp8_code", (fp8::<f16>, 64), promises::every_fp8_code_is_read);
     suite.add("every_fp8_code", (fp8::<bf16>, 128), promises::every_fp8_code_is_read);
     let invariant = |size| Attention::builder::<bf16>(size).batch_invariant();
+    let invariant_fp8 = |size| fp8::<f16>(size).batch_invariant();
     suite.add("batch_invariant", (invariant, 128), promises::bits_ignore_the_batch);
+    suite.add("long_splits", (invariant, 128), promises::long_splits_follow_the_pages);
+    suite.add("long_splits", (invariant_fp8, 64), promises::long_splits_follow_the_pages);
+    // On Hopper, only these get the tallest tiles in calls as small as a test's.
+    let tall = |size| Attention::builder::<f16>(size).batch_invariant();
+    suite.add("tall_tiles::random", (tall, 64), random_cases);
+    suite.add("tall_tiles::many", (tall, 64), promises::many_tiles_are_all_done);
     for (name, test) in faults::ALL.into_iter().chain(promises::ALL) {
         suite.add(name, (Attention::builder::<bf16>, 128), test);
     }

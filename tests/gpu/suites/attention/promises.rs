@@ -44,6 +44,15 @@ pub fn many_tiles_are_all_done<T: SixteenBit + Stored, C: Stored>(
     Ok(())
 }
 
+/// A block reads more keys than one look at the page table covers. In decode that needs the few splits
+/// of `batch_invariant`.
+pub fn long_splits_follow_the_pages<T: SixteenBit + Stored, C: Stored>(
+    tester: &Tester<T, C>,
+) -> Result<()> {
+    let case = Case::new(tester.size, Storage::Paged(16), &[(1, 40_000), (20, 4500)]);
+    tester.check(&Case { key_heads: 1, group: 2, ..case }).map(drop)
+}
+
 /// With one key, the output is its value.
 pub fn every_fp8_code_is_read<T: SixteenBit + Stored>(tester: &Tester<T, F8E4M3>) -> Result<()> {
     for queries in QUERIES {
