@@ -99,6 +99,7 @@ class CacheLoader {
   // Every page is a whole number of these.
   static constexpr int kRun = 16;
   static constexpr int kRuns = Spec::kKeys / Spec::kWarps / kRun;
+  static_assert(kRuns > 0 && 32 % kRuns == 0, "a look at the page table covers whole steps");
 
  public:
   static constexpr int kRowBytes = Spec::kHeadSize * sizeof(typename Spec::Cache);
