@@ -41,7 +41,7 @@ const INVARIANT: Splitting =
     Splitting { least_steps: 4, usual_steps: 4, most_splits: 16, waves: 0 };
 /// Merging takes as long as this many steps, so shorter sequences are not split.
 const MERGE_STEPS: usize = 3;
-/// Memory is the limit once the tiles are as many as the SMs, and then only longer ones gain by a split.
+/// Once the tiles fill the SMs, memory is the limit, and sequences of up to this many steps are not split.
 const SATURATED_STEPS: usize = 10;
 /// The bytes that the decode kernel pulls into L2 while the previous kernel ends.
 const PREFETCHED_BYTES: usize = 16 << 20;
@@ -120,18 +120,18 @@ impl Scheduler {
             };
             down * call.key_heads * call.group / packed_heads
         };
+        // Only Hopper's kernel is persistent, and only it can leave some of its rows unused.
+        let is_hoppers = self.prefill.role == Role::Sm90Prefill;
         let mut tile_rows = self.prefill.tiling().rows as usize;
         let are_few = tiles(tile_rows) < TALL_TILES_PER_SM * self.hardware.sm_count as usize;
-        if are_few && !self.is_batch_invariant {
+        if is_hoppers && are_few && !self.is_batch_invariant {
             tile_rows = tile_rows.min(USUAL_ROWS);
         }
         let most_items = countable(tiles(tile_rows))?;
         let section_keys =
             L2_SHARE * self.hardware.l2_bytes / (2 * self.prefill.key_bytes()) as f32;
 
-        let is_persistent = self.prefill.role == Role::Sm90Prefill;
-        let blocks =
-            if is_persistent { most_items.min(self.hardware.sm_count) } else { most_items };
+        let blocks = if is_hoppers { most_items.min(self.hardware.sm_count) } else { most_items };
         // Clearing a counter costs a launch. A fixed order does as well if the tiles only get shorter.
         let only_shortens =
             call.sequences == 1 && call.keys * call.key_heads <= section_keys as usize;

@@ -44,7 +44,7 @@ class WarpMainloop {
                                       char* memory) {
     const uint32_t ring = __cvta_generic_to_shared(memory), queries = ring + kRingBytes;
     const Range steps = tile.keys.in_steps_of(Spec::kKeys);
-    // They go first, or they would arrive after every stage.
+    // The queries go first, or they would arrive after every stage.
     const QueryLoader<Spec> query_loader(call, tile);
 #pragma unroll
     for (int stage = 0; stage < Spec::kStages - 1; ++stage) {

@@ -54,7 +54,7 @@ class Producer {
     return tile.page(call_, step * Spec::kKeys + own_row(), params_.box_keys);
   }
 
-  // There is no room for them until the last tile's final scores, and then they are needed at once.
+  // Pulls them into L2. Shared memory has no room until the previous tile's final scores.
   __device__ __forceinline__ void prefetch_queries(const Tile& tile) const {
     const Sequence& sequence = tile.sequence;
     if (sequence.queries > 0 && lane_index() < kSlabs) {
