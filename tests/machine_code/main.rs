@@ -164,6 +164,7 @@ fn consumer_blackwell_applies_scales_in_its_tensor_cores() -> Result<()> {
 const NARROW: &str = "
     sm80_streaming_64x16x256_c1x1           bf16 bf16 rcr w_int4_g128_f16_zeros
     sm80_streaming_128x64x128_c1x1          f16  f16  rcr w_mxfp4 gated grouped
+    sm80_streaming_64x16x256_c1x1_align2    f16  f16  rcr w_int4_g128_f16_zeros
     sm80_streaming_32x16x256_c1x1           i8   bf16 rcr scaled
     sm80_streaming_128x128x128_c1x1         i8   bf16 rcr scaled grouped
     sm80_streaming_128x128x128_c1x1         e4m3 bf16 rcr scaled

@@ -247,8 +247,10 @@ const fn shifts(spec: &KernelSpec) -> bool {
 /// A stage's tiles, the chunk by which each of their lines can overflow, and its scales along K.
 const fn whole_stage_bytes(spec: &KernelSpec) -> u32 {
     let (tile, [a, b]) = (spec.config().tile, spec.template_signature().inputs());
-    let lines =
-        (if a.is_k_major { tile.m } else { tile.k }) + (if b.is_k_major { tile.n } else { tile.k });
+    let rows = if a.is_k_major { tile.m } else { tile.k };
+    let columns = if b.is_k_major { tile.n } else { tile.k };
+    // Records of narrow weights are always aligned.
+    let lines = columns + if spec.signature().packing.is_some() { 0 } else { rows };
     let (tokens, channels) = spec.tokens_and_channels();
     let scales = (tile.k.div_ceil(128) * (tokens + channels / 8) * 4).next_multiple_of(16);
     stage_bytes(spec)

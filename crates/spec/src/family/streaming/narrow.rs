@@ -73,7 +73,11 @@ pub(super) fn catalogue(
     } else if signature.grouped {
         aligned.push(large(128, 128));
     }
-    let shifting = [small(64, 16, 256), large(128, 64)];
+    let mut shifting = [small(64, 16, 256), large(128, 64)];
+    if packing.bits() == 8 && !shifting[0].clustered_splits {
+        // A fourth stage would leave an A100's SM room for only one block.
+        shifting[0] = shifting[0].with_stages(3);
+    }
     let any_alignment = |config: Config| config.with_load_bytes(signature.a.bytes());
     let within_the_sm = |config: Config| match KernelSpec::new(signature, config) {
         Ok(spec) if !abilities.has_all_for(&spec) => config.with_stages(spec.stages() - 1),
